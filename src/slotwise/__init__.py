@@ -1,0 +1,1 @@
+"""A cluster autoscaler with a task scheduler inside."""

@@ -1,0 +1,78 @@
+"""The whole configuration."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from slotwise.config.fields import Count, Period, Size, Table
+from slotwise.config.pools import PoolSettings
+from slotwise.model.tasks import MEMORY_KILL_STATUS, TIME_KILL_STATUS
+from slotwise.model.units import DAY, GB, MB
+
+
+class TlsSettings(Table):
+    certificate: Path
+    key: Path
+    authority: Path | None = None
+    """What agents and clients trust. Default: the certificate itself."""
+
+
+class ControllerSettings(Table):
+    period: Period = 5
+    listen: str = "127.0.0.1:0"
+    """Port 0 is chosen once for a state folder."""
+    url: str | None = None
+    """What agents dial. A task pool off this machine needs it."""
+    tls: TlsSettings | None = None
+    lease: Period = 600
+    """How long tasks outlive their agent's last contact with the controller."""
+    max_cost_per_hour: float | None = Field(None, ge=0)
+    """Over all pools, booting and draining workers included."""
+
+    @property
+    def address(self) -> tuple[str, int]:
+        host, _, port = self.listen.rpartition(":")
+        return host.strip("[]"), int(port)
+
+
+class SchedulerSettings(Table):
+    supervisor_fraction: float = Field(0.5, ge=0, le=1)
+    memory: Literal["declared", "auto"] = "declared"
+    """`auto`: declared sizes are only hints, and learned sizes are used."""
+    max_running: int | None = Field(None, ge=1)
+    max_lost: Count = 5
+    """Retries of a task whose worker was lost."""
+    max_overloads: Count = 100
+    """Retries of a task that exits with an overload status."""
+    memory_statuses: tuple[int, ...] = (MEMORY_KILL_STATUS,)
+    time_statuses: tuple[int, ...] = (TIME_KILL_STATUS,)
+    overload_statuses: tuple[int, ...] = (75,)
+
+
+class PushSettings(Table):
+    url: str
+    token_file: Path | None = None
+    batch_size: int = Field(500, ge=1, le=10_000)
+
+
+class RecordsSettings(Table):
+    keep: Period = 30 * DAY
+    """How long finished batches, stopped workers and decisions stay in the state folder."""
+    max_tasks: int = Field(2_000_000, ge=1)
+    """Past this many finished tasks, the oldest finished batches go early."""
+    output_per_task: Size = MB
+    """Of each stream of an attempt; the head and the tail are kept."""
+    output_total: Size = GB
+    push: PushSettings | None = None
+
+
+class Settings(Table):
+    controller: ControllerSettings = ControllerSettings()
+    scheduler: SchedulerSettings = SchedulerSettings()
+    records: RecordsSettings = RecordsSettings()
+    pools: dict[str, PoolSettings] = {}
+
+    @property
+    def task_pools(self) -> dict[str, PoolSettings]:
+        return {name: pool for name, pool in self.pools.items() if pool.spark is None}

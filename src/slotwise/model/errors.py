@@ -1,0 +1,23 @@
+"""The errors that users can expect. Each message names the cause, the place and the fix."""
+
+
+class SlotwiseError(Exception):
+    """Any expected error. The command line prints its message and exits with `exit_status`."""
+
+    exit_status = 1
+
+
+class InputError(SlotwiseError):
+    """A file, argument or request is wrong, and nothing was done."""
+
+    exit_status = 2
+
+
+class UnreachableError(SlotwiseError):
+    """The service, a provider or a Spark master gave no usable answer."""
+
+    exit_status = 3
+
+
+class DeniedError(UnreachableError):
+    """The service wants a token, or a token that allows more."""

@@ -1,0 +1,75 @@
+"""A provider's side of a pool: what it launches and what it reports."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from slotwise.model.resources import Resources
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """What a job runs. The provider adds `SLOTWISE_JOB_ID` to its environment."""
+
+    command: tuple[str, ...]
+    size: Resources
+    """What to ask the provider for. Its `time` is the pool's lifetime."""
+    environment: Mapping[str, str] = field(default_factory=dict)
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """More of the environment, which must reach no command line, log or listing."""
+
+
+class JobState(StrEnum):
+    PENDING = "pending"
+    RUNNING = "running"
+    STOPPING = "stopping"
+    """On its way out. It holds no slot, but its processes may be alive."""
+    ENDED = "ended"
+    """Nothing of it runs any more."""
+    FOREIGN = "foreign"
+    """Asked about, and not this pool's."""
+
+
+class Ending(StrEnum):
+    """Why a job ended, or why a pending one never will start."""
+
+    EXITED = "exited"
+    MEMORY = "memory"
+    PREEMPTED = "preempted"
+    """Also evicted, or cancelled from outside."""
+    EXPIRED = "expired"
+    CANNOT_START = "cannot start"
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    id: str
+    state: JobState
+    ending: Ending | None = None
+    detail: str = ""
+    """The provider's own words, or the last lines that a failed worker printed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """One whole reading of a pool's provider."""
+
+    slots: int
+    running: int
+    job_count: int | None = None
+    """The most jobs the provider will run, where it has such a bound."""
+    jobs: tuple[Job, ...] = ()
+    lists_all_jobs: bool = False
+    """If so, a job that is not in `jobs` is gone. If not, `jobs` has only those asked about."""
+    failed_jobs: int = 0
+    """A running total, from a provider that restarts jobs itself."""
+    suspended: bool = False
+    """By someone else. The pool must not shrink."""
+    rival: str = ""
+    """Another autoscaler is at work: which, and the remedy. The pool only observes."""
+    sold_out: str = ""
+    """Why pending jobs cannot start for now, if the provider says that it has no room or quota."""
+
+    @property
+    def planned(self) -> int:
+        return max(0, self.slots - self.running)

@@ -1,0 +1,120 @@
+"""What an agent and the controller say to each other, as MessagePack over one WebSocket.
+
+The agent dials `AGENT_ROUTE` with its token, sends `Hello` and gets `Welcome`. From then on it sends
+`Report`s and gets `Orders`. Both state how things stand, so either may be lost or repeated:
+
+- Assignment keys only grow. An agent takes an assignment only if its key is above `seen`, then raises
+  `seen` to `Orders.issued`. So a key up to `seen` that a report does not hold will never start there,
+  and the controller may give the task to another worker. That covers lost, recalled and returned ones.
+- A report carries every start, result and piece of output that has not been acknowledged. The agent
+  sends the next when the last is acknowledged, or after a heartbeat, so a busy controller gets few,
+  large reports.
+- The agent counts its lease from when it sent the last report that was heard, and the controller from
+  when it heard it, so the agent's always ends first.
+"""
+
+from msgspec import Struct
+
+from slotwise.model.resources import Resources
+from slotwise.model.tasks import Cause, Command
+
+PROTOCOL = 1
+AGENT_ROUTE = "/v1/agent"
+LARGEST_MESSAGE = 32 * 1024**2
+
+QUEUE_PATIENCE = 1.0
+"""Seconds after which an agent drops an assignment that is still waiting for room."""
+
+
+class Greeting(Struct, frozen=True):
+    """The part of `Hello` and `Welcome` that every version can read."""
+
+    protocol: int
+    version: str
+    refusal: str = ""
+    """Set by a controller that will not have this agent, which then prints it and exits."""
+
+
+class Hello(Greeting, frozen=True, kw_only=True):
+    identity: str
+    """A secret that the agent draws at its start, by which it is known when it reconnects."""
+    pool: str
+    job: str | None
+    host: str
+    size: Resources
+    clock: float
+    """The agent's wall clock, so that the controller can correct for skew."""
+
+
+class Welcome(Greeting, frozen=True, kw_only=True):
+    worker: str
+    lease: float
+    heartbeat: float
+    output_limit: int
+    """Bytes kept of each stream of an attempt: the first half and the last half."""
+
+
+class Assignment(Struct, frozen=True):
+    """Started in key order, as soon as it fits in the worker's free room."""
+
+    key: int
+    task: int
+    attempt: int
+    given: Resources
+    command: Command
+    token: str | None = None
+    """A supervisor's, for `SLOTWISE_TOKEN`."""
+
+
+class Orders(Struct, frozen=True, omit_defaults=True):
+    heard: int
+    """The number of the last report received. It renews the lease."""
+    stored: int
+    """The number of the last report committed. Its contents may be forgotten."""
+    issued: int
+    assign: tuple[Assignment, ...] = ()
+    recall: tuple[int, ...] = ()
+    """Drop these if they have not started."""
+    cancel: tuple[int, ...] = ()
+    """Drop these, or end their process trees."""
+    leave: bool = False
+
+
+class Start(Struct, frozen=True, array_like=True):
+    key: int
+    time: float
+
+
+class Result(Struct, frozen=True, array_like=True):
+    """Sent once the attempt's whole process tree is gone, and never before the last of its output."""
+
+    key: int
+    exit_status: int | None
+    """128 + N for signal N; 137 and 140 for the agent's memory and time kills; 126 or 127 if it could not start."""
+    run_time: float
+    peak_memory: int | None = None
+    cpu_time: float | None = None
+    cause: Cause | None = None
+    """Memory, time, cancelled or lost, where the agent knows better than the exit status."""
+    evidence: str = ""
+
+
+class Output(Struct, frozen=True, array_like=True):
+    key: int
+    stream: int
+    """1 or 2."""
+    offset: int
+    """Where in the stream `data` begins. A gap is output that was cut."""
+    data: bytes
+
+
+class Report(Struct, frozen=True, omit_defaults=True):
+    number: int
+    seen: int
+    holding: tuple[int, ...] = ()
+    """Keys that are queued, running, or ended with a result not yet acknowledged."""
+    starts: tuple[Start, ...] = ()
+    output: tuple[Output, ...] = ()
+    results: tuple[Result, ...] = ()
+    leaving: bool = False
+    """The agent was told to stop. It runs nothing now and will start nothing."""

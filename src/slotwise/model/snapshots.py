@@ -1,0 +1,96 @@
+"""All that one tick observed."""
+
+from dataclasses import dataclass
+
+from slotwise.model.resources import Resources
+
+
+@dataclass(frozen=True, slots=True)
+class Demand:
+    """Waiting work of one shape: tasks, Spark executors or drivers."""
+
+    need: Resources
+    count: int
+    name: str = ""
+    """The tasks' kind, or the Spark application."""
+    pools: tuple[str, ...] = ()
+    """Empty: any pool."""
+    alone: bool = False
+    """Each takes a whole worker, whatever its size."""
+    duration: float | None = None
+    """For work with no time limit, the longest that its kind has run."""
+
+
+@dataclass(frozen=True, slots=True)
+class WorkerView:
+    id: str
+    job: str | None
+    """None if it cannot be matched to a job of its pool. It is then counted, and never removed."""
+    free: Resources
+    idle_since: float | None
+    """None while it is busy."""
+    closed: bool = False
+    """It takes no new work, and is stopped once idle."""
+    keep: str = ""
+    """Why it must stay even if idle: "runs a driver"."""
+    expires: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class DemandRule:
+    idle_timeout: float | None = None
+    """None: auto."""
+    wait_price: float = 1.0
+    spare_workers: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class SpytRule:
+    min_free_workers: int = 1
+    max_free_workers: int = 1
+    slots_increment_step: int = 1
+    slots_decrement_step: int = 1
+    sliding_window_size: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class PoolView:
+    name: str
+    size: Resources
+    """As its workers report it; until one has, as declared."""
+    rule: DemandRule | SpytRule = DemandRule()
+    price: float = 1.0
+    min_workers: int = 0
+    max_workers: int = 1
+    """These two are the bounds in force now, after schedules."""
+    boot_time: float = 60.0
+    slots: int = 0
+    running: int = 0
+    stopping: int = 0
+    """Jobs that hold no slot any more but are still paid for."""
+    job_count: int | None = None
+    workers: tuple[WorkerView, ...] = ()
+    stale: str = ""
+    """Why the provider or the workload could not be read. Nothing changes on such a reading."""
+    resting: str = ""
+    """Why it cannot grow for now."""
+    over_quota: bool = False
+    """It rests for lack of room at the provider, which releasing other pools' workers may make."""
+    probing: str = ""
+    """Why it may have only one worker booting."""
+    pinned: str = ""
+    """Why it cannot shrink."""
+    memory: object = None
+    """What the pool's policy returned last time."""
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    """The pools that serve one workload, and what waits for them, most urgent first."""
+
+    now: float
+    pools: tuple[PoolView, ...]
+    demand: tuple[Demand, ...] = ()
+    waiting_apps: int = 0
+    budget: float | None = None
+    """The cost per hour left for these pools, all their workers included."""

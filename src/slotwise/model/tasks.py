@@ -1,0 +1,160 @@
+"""Tasks, from what was asked for to how an attempt ended."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from slotwise.model.resources import CPU
+
+MEMORY_KILL_STATUS = 137
+TIME_KILL_STATUS = 140
+
+
+class Status(StrEnum):
+    WAITING = "waiting"
+    HELD = "held"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    SKIPPED = "skipped"
+
+
+UNFINISHED = (Status.WAITING, Status.HELD, Status.RUNNING)
+
+
+class Cause(StrEnum):
+    """Why an attempt did not succeed."""
+
+    MEMORY = "memory"
+    TIME = "time"
+    LOST = "lost"
+    OVERLOAD = "overload"
+    CANCELLED = "cancelled"
+    EXIT = "exit"
+
+
+class Growth(Struct, frozen=True, omit_defaults=True):
+    """The sizes of one resource, in millicpus, bytes or seconds.
+
+    One rung is a single size and several are a ladder. One rung with `add` or `times` is a formula,
+    whose next size is `size * times + add`, up to `max`.
+    """
+
+    rungs: tuple[float, ...]
+    add: float = 0
+    times: float = 1
+    max: float | None = None
+
+    @property
+    def is_formula(self) -> bool:
+        return self.add > 0 or self.times > 1
+
+    @property
+    def grows(self) -> bool:
+        return self.is_formula or len(self.rungs) > 1
+
+
+class Retries(Struct, frozen=True, omit_defaults=True):
+    """How many counted failures a task may have had and still be retried."""
+
+    default: int = 0
+    by_status: tuple[tuple[int, int], ...] = ()
+
+    def after(self, exit_status: int | None) -> int:
+        return next((count for status, count in self.by_status if status == exit_status), self.default)
+
+
+class Request(Struct, frozen=True, omit_defaults=True, cache_hash=True):
+    """All that the scheduler knows of a task. Tasks that ask alike share one."""
+
+    kind: str
+    cpus: Growth = Growth((CPU,))
+    memory: Growth | None = None
+    learn_memory: bool = False
+    """The task says `memory = "auto"`."""
+    time: Growth | None = None
+    gpus: int = 0
+    gpu_type: str | None = None
+    retries: Retries | None = None
+    retry_delay: float = 0
+    pools: tuple[str, ...] = ()
+    """Empty: any pool."""
+    supervisor: bool = False
+    allow_failed: bool = False
+
+
+class Command(Struct, frozen=True, omit_defaults=True):
+    """All that a worker needs to run a task, with the values of `each` filled in."""
+
+    run: str | tuple[str, ...]
+    """A string goes through the shell; a list runs directly."""
+    workdir: str
+    env: dict[str, str] = {}
+    shell: tuple[str, ...] = ()
+    """The program and options before `-c`. Empty: `bash -o pipefail`, or `sh` if there is no bash."""
+    setup: str = ""
+    stdout: str | None = None
+    stderr: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class TaskSpec:
+    """One task of a submission.
+
+    Dependencies go through gates, numbered within the submission. A gate opens when all its members
+    have ended, so N tasks after M others cost N + M links, not N x M.
+    """
+
+    request: Request
+    command: Command
+    priority: int = 1
+    each: Mapping[str, str] = field(default_factory=dict)
+    inputs: tuple[str, ...] = ()
+    """Absolute paths or patterns."""
+    member_of: tuple[int, ...] = ()
+    awaits: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Submission:
+    """Tasks that are accepted together or not at all. It has no cycle, and every awaited gate has members."""
+
+    tasks: Sequence[TaskSpec]
+    source: str = ""
+    """The file they came from, for messages."""
+    fail_fast: bool = False
+
+
+class Progress(NamedTuple):
+    """What a task's failed attempts have left behind. It belongs to the task and survives restarts."""
+
+    millicpus: int = 0
+    memory: int = 0
+    time: float = 0
+    """These three are the sizes reached: no later attempt gets less. 0 if it has not grown."""
+    failures: int = 0
+    """Those that count against `retries`."""
+    losses: int = 0
+    crashes: int = 0
+    """The losses for which the task may be to blame."""
+    overloads: int = 0
+    guesses: int = 0
+    """Failures under a learned memory size, which cost the user no retry."""
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """How an attempt ended. What was not measured is None."""
+
+    cause: Cause | None
+    exit_status: int | None = None
+    run_time: float | None = None
+    peak_memory: int | None = None
+    cpu_time: float | None = None
+    evidence: str = ""
+    crashed: bool = False
+    """The worker died for no known reason, so the task may have killed it."""

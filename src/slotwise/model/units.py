@@ -1,0 +1,90 @@
+"""Sizes and durations, as people write and read them."""
+
+import re
+
+KB, MB, GB, TB = 1024, 1024**2, 1024**3, 1024**4
+MINUTE, HOUR, DAY = 60, 3600, 86400
+
+_LARGEST_SIZE = 1024**6
+_LONGEST_DURATION = 100 * 365 * DAY
+_LONGEST_TEXT = 64
+
+_NUMBER = r"(\d+\.\d+|\d+|\.\d+)"
+# The dot before a unit is Nextflow's spelling: 3.GB, 6.h.
+_SIZE = re.compile(rf"{_NUMBER}\.?\s*(?:([kmgtp])(?:i?b|i)?|b|bytes?)", re.ASCII)
+_DURATION_PART = re.compile(rf"{_NUMBER}\.?\s*([a-z]+)\s*", re.ASCII)
+_CLOCK = re.compile(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)", re.ASCII)
+_SECONDS_IN = {
+    name: seconds
+    for seconds, names in [
+        (0.001, "ms milli millis"),
+        (1, "s sec secs second seconds"),
+        (MINUTE, "m min mins minute minutes"),
+        (HOUR, "h hr hrs hour hours"),
+        (DAY, "d day days"),
+        (7 * DAY, "w week weeks"),
+    ]
+    for name in names.split()
+}
+
+
+def parse_size(value: object) -> int:
+    """Bytes in `512MB`, `4 g`, `3.GB` or `1.5GiB`, all powers of 1024. Raises ValueError."""
+    text = _plain(value)
+    if re.fullmatch(_NUMBER, text):
+        raise ValueError(f'{text} has no unit, so it is ambiguous; write "{text}MB" or "{text}GB"')
+    match = _SIZE.fullmatch(text)
+    if not match:
+        raise ValueError(f'"{text}" is not a size; write it like "512MB" or "1.5GB"')
+    number, prefix = match.groups()
+    size: int = round(float(number) * 1024 ** ("kmgtp".index(prefix) + 1 if prefix else 0))
+    if size > _LARGEST_SIZE:
+        raise ValueError(f'"{text}" is more than 1024 PB; check the unit')
+    return size
+
+
+def parse_duration(value: object) -> float:
+    """Seconds in `90s`, `1h30m`, `6.h`, `01:30:00` or a bare number. Raises ValueError."""
+    text = _plain(f"{value:f}" if isinstance(value, float) else value)
+    if re.fullmatch(_NUMBER, text, re.ASCII):
+        seconds = float(text)
+    elif clock := _CLOCK.fullmatch(text):
+        days, hours, minutes, rest = (float(part or 0) for part in clock.groups())
+        seconds = days * DAY + hours * HOUR + minutes * MINUTE + rest
+    else:
+        parts = _DURATION_PART.findall(text)
+        if not parts or _DURATION_PART.sub("", text) or any(unit not in _SECONDS_IN for _, unit in parts):
+            raise ValueError(f'"{text}" is not a duration; write it like "90s", "1h30m" or "01:30:00"')
+        seconds = sum(float(number) * _SECONDS_IN[unit] for number, unit in parts)
+    if seconds > _LONGEST_DURATION:
+        raise ValueError(f'"{text}" is more than 100 years; check the unit')
+    return seconds
+
+
+def _plain(value: object) -> str:
+    text = " ".join(str(value).lower().split())
+    return text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT] + "…"
+
+
+def format_size(size: float) -> str:
+    for unit, name in ((TB, "TB"), (GB, "GB"), (MB, "MB"), (KB, "KB")):
+        if size >= unit:
+            return f"{round(size / unit, 1):g} {name}"
+    return f"{size:.0f} B"
+
+
+def format_duration(seconds: float) -> str:
+    """The two largest units: `0.4s`, `45s`, `1h30m`."""
+    if seconds < 10:
+        return f"{round(seconds, 1):g}s"
+    whole = round(seconds)
+    for large, name, small, small_name in ((DAY, "d", HOUR, "h"), (HOUR, "h", MINUTE, "m"), (MINUTE, "m", 1, "s")):
+        if whole >= large:
+            rest = whole % large // small
+            return f"{whole // large}{name}" + (f"{rest}{small_name}" if rest else "")
+    return f"{whole}s"
+
+
+def counted(number: float, noun: str) -> str:
+    """`1 worker`, `3 workers`."""
+    return f"{round(number, 3):,.12g} {noun}{'' if number == 1 else 's'}"

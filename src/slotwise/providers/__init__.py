@@ -1,0 +1,1 @@
+"""What starts and stops the jobs of a pool."""

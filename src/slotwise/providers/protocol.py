@@ -1,0 +1,92 @@
+"""The contract between the controller and a provider. One test suite holds every provider to it."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from slotwise.model.clock import Clock
+from slotwise.model.errors import UnreachableError
+from slotwise.model.jobs import Launch, Reading
+
+
+class ProviderError(UnreachableError):
+    """A call failed, after any retries of its own. It may still have taken effect."""
+
+
+class OverloadedError(ProviderError):
+    """503s or rate limits. The controller runs fewer tasks for a while."""
+
+
+class OverQuotaError(ProviderError):
+    """No room for more jobs now. The pool rests, and the next one that fits is used."""
+
+
+class UnavailableError(ProviderError):
+    """No answer, or only part of one. The pool is stale until a reading succeeds."""
+
+
+class RefusedError(ProviderError):
+    """Asking again will not help: a permission, a bad request, or something unsafe to manage."""
+
+
+class Journal(Protocol):
+    """A pool's notes to its next controller. Each write is on disk when it returns."""
+
+    def get(self, key: str) -> str | None: ...
+
+    def put(self, key: str, value: str) -> None: ...
+
+    def delete(self, key: str) -> None: ...
+
+
+@dataclass(frozen=True, slots=True)
+class PoolContext:
+    """What a provider is built with, besides its own settings. Building one does no I/O."""
+
+    pool: str
+    owner: str
+    """Twelve hex digits that stand for the state folder. With `pool`, they tag our jobs."""
+    max_workers: int
+    folder: Path
+    """For this pool's files, such as its workers' logs. Created by whoever first writes there."""
+    launch: Callable[[], Launch]
+    """Called when a job is about to start. It may raise `UnreachableError`."""
+    journal: Journal
+    clock: Clock
+
+
+StillIdle = Callable[[Sequence[str]], Collection[str]]
+"""Those of the given jobs whose workers are idle at this moment. If it raises, stop none."""
+
+
+class Provider(Protocol):
+    """Every method blocks, has a deadline, and fails only with an `UnreachableError`.
+
+    One pool's calls never overlap.
+    """
+
+    def observe(self, ask: Collection[str] = ()) -> Reading:
+        """Read the pool, changing nothing. A failed or partial reading raises; it is never empty.
+
+        A provider that does not list its jobs looks up those in `ask`.
+        """
+
+    def resize(self, slots: int, stop: Sequence[str], still_idle: StillIdle) -> list[str]:
+        """Stop the jobs in `stop` that are still idle, move to `slots`, and return those stopped.
+
+        No other running job is stopped, so the pool may stay above `slots`. Unstarted jobs are withdrawn
+        to get there. A job in `stop` that has ended counts as stopped; one that is not ours is left alone.
+        """
+
+    def signal(self, job: str) -> bool:
+        """Send SIGUSR1 to the job's command, which decommissions a Spark worker. False if it cannot."""
+
+    def recover(self) -> None:
+        """Finish or undo what the journal shows was cut short. With nothing there, it makes no call."""
+
+    def check(self) -> list[str]:
+        """Try each connection and permission, changing nothing, and say what was found to work."""
+
+    def close(self) -> None:
+        """Let go of connections. Jobs keep running."""

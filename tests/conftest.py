@@ -1,0 +1,24 @@
+"""Rules for the whole suite."""
+
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+# No test may find a real user's cluster, token or settings.
+for name in list(os.environ):
+    if name.startswith(("YT_", "SLOTWISE_", "KUBE")):
+        del os.environ[name]
+os.environ.update(YT_TOKEN_PATH=os.devnull, YT_CONFIG_PATH=os.devnull, KUBECONFIG=os.devnull)
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.environ.get("CI") and reporter and reporter.stats.get("skipped"):
+        reporter.write_line("\nA test was skipped, and in CI every test must run.", red=True)
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
