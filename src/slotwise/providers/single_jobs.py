@@ -1,0 +1,186 @@
+"""Slots on top of an engine that only starts and stops single jobs: this machine, Slurm, Kubernetes."""
+
+import json
+import os
+import secrets
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from slotwise.model.jobs import Job, JobState, Launch, Reading
+from slotwise.providers.protocol import (
+    OverloadedError,
+    OverQuotaError,
+    PoolContext,
+    RefusedError,
+    StillIdle,
+    UnavailableError,
+)
+
+JOB_ID = "SLOTWISE_JOB_ID"
+INTENT = "launch"
+"""The journal's note of the launch in hand: its tag and its time."""
+FRESH_SECONDS = 3
+"""For this long, a tick's reading also serves its resize."""
+GROW_SECONDS = 5
+"""One resize starts jobs for this long. The next tick asks for the rest."""
+SOLD_OUT_SECONDS = 60
+"""A job that has waited this long for room or quota marks its pool as sold out."""
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    jobs: tuple[Job, ...]
+    """All of the pool's jobs and no others, oldest first."""
+    tags: Collection[str] = ()
+    """The tags that those jobs were started with."""
+    sold_out: str = ""
+
+    def ids(self, *states: JobState) -> list[str]:
+        return [job.id for job in self.jobs if job.state in states]
+
+
+class Engine(Protocol):
+    @property
+    def lag_seconds(self) -> float:
+        """How long a launch that gave no answer may take to show in a listing."""
+
+    def listing(self) -> Listing:
+        """Read the pool's jobs, changing nothing."""
+
+    def start(self, launch: Launch, tag: str) -> None:
+        """Ask for one job. Only an `UnavailableError` leaves it open whether there now is one."""
+
+    def withdraw(self, jobs: Sequence[str]) -> None:
+        """Take back pending jobs, but none that has started since it was listed."""
+
+    def stop(self, jobs: Sequence[str]) -> None: ...
+
+    def signal(self, job: str) -> bool: ...
+
+    def tidy(self) -> bool:
+        """Clear away what has ended or can never start. False if there was nothing to do."""
+
+    def check(self) -> list[str]: ...
+
+    def close(self) -> None: ...
+
+
+class SingleJobs:
+    """A provider whose slots are its pending and running jobs."""
+
+    def __init__(self, engine: Engine, context: PoolContext) -> None:
+        self._engine = engine
+        self._context = context
+        self._last: tuple[float, Listing] | None = None
+
+    def observe(self, ask: Collection[str] = ()) -> Reading:
+        listing = self._read()
+        return Reading(
+            slots=len(listing.ids(JobState.PENDING, JobState.RUNNING)),
+            running=len(listing.ids(JobState.RUNNING)),
+            jobs=listing.jobs,
+            lists_all_jobs=True,
+            sold_out=listing.sold_out,
+        )
+
+    def resize(self, slots: int, stop: Sequence[str], still_idle: StillIdle) -> list[str]:
+        listing = self._recent()
+        self._last = None
+        stopped = self._stop(listing, stop, still_idle)
+        holding = set(listing.ids(JobState.PENDING, JobState.RUNNING)).difference(stopped)
+        surplus = len(holding) - slots
+        if surplus < 0:
+            self._grow(listing, -surplus)
+        # The newest requests are the furthest from starting.
+        elif unwanted := [job for job in listing.ids(JobState.PENDING) if job in holding][::-1][:surplus]:
+            self._engine.withdraw(unwanted)
+        return stopped
+
+    def signal(self, job: str) -> bool:
+        return job in self._recent().ids(JobState.RUNNING) and self._engine.signal(job)
+
+    def recover(self) -> None:
+        if self._engine.tidy():
+            self._last = None
+
+    def check(self) -> list[str]:
+        return self._engine.check()
+
+    def close(self) -> None:
+        self._engine.close()
+
+    def _read(self) -> Listing:
+        self._last = None
+        listing = self._engine.listing()
+        self._last = (self._context.clock.monotonic(), listing)
+        return listing
+
+    def _recent(self) -> Listing:
+        if self._last and self._context.clock.monotonic() - self._last[0] < FRESH_SECONDS:
+            return self._last[1]
+        return self._read()
+
+    def _stop(self, listing: Listing, stop: Sequence[str], still_idle: StillIdle) -> list[str]:
+        live = set(listing.ids(JobState.PENDING, JobState.RUNNING))
+        stopped = set(listing.ids(JobState.STOPPING, JobState.ENDED))
+        if chosen := [job for job in stop if job in live]:
+            still = set(still_idle(chosen))
+            if idle := [job for job in chosen if job in still]:
+                self._engine.stop(idle)
+                stopped.update(idle)
+        return [job for job in stop if job in stopped]
+
+    def _grow(self, listing: Listing, count: int) -> None:
+        self._settle_last_launch(listing)
+        clock = self._context.clock
+        deadline = clock.monotonic() + GROW_SECONDS
+        for _ in range(count):
+            self._start(self._context.launch())
+            if clock.monotonic() > deadline:
+                break
+
+    def _start(self, launch: Launch) -> None:
+        tag, journal = secrets.token_hex(5), self._context.journal
+        if not self._engine.lag_seconds:
+            self._engine.start(launch, tag)
+            return
+        journal.put(INTENT, json.dumps([tag, self._context.clock.time()]))
+        try:
+            self._engine.start(launch, tag)
+        except (OverloadedError, OverQuotaError, RefusedError):
+            journal.delete(INTENT)
+            raise
+        journal.delete(INTENT)
+
+    def _settle_last_launch(self, listing: Listing) -> None:
+        """A launch that a crash or a deadline cut short is not repeated while it may yet turn up."""
+        if (note := self._context.journal.get(INTENT)) is None:
+            return
+        tag, sent = json.loads(note)
+        age = self._context.clock.time() - sent
+        if tag not in listing.tags and 0 <= age < self._engine.lag_seconds:
+            raise UnavailableError(
+                f"The last request for a job got no answer and may still take effect. "
+                f"If no job shows up in {self._engine.lag_seconds - age:.0f}s, it is sent again."
+            )
+        self._context.journal.delete(INTENT)
+
+
+def last_lines(text: str) -> str:
+    """As much of a worker's output as fits in a message."""
+    return "\n".join(text[-2000:].strip().splitlines()[-10:])
+
+
+def log_tail(path: Path) -> str:
+    try:
+        with path.open("rb") as log:
+            log.seek(max(0, log.seek(0, os.SEEK_END) - 4096))
+            return last_lines(log.read(4096).decode(errors="replace"))
+    except OSError:
+        return ""
+
+
+def described(cause: str, output: str) -> str:
+    return f"{cause}\n{output}".strip()
