@@ -1,0 +1,1 @@
+"""Replaying a log under a configuration, and searching for a better one."""

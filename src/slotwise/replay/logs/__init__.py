@@ -1,0 +1,51 @@
+"""Workload logs, whatever wrote them, as jobs to replay."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import chain, islice
+from pathlib import Path
+
+from slotwise.model.errors import InputError
+from slotwise.replay.logs import nextflow, sacct, spark, swf, wfformat
+from slotwise.replay.logs.lines import Line, read_lines
+from slotwise.replay.logs.log import Arrive, Log, LoggedJob, Rows, assemble
+
+__all__ = ["Log", "LoggedJob", "read_log"]
+
+# Each has `begins(line)`, true of the line that its logs start with, and `read(lines, arrive)`.
+_FORMATS = (spark, wfformat, swf, sacct, nextflow)
+_LONGEST_PREAMBLE = 1000
+
+
+def read_log(path: Path, *, limit: int | None = None, arrive: Arrive = "submit") -> Log:
+    """The jobs in the first `limit` rows of a log. Raises InputError."""
+    if limit is not None and limit < 1:
+        raise InputError(f"a limit of {limit} rows leaves nothing to replay; give 1 or more")
+    try:
+        if path.is_dir():
+            raise InputError("this is a folder; name a log in it")
+        with closing(read_lines(path)) as lines:
+            return assemble(_recognise(lines, arrive), limit)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except OSError as error:
+        raise InputError(
+            f"{path}: cannot be read ({error.strerror}); check its name and permissions"
+        ) from None
+
+
+def _recognise(lines: Iterator[Line], arrive: Arrive) -> Rows:
+    preamble: list[Line] = []
+    for line in islice(lines, _LONGEST_PREAMBLE):
+        for reader in _FORMATS:
+            if reader.begins(line.text):
+                # Only the Standard Workload Format says anything above its first row.
+                rows: Rows = reader.read(chain(preamble if reader is swf else (), [line], lines), arrive)
+                return rows
+        preamble.append(Line(line.number, line.text[:200]))
+    if not preamble:
+        raise InputError("the file is empty; name a log with jobs in it")
+    raise InputError(
+        "this is not a log that slotwise knows. It reads the Standard Workload Format (18 numbers a row), "
+        "Nextflow traces and `sacct --parsable2` (both with their header), WfFormat and Spark event logs"
+    )

@@ -1,0 +1,93 @@
+"""A log's lines, a little at a time, gzipped or not."""
+
+import gzip
+import zlib
+from collections.abc import Generator, Iterator
+from io import BufferedReader
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
+
+from slotwise.config.text import decode
+from slotwise.model.errors import InputError
+from slotwise.model.units import GB, KB, MB, format_size
+
+LARGEST_LOG = 16 * GB
+LONGEST_LINE = 64 * MB
+MOST_LINES = 10_000_000
+TIGHTEST_PACKING = 200
+"""Real logs shrink up to 50 times under gzip; a bomb shrinks 1,000 times."""
+
+_BLOCK = 256 * KB
+_PACKING_GRACE = 4 * MB
+_SHORTER = "replay a part of it, or use --limit"
+
+
+class Line(NamedTuple):
+    number: int
+    text: str
+
+
+def read_lines(path: Path) -> Generator[Line, None, None]:
+    """The lines that are not blank. Raises InputError, without the path, and OSError."""
+    number = 0
+    with path.open("rb") as file:
+        for run in _whole_lines(_blocks(file)):
+            for text in _decoded(run, number + 1).removesuffix("\n").split("\n"):
+                number += 1
+                if text and not text.isspace():
+                    yield Line(number, text)
+            if number > MOST_LINES:
+                raise InputError(f"it has more than the limit of {MOST_LINES:,} lines; {_SHORTER}")
+
+
+def _blocks(file: BufferedReader) -> Iterator[bytes]:
+    stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+    size = 0
+    try:
+        while block := stream.read(_BLOCK):
+            size += len(block)
+            if size > LARGEST_LOG:
+                raise InputError(f"it is larger than the limit of {format_size(LARGEST_LOG)}; {_SHORTER}")
+            if file.seekable() and size > _PACKING_GRACE + TIGHTEST_PACKING * file.tell():
+                raise InputError(
+                    f"it unpacks to more than the limit of {TIGHTEST_PACKING} times its size; "
+                    "if it really is a log, unpack it first"
+                )
+            yield block
+    except (EOFError, zlib.error, gzip.BadGzipFile):
+        raise InputError("the gzip file is damaged or cut short; copy it again") from None
+
+
+def _whole_lines(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """The same bytes, in runs that can each be decoded alone."""
+    first = next(blocks, b"")
+    # In UTF-16 a line does not end at a byte, but only a file that went through an editor is in it.
+    wide = b"\0" in first[:KB]
+    rest = bytearray()
+    for block in chain([first], blocks):
+        # A carriage return at the block's very end may be half of a line ending.
+        end = 0 if wide else (block.rfind(b"\n") + 1 or block.rfind(b"\r", 0, -1) + 1)
+        if end:
+            yield bytes(rest) + block[:end]
+            rest.clear()
+        rest += block[end:]
+        if len(rest) > LONGEST_LINE:
+            limit = format_size(LONGEST_LINE)
+            raise InputError(
+                f"it is not UTF-8 text and is larger than {limit}; unpack it, or save it as UTF-8"
+                if wide
+                else f"it has a line longer than the limit of {limit}; check that it is a log"
+            )
+    yield bytes(rest)
+
+
+def _decoded(run: bytes, number: int) -> str:
+    try:
+        return decode(run, f"from line {number}")
+    except InputError:
+        if b"\0" in run[:KB]:
+            raise
+    # Many people's job names meet in one log, each in its owner's encoding.
+    lines = enumerate(run.splitlines(keepends=True), number)
+    return "".join(decode(line, f"line {number}") for number, line in lines)
