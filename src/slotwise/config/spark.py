@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Self
 from urllib.parse import urlsplit
 
-from pydantic import field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from slotwise.config.fields import Table
 
@@ -54,9 +54,9 @@ class SparkSettings(Table):
     """Keep idle workers on hosts with an active application's shuffle files. Default: on under `demand`."""
     home: str | None = None
     """Spark's folder where the workers run. Default: SPARK_HOME, else the pyspark package."""
-    conf: dict[str, str] = {}
+    conf: dict[str, str] = Field(default_factory=dict)
     """Spark properties of the workers that slotwise starts."""
-    env: dict[str, str] = {}
+    env: dict[str, str] = Field(default_factory=dict)
     """More of their environment."""
 
     @property

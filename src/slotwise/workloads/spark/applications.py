@@ -15,8 +15,8 @@ from slotwise.workloads.spark.demand import Limits, Shape, application_demand
 from slotwise.workloads.spark.master import ApplicationRow
 from slotwise.workloads.spark.pages import DRIVER, MASTER, PageError, Pages, Ration
 
-APPLICATION_PAGES = Ration(count=50, seconds=3)
-DRIVERS = Ration(count=20, seconds=3)
+APPLICATION_PAGES = Ration(pages=50, seconds=3)
+DRIVERS = Ration(pages=20, seconds=3)
 GRACE = 30
 """Seconds for which the last answer stands in, so that one lost reply withdraws no request."""
 LONGEST_RETRY = 60

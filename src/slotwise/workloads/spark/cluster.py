@@ -14,8 +14,8 @@ from slotwise.workloads.spark.master import Master, MasterState, WorkerRow
 from slotwise.workloads.spark.pages import Pages, Ration
 from slotwise.workloads.spark.workers import SparkWorker, Workers
 
-WORKER_PAGES = Ration(count=20, seconds=3)
-WORKER_PAGES_BEFORE_A_STOP = Ration(count=200, seconds=5)
+WORKER_PAGES = Ration(pages=20, seconds=3)
+WORKER_PAGES_BEFORE_A_STOP = Ration(pages=200, seconds=5)
 CLOSE_DEADLINE = 5
 
 

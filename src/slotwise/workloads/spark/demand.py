@@ -1,6 +1,7 @@
 """What applications and drivers want beyond what they have. No I/O."""
 
 from dataclasses import dataclass
+from fractions import Fraction
 from math import ceil
 
 from slotwise.model.resources import CPU, Resources
@@ -82,7 +83,7 @@ def _greedy(app: ApplicationRow, shape: Shape, tasks: int, worker_cores: int) ->
     """It takes whatever it is given and never gives it back, so it gets only what its tasks can use."""
     cores = shape.executor_cores or worker_cores
     tasks_each = max(1, cores // shape.task_cores)
-    count = ceil(tasks / tasks_each - app.cores / cores)
+    count = ceil(Fraction(tasks, tasks_each) - Fraction(app.cores, cores))
     return [_executors(app, cores, count) if shape.executor_cores else _whole_workers(app, count)]
 
 

@@ -5,6 +5,7 @@ import ssl
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 import httpx
@@ -113,12 +114,12 @@ def _deadline(seconds: float) -> Iterator[dict[str, Any]]:
 class Ration(NamedTuple):
     """How many pages of one sort a call may read, and for how long it may start new ones."""
 
-    count: int
+    pages: int
     seconds: float
 
     def of(self, queue: Iterable[T], clock: Clock) -> Iterator[T]:
         deadline = clock.monotonic() + self.seconds
-        for _, item in zip(range(self.count), queue, strict=False):
+        for item in islice(queue, self.pages):
             if clock.monotonic() > deadline:
                 return
             yield item

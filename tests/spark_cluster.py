@@ -1,0 +1,152 @@
+"""A real Spark master on loopback, from the pyspark package or from SPARK_HOME.
+
+with RealSpark(tmp_path) as spark:
+    job = spark.submit(tasks=4, conf={"spark.cores.max": 2})
+    ...  # Start workers for `spark.url`, with `spark.environment`.
+    wait_until(lambda: job.started)
+    job.finish()
+"""
+
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+
+import httpx
+import pytest
+
+from tests.support import free_port, program, wait_until
+
+QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+
+# Each task says that it has started, then waits for the test to let it end.
+_JOB = """
+import pathlib, sys, time
+from pyspark import SparkContext
+
+folder, tasks = pathlib.Path(sys.argv[1]), int(sys.argv[2])
+
+def task(number):
+    (folder / f"started-{number}").touch()
+    while not (folder / "go").exists():
+        time.sleep(0.05)
+    return number
+
+with SparkContext() as spark:
+    assert spark.parallelize(range(tasks), tasks).map(task).sum() == sum(range(tasks))
+"""
+
+
+class SparkJob:
+    def __init__(self, process, folder):
+        self.process, self.folder = process, folder
+
+    @property
+    def started(self):
+        """How many tasks have started."""
+        return len(list(self.folder.glob("started-*")))
+
+    def release(self):
+        (self.folder / "go").touch()
+
+    def finish(self, timeout=120):
+        """Let the tasks end, and check that the job succeeds."""
+        self.release()
+        assert self.process.wait(timeout) == 0, (self.folder / "driver.log").read_text()[-4000:]
+
+
+class RealSpark:
+    def __init__(self, folder):
+        program("java")
+        package = find_spec("pyspark") or pytest.skip("needs the pyspark package")
+        self.home = Path(os.environ.get("SPARK_HOME") or Path(package.origin).parent)
+        self.folder = Path(folder)
+        self.ui = f"http://127.0.0.1:{free_port()}"
+        self.url = None
+        self.environment = {
+            "SPARK_HOME": str(self.home),
+            "SPARK_LOCAL_IP": "127.0.0.1",
+            "SPARK_DAEMON_MEMORY": "256m",
+            "SPARK_DAEMON_JAVA_OPTS": QUICK_JVM,
+            "SPARK_LAUNCHER_OPTS": QUICK_JVM,
+            "PYSPARK_PYTHON": sys.executable,
+            "TMPDIR": str(self.folder),
+        }
+        """Also for a pool's `spark.env`: workers then start quickly and write only under `folder`."""
+        self._processes = []
+
+    def __enter__(self):
+        master = [self.home / "bin/spark-class", "org.apache.spark.deploy.master.Master"]
+        ports = ["--host", "127.0.0.1", "--port", "0", "--webui-port", self.ui.rpartition(":")[2]]
+        options = {"SPARK_MASTER_OPTS": "-Dspark.master.rest.enabled=false -Dspark.port.maxRetries=0"}
+        log = self.folder / "master.log"
+        process = self._start([*master, *ports], log, options)
+
+        def leads():
+            assert process.poll() is None, log.read_text()[-4000:]
+            with suppress(httpx.HTTPError, ValueError):
+                return self.state()["status"] == "ALIVE"
+
+        try:
+            wait_until(leads, "the Spark master", timeout=120)
+            self.url = self.state()["url"]
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        for process in reversed(self._processes):
+            # The whole group, because a Python driver outlives its spark-submit.
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+    def state(self):
+        return httpx.get(f"{self.ui}/json/", timeout=30, trust_env=False).json()
+
+    def workers(self, state="ALIVE"):
+        return [row for row in self.state()["workers"] if row["state"] == state]
+
+    def start_worker(self, launch, job):
+        """Run a `Launch` as a provider would."""
+        environment = {**launch.environment, **launch.secrets, "SLOTWISE_JOB_ID": job}
+        return self._start(launch.command, self.folder / f"{job}.log", environment)
+
+    def submit(self, name="job", tasks=4, conf=None):
+        """Its tasks run until `release` or `finish`. A value of None in `conf` unsets a default."""
+        folder = self.folder / name
+        folder.mkdir()
+        (folder / "job.py").write_text(_JOB)
+        settings = {
+            "spark.executor.cores": 1,
+            "spark.executor.memory": "512m",
+            "spark.executor.extraJavaOptions": QUICK_JVM,
+            "spark.driver.memory": "512m",
+            "spark.driver.extraJavaOptions": QUICK_JVM,
+            "spark.driver.host": "127.0.0.1",
+            "spark.local.dir": folder,
+            "spark.ui.port": 0,
+        } | (conf or {})
+        command = [self.home / "bin/spark-submit", "--master", self.url, "--name", name]
+        for key, value in settings.items():
+            command += [] if value is None else ["--conf", f"{key}={value}"]
+        command += [folder / "job.py", folder, str(tasks)]
+        return SparkJob(self._start(command, folder / "driver.log", {}), folder)
+
+    def _start(self, command, log, environment):
+        with log.open("wb") as output:
+            process = subprocess.Popen(
+                command,
+                env=os.environ | self.environment | environment,
+                cwd=self.folder,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+        self._processes.append(process)
+        return process
