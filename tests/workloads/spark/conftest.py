@@ -1,0 +1,24 @@
+from contextlib import closing
+
+import pytest
+
+from slotwise.workloads.spark import SparkCluster
+from tests.standins.spark_master import SparkMaster
+from tests.support import VirtualClock
+
+
+@pytest.fixture
+def master():
+    with SparkMaster() as master:
+        yield master
+
+
+@pytest.fixture
+def clock():
+    return VirtualClock()
+
+
+@pytest.fixture
+def cluster(master, clock):
+    with closing(SparkCluster(lambda: [master.ui], clock)) as cluster:
+        yield cluster

@@ -1,0 +1,48 @@
+import signal
+import time
+from contextlib import closing
+
+from slotwise.config.spark import SparkSettings
+from slotwise.model.resources import CPU, Resources
+from slotwise.model.snapshots import Demand
+from slotwise.model.units import GB, MB
+from slotwise.workloads.spark import SparkCluster, spark_launch
+from tests.spark_cluster import RealSpark
+from tests.support import wait_until
+
+SIZE = Resources(CPU, GB)
+
+
+def test_a_real_worker_is_asked_for_launched_decommissioned_drained_and_stopped(tmp_path):
+    with RealSpark(tmp_path) as spark, closing(SparkCluster(lambda: [spark.ui], time)) as cluster:
+
+        def read():
+            return cluster.read(SIZE, keep_shuffle=True)
+
+        def wanted(count):
+            return read().demand == (Demand(Resources(CPU, 512 * MB), count, "etl"),)
+
+        job = spark.submit("etl", tasks=3, conf={"spark.decommission.enabled": "true"})
+        wait_until(lambda: wanted(3), "an executor a task to be wanted", timeout=120)
+        assert (read().workers, read().waiting_apps) == ((), 1)
+
+        launch = spark_launch(SparkSettings(master_ui=spark.ui), SIZE, cluster.master_url(), local=True)
+        process = spark.start_worker(launch, "job-1")
+        wait_until(lambda: job.started, "a task to start", timeout=120)
+        (worker,) = read().workers
+        assert (worker.job, worker.size, worker.busy, worker.closed) == ("job-1", SIZE, True, False)
+        assert wanted(2)
+
+        process.send_signal(signal.SIGUSR1)
+        cluster.await_closed(["job-1"])
+        (worker,) = read().workers
+        assert worker.closed
+        assert cluster.idle_jobs(["job-1"], keep_shuffle=False) == set()
+
+        job.release()
+        wait_until(lambda: cluster.idle_jobs(["job-1"], keep_shuffle=False), "the worker to drain")
+        assert read().workers[0].keep == "holds shuffle files of application etl"
+
+        process.terminate()
+        wait_until(lambda: not read().workers, "the worker to leave")
+        assert cluster.idle_jobs(["job-1"], keep_shuffle=True) == {"job-1"}
