@@ -1,24 +1,49 @@
 """Settings of one pool."""
 
-from typing import Annotated, Literal
+import zoneinfo
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import Field
+from cronsim import CronSim, CronSimError
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from slotwise.config.fields import Count, Cpus, Duration, Period, Size, Table
+from slotwise.config.fields import Count, Cpus, Duration, Period, Program, Size, Table, choices_of
+from slotwise.config.keys import BadKey, shown, suggestion
 from slotwise.config.kubernetes import KubernetesSettings
+from slotwise.config.limits import NAME_LENGTH
 from slotwise.config.slurm import SlurmSettings
 from slotwise.config.spark import SparkSettings
 from slotwise.config.ytsaurus import YtsaurusSettings
 from slotwise.model.resources import CPU, Resources
 
 
+def _chosen_by(tag: str, union: Any) -> BeforeValidator:
+    """`tag` says which table of the union this is. The first is the default, and a word alone is the tag."""
+    keys = {choices_of(table)[tag][0]: choices_of(table) for table in get_args(union)}
+    default = next(iter(keys))
+
+    def tagged(value: object) -> object:
+        table = {tag: value} if isinstance(value, str) else value
+        if not isinstance(table, dict):
+            return table
+        word = str(table.get(tag, default)).strip().lower()
+        if word not in keys:
+            raise BadKey(f'there is no {tag} "{shown(word)}"; {suggestion(word, keys)}', tag)
+        for key in table:
+            owners = [f'{tag} = "{other}"' for other in keys if key in keys[other]]
+            if owners and key not in keys[word]:
+                raise BadKey(f'"{word}" has no such key; remove it, or set {" or ".join(owners)}', key)
+        return {**table, tag: word}
+
+    return BeforeValidator(tagged, json_schema_input_type=union | Literal[tuple(keys)])
+
+
 class LocalSettings(Table):
     kind: Literal["local"] = "local"
 
 
-ProviderSettings = Annotated[
-    LocalSettings | YtsaurusSettings | SlurmSettings | KubernetesSettings, Field(discriminator="kind")
-]
+_Provider = LocalSettings | YtsaurusSettings | SlurmSettings | KubernetesSettings
+ProviderSettings = Annotated[_Provider, Field(discriminator="kind"), _chosen_by("kind", _Provider)]
 
 
 class DemandSettings(Table):
@@ -40,6 +65,10 @@ class SpytSettings(Table):
     sliding_window_size: Count = 1
 
 
+_Scaling = DemandSettings | SpytSettings
+ScalingSettings = Annotated[_Scaling, Field(discriminator="policy"), _chosen_by("policy", _Scaling)]
+
+
 class Schedule(Table):
     """In force from each time its `cron` fires until another schedule of the pool does."""
 
@@ -49,10 +78,40 @@ class Schedule(Table):
     max_workers: Count | None = None
     spare_workers: Count | None = None
 
+    @field_validator("cron")
+    @classmethod
+    def _fires(cls, cron: str) -> str:
+        try:
+            next(CronSim(cron, datetime(2000, 1, 1, tzinfo=UTC)))
+        except (CronSimError, StopIteration) as error:
+            cause = str(error).lower() or "it never fires"
+            raise ValueError(
+                f'this is not a cron expression ({cause}); write it like "0 8 * * mon-fri"'
+            ) from None
+        return cron
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, name: str) -> str:
+        zones = {zone.lower(): zone for zone in zoneinfo.available_timezones()}
+        if zone := zones.get(name.strip().lower()):
+            return zone
+        city = [zone for key, zone in sorted(zones.items()) if key.endswith("/" + name.lower())]
+        raise ValueError(
+            f'there is no time zone "{shown(name)}"; {suggestion(name, city or sorted(zones.values()))}'
+        )
+
 
 class Gpus(Table):
     count: Count
-    type: str | None = None
+    type: Annotated[str, Field(min_length=1, max_length=NAME_LENGTH)] | None = None
+
+
+def _counted(value: object) -> object:
+    return value if isinstance(value, dict | Gpus) else {"count": value}
+
+
+GpusOrCount = Annotated[Gpus, BeforeValidator(_counted, json_schema_input_type=Count | Gpus)]
 
 
 class PoolSettings(Table):
@@ -60,7 +119,7 @@ class PoolSettings(Table):
     """`observe` is a dry run of this pool alone."""
     cpus: Cpus = 1
     memory: Size | None = None
-    gpus: Gpus = Gpus(count=0)
+    gpus: GpusOrCount = Gpus(count=0)
     price: float = Field(1.0, ge=0)
     """Per worker-hour."""
     min_workers: Count = 0
@@ -72,13 +131,22 @@ class PoolSettings(Table):
     lifetime: Period | None = None
     """How long the provider lets a job run: Slurm's wall time."""
     period: Period | None = None
-    program: tuple[str, ...] | None = None
+    program: Program | None = None
     """How a job calls slotwise. Default: this Python for local and Slurm jobs, else `slotwise`."""
     provider: ProviderSettings = LocalSettings()
     spark: SparkSettings | None = None
     """Without it, the pool runs slotwise's tasks."""
-    scaling: Annotated[DemandSettings | SpytSettings, Field(discriminator="policy")] = DemandSettings()
+    scaling: ScalingSettings = DemandSettings()
     schedules: tuple[Schedule, ...] = ()
+
+    @model_validator(mode="after")
+    def _bounds_are_in_order(self) -> Self:
+        _check_bounds(self.min_workers, self.max_workers, "min_workers")
+        for index, schedule in enumerate(self.schedules):
+            least = self.min_workers if schedule.min_workers is None else schedule.min_workers
+            most = self.max_workers if schedule.max_workers is None else schedule.max_workers
+            _check_bounds(least, most, "schedules", index)
+        return self
 
     @property
     def size(self) -> Resources:
@@ -89,3 +157,10 @@ class PoolSettings(Table):
         if self.boot_time is not None:
             return self.boot_time
         return 2 if self.provider.kind == "local" else 60
+
+
+def _check_bounds(least: int, most: int, *path: str | int) -> None:
+    if least > most:
+        raise BadKey(
+            f"min_workers ({least}) is above max_workers ({most}); lower the one or raise the other", *path
+        )

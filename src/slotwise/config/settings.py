@@ -1,14 +1,22 @@
 """The whole configuration."""
 
+import re
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from slotwise.config.fields import Count, Period, Size, Table
+from slotwise.config.fields import Count, Period, Size, Table, Url, listed
+from slotwise.config.keys import BadKey
 from slotwise.config.pools import PoolSettings
 from slotwise.model.tasks import MEMORY_KILL_STATUS, TIME_KILL_STATUS
 from slotwise.model.units import DAY, GB, MB
+
+_LISTEN = re.compile(r"(?:[\w.-]+|\[[\da-fA-F:.]+(?:%\w+)?\]):(\d{1,5})", re.ASCII)
+_Status = Annotated[int, Field(ge=1, le=255)]
+_Statuses = Annotated[
+    tuple[_Status, ...], BeforeValidator(listed, json_schema_input_type=_Status | list[_Status])
+]
 
 
 class TlsSettings(Table):
@@ -22,13 +30,27 @@ class ControllerSettings(Table):
     period: Period = 5
     listen: str = "127.0.0.1:0"
     """Port 0 is chosen once for a state folder."""
-    url: str | None = None
+    url: Url | None = None
     """What agents dial. A task pool off this machine needs it."""
     tls: TlsSettings | None = None
     lease: Period = 600
     """How long tasks outlive their agent's last contact with the controller."""
     max_cost_per_hour: float | None = Field(None, ge=0)
     """Over all pools, booting and draining workers included."""
+
+    @field_validator("listen")
+    @classmethod
+    def _host_and_port(cls, listen: str) -> str:
+        match = _LISTEN.fullmatch(listen)
+        if not match or int(match[1]) > 65535:
+            raise ValueError('this is not a host and a port; write it like "127.0.0.1:8470" or "[::]:8470"')
+        return listen
+
+    @model_validator(mode="after")
+    def _url_agrees_with_tls(self) -> Self:
+        if self.tls and self.url and not self.url.lower().startswith("https:"):
+            raise BadKey("with `tls` the controller speaks only HTTPS; start this with https://", "url")
+        return self
 
     @property
     def address(self) -> tuple[str, int]:
@@ -45,13 +67,22 @@ class SchedulerSettings(Table):
     """Retries of a task whose worker was lost."""
     max_overloads: Count = 100
     """Retries of a task that exits with an overload status."""
-    memory_statuses: tuple[int, ...] = (MEMORY_KILL_STATUS,)
-    time_statuses: tuple[int, ...] = (TIME_KILL_STATUS,)
-    overload_statuses: tuple[int, ...] = (75,)
+    memory_statuses: _Statuses = (MEMORY_KILL_STATUS,)
+    time_statuses: _Statuses = (TIME_KILL_STATUS,)
+    overload_statuses: _Statuses = (75,)
+
+    @model_validator(mode="after")
+    def _a_status_has_one_meaning(self) -> Self:
+        meanings: dict[int, str] = {}
+        for key in ("memory_statuses", "time_statuses", "overload_statuses"):
+            for status in getattr(self, key):
+                if (other := meanings.setdefault(status, key)) != key:
+                    raise BadKey(f"{status} is also in {other}; take it out of one of them", key)
+        return self
 
 
 class PushSettings(Table):
-    url: str
+    url: Url
     token_file: Path | None = None
     batch_size: int = Field(500, ge=1, le=10_000)
 
@@ -71,7 +102,7 @@ class Settings(Table):
     controller: ControllerSettings = ControllerSettings()
     scheduler: SchedulerSettings = SchedulerSettings()
     records: RecordsSettings = RecordsSettings()
-    pools: dict[str, PoolSettings] = {}
+    pools: dict[str, PoolSettings] = Field(default_factory=dict)
 
     @property
     def task_pools(self) -> dict[str, PoolSettings]:

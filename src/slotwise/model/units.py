@@ -5,6 +5,7 @@ import re
 KB, MB, GB, TB = 1024, 1024**2, 1024**3, 1024**4
 MINUTE, HOUR, DAY = 60, 3600, 86400
 
+_SIZE_UNITS = ((TB, "TB"), (GB, "GB"), (MB, "MB"), (KB, "KB"))
 _LARGEST_SIZE = 1024**6
 _LONGEST_DURATION = 100 * 365 * DAY
 _LONGEST_TEXT = 64
@@ -37,7 +38,9 @@ def parse_size(value: object) -> int:
     if not match:
         raise ValueError(f'"{text}" is not a size; write it like "512MB" or "1.5GB"')
     number, prefix = match.groups()
-    size: int = round(float(number) * 1024 ** ("kmgtp".index(prefix) + 1 if prefix else 0))
+    whole, _, decimals = number.partition(".")
+    unit, scale = 1024 ** ("kmgtp".index(prefix) + 1 if prefix else 0), 10 ** len(decimals)
+    size: int = (int(whole + decimals) * unit + scale // 2) // scale
     if size > _LARGEST_SIZE:
         raise ValueError(f'"{text}" is more than 1024 PB; check the unit')
     return size
@@ -45,7 +48,7 @@ def parse_size(value: object) -> int:
 
 def parse_duration(value: object) -> float:
     """Seconds in `90s`, `1h30m`, `6.h`, `01:30:00` or a bare number. Raises ValueError."""
-    text = _plain(f"{value:f}" if isinstance(value, float) else value)
+    text = _plain(f"{value:.9f}" if isinstance(value, float) else value)
     if re.fullmatch(_NUMBER, text, re.ASCII):
         seconds = float(text)
     elif clock := _CLOCK.fullmatch(text):
@@ -58,16 +61,38 @@ def parse_duration(value: object) -> float:
         seconds = sum(float(number) * _SECONDS_IN[unit] for number, unit in parts)
     if seconds > _LONGEST_DURATION:
         raise ValueError(f'"{text}" is more than 100 years; check the unit')
-    return seconds
+    return round(seconds, 9)
 
 
 def _plain(value: object) -> str:
     text = " ".join(str(value).lower().split())
+    if not text.isprintable():
+        text = ascii(text)[1:-1]
     return text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT] + "…"
 
 
+def exact_size(size: int) -> str:
+    """The shortest usual spelling that `parse_size` reads back unchanged."""
+    for unit, name in _SIZE_UNITS:
+        text = f"{round(size / unit, 3):.12g}{name}"
+        if size >= unit and parse_size(text) == size:
+            return text
+    return f"{size}B"
+
+
+def exact_duration(seconds: float) -> str:
+    """`1d6h`, `0.25s`: a spelling that `parse_duration` reads back unchanged."""
+    if not seconds or seconds % 1:
+        return f"{seconds:.9f}".rstrip("0").rstrip(".") + "s"
+    text, rest = "", int(seconds)
+    for unit, name in ((DAY, "d"), (HOUR, "h"), (MINUTE, "m"), (1, "s")):
+        count, rest = divmod(rest, unit)
+        text += f"{count}{name}" if count else ""
+    return text
+
+
 def format_size(size: float) -> str:
-    for unit, name in ((TB, "TB"), (GB, "GB"), (MB, "MB"), (KB, "KB")):
+    for unit, name in _SIZE_UNITS:
         if size >= unit:
             return f"{round(size / unit, 1):g} {name}"
     return f"{size:.0f} B"
@@ -78,7 +103,11 @@ def format_duration(seconds: float) -> str:
     if seconds < 10:
         return f"{round(seconds, 1):g}s"
     whole = round(seconds)
-    for large, name, small, small_name in ((DAY, "d", HOUR, "h"), (HOUR, "h", MINUTE, "m"), (MINUTE, "m", 1, "s")):
+    for large, name, small, small_name in (
+        (DAY, "d", HOUR, "h"),
+        (HOUR, "h", MINUTE, "m"),
+        (MINUTE, "m", 1, "s"),
+    ):
         if whole >= large:
             rest = whole % large // small
             return f"{whole // large}{name}" + (f"{rest}{small_name}" if rest else "")

@@ -1,0 +1,24 @@
+"""How much slotwise reads. Input past a limit is refused before it is expanded."""
+
+from slotwise.model.units import GB, KB, MB
+
+CONFIGURATION_BYTES = MB
+TASK_FILE_BYTES = 256 * MB
+"""Of a task file or a sample sheet."""
+TOML_BYTES = 32 * MB
+"""Of a task file in TOML, which is many times slower to parse than the other formats."""
+REQUEST_BYTES = 512 * MB
+"""Of a body sent to the API."""
+TASKS = 2_000_000
+"""Of a submission, with every `each` expanded."""
+EACH_VALUES = 20_000_000
+"""Rows times keys, over every `each` of a submission."""
+EXPANDED_BYTES = GB
+"""Of all the commands, environments, paths and values of a submission's tasks."""
+LINKS = 10_000_000
+"""Names in `after` and `after_each`, counted once for each task that has them."""
+NESTING = 16
+"""Lists and tables inside one another."""
+COMMAND_BYTES = 120 * KB
+"""Of a shell command with its setup, or any other single text. Linux passes on 128 KB at most."""
+NAME_LENGTH = 200

@@ -1,0 +1,92 @@
+"""The settings written out, with no secret in them, and their schema."""
+
+import re
+from typing import Any
+
+import tomlkit
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import core_schema
+
+from slotwise.config.fields import READABLE
+from slotwise.config.settings import Settings
+from slotwise.model.units import exact_size
+
+_HIDDEN = "***"
+_SECRET = r"(?:token|secret|passw(?:or)?d|credentials?|(?:api|access|private|secret)[-_.]?key|signature)"
+_SECRET_KEY = re.compile(rf"{_SECRET}$", re.IGNORECASE)
+_CREDENTIALS = (
+    re.compile(r"(://)[^/\s]+(?=@)"),
+    re.compile(r"(^)[^/\s:@]+:[^/\s@]+(?=@)"),
+    re.compile(rf"((?:{_SECRET}|[?&](?:key|sig|auth))=)[^&,\s]+", re.IGNORECASE),
+)
+
+
+def show_settings(settings: Settings) -> dict[str, Any]:
+    """Every setting in force, ready for JSON, in seconds and bytes."""
+    shown: dict[str, Any] = _without_secrets(settings.model_dump(mode="json", by_alias=True))
+    return shown
+
+
+def settings_toml(settings: Settings) -> str:
+    """A configuration file that gives these settings, but for their secrets."""
+    tables = settings.model_dump(mode="json", by_alias=True, exclude_none=True, context=READABLE)
+    return tomlkit.dumps(_without_secrets(tables))
+
+
+def settings_schema() -> dict[str, Any]:
+    """The JSON Schema of a configuration file."""
+    return {"$schema": _AsTyped.schema_dialect, **Settings.model_json_schema(schema_generator=_AsTyped)}
+
+
+def without_credentials(text: str) -> str:
+    """`text` without the user, the password and the tokens of any URL in it."""
+    for pattern in _CREDENTIALS:
+        text = pattern.sub(rf"\g<1>{_HIDDEN}", text)
+    return text
+
+
+def _without_secrets(value: Any, key: str = "") -> Any:
+    if isinstance(value, dict):
+        return {name: _without_secrets(item, name) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_without_secrets(item) for item in value]
+    if isinstance(value, str):
+        return _HIDDEN if _SECRET_KEY.search(key) else without_credentials(value)
+    return value
+
+
+def _any_case(words: list[str]) -> str:
+    """JSON Schema's patterns have no flag for it."""
+    spelled = (re.sub("[A-Za-z]", lambda m: f"[{m[0].lower()}{m[0].upper()}]", word) for word in words)
+    return rf"^\s*({'|'.join(spelled)})\s*$"
+
+
+class _AsTyped(GenerateJsonSchema):
+    """Allows what the loader does: words in any letter case, and numbers and truth values in quotes."""
+
+    def literal_schema(self, schema: core_schema.LiteralSchema) -> JsonSchemaValue:
+        words = list(schema["expected"])
+        return {"anyOf": [{"enum": words}, {"type": "string", "pattern": _any_case(list(map(str, words)))}]}
+
+    def int_schema(self, schema: core_schema.IntSchema) -> JsonSchemaValue:
+        return {
+            **super().int_schema(schema),
+            "type": ["integer", "string"],
+            "pattern": r"^\s*[-+]?[\d_.]+\s*$",
+        }
+
+    def float_schema(self, schema: core_schema.FloatSchema) -> JsonSchemaValue:
+        return {**super().float_schema(schema), "type": ["number", "string"], "pattern": r"^[-+\d_.eE\s]+$"}
+
+    def bool_schema(self, schema: core_schema.BoolSchema) -> JsonSchemaValue:
+        words = ["true", "false", "yes", "no", "on", "off", "t", "f", "y", "n", "0", "1"]
+        return {"anyOf": [{"enum": [True, False, 0, 1]}, {"type": "string", "pattern": _any_case(words)}]}
+
+    def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
+        described = super().default_schema(schema)
+        default = described.get("default")
+        if default is None or isinstance(default, dict):
+            described.pop("default", None)
+        elif described.get("type") == "string" and isinstance(default, int):
+            described["default"] = exact_size(default)
+        return described
