@@ -1,0 +1,165 @@
+"""Reading an operation, judging whether it is safe to manage, and setting its slots."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from slotwise.providers.protocol import RefusedError, UnavailableError
+from slotwise.providers.ytsaurus.proxy import CommandError, Proxy
+from slotwise.providers.ytsaurus.wire import Code, words_of
+
+_ATTRIBUTES = [
+    *("id", "type", "state", "suspended", "alerts", "result"),
+    *("spec", "brief_progress", "runtime_parameters"),
+]
+_PATCH = "cumulative_spec_patch"
+_STARTING = {"starting", "initializing", "preparing", "pending", "materializing"}
+
+
+@dataclass(frozen=True, slots=True)
+class Operation:
+    id: str
+    type: str
+    state: str
+    suspended: bool
+    suspension_alert: dict[str, Any] | None
+    spec: dict[str, Any]
+    tasks: dict[str, dict[str, Any]]
+    job_count: int
+    running: int | None
+    """Seconds behind, and None until the server has counted."""
+    failed: int
+    limits: dict[str, int | None]
+    """`user_slots` in each pool tree."""
+    error: str
+
+    @property
+    def ended(self) -> bool:
+        return self.state in ("completed", "aborted", "failed")
+
+    @property
+    def starting(self) -> bool:
+        return self.state in _STARTING
+
+    @property
+    def hazard(self) -> str | None:
+        """Why aborting its jobs or lowering its slots would do harm, and the fix."""
+        specs = [self.spec, *self.tasks.values()]
+        if self.type != "vanilla":
+            return f"it is a {self.type} operation. Name the workers' vanilla operation."
+        if "master" in self.tasks:
+            return (
+                "it runs the Spark master, which a lower limit could preempt. Launch SPYT with "
+                "--enable-multi-operation-mode, and name the workers' operation."
+            )
+        if "drivers" in self.tasks:
+            return "it runs Spark drivers. Name the workers' operation."
+        if len(self.tasks) != 1:
+            return (
+                f"its tasks ({', '.join(self.tasks)}) share one limit. Give the workers their own operation."
+            )
+        if any(spec.get("fail_on_job_restart") for spec in specs):
+            return "with fail_on_job_restart, one aborted job fails it. Start it without that option."
+        if any(spec.get("gang_options") is not None for spec in specs):
+            return "it is a gang, so one aborted job restarts all. Start it without gang_options."
+        return None
+
+
+class Operations:
+    def __init__(self, proxy: Proxy, pool_tree: str | None = None) -> None:
+        self._proxy, self._pool_tree = proxy, pool_tree
+        self.recent_server = True
+        """Until it turns out not to report patches of a spec."""
+
+    def find(self, name: str) -> Operation | None:
+        """By id or alias. None only if the server says that there is none."""
+        key = "operation_alias" if name.startswith("*") else "operation_id"
+        attributes = [*_ATTRIBUTES, _PATCH] if self.recent_server else _ATTRIBUTES
+        try:
+            reply = self._proxy.read(
+                "get_operation", **{key: name}, attributes=attributes, include_runtime=True
+            )
+        except CommandError as error:
+            if Code.NO_SUCH_ATTRIBUTE in error.codes and self.recent_server:
+                self.recent_server = False
+                return self.find(name)
+            # An unknown alias has no code of its own, and is a missing path where there is no archive.
+            if error.codes & {Code.NO_SUCH_OPERATION, Code.NO_SUCH_PATH} or "alias is unknown" in str(error):
+                return None
+            raise
+        with self._proxy.understanding(f"operation {name}"):
+            return self._parsed(reply)
+
+    def get(self, name: str) -> Operation:
+        operation = self.find(name)
+        if operation is None:
+            raise RefusedError(f"YTsaurus at {self._proxy.url} has no operation {name}. Check `operation`.")
+        return operation
+
+    def tree(self, operation: Operation) -> str:
+        trees = sorted(operation.limits)
+        if not trees:
+            raise UnavailableError(f"Operation {operation.id} is {operation.state}, and in no pool tree yet.")
+        if self._pool_tree in trees:
+            return self._pool_tree
+        if self._pool_tree is None and len(trees) == 1:
+            return trees[0]
+        raise RefusedError(
+            f"Operation {operation.id} is in the pool trees {', '.join(trees)}. "
+            "Set `pool_tree` to the one that its workers run in."
+        )
+
+    def slots(self, operation: Operation) -> int:
+        limit = operation.limits[self.tree(operation)]
+        return operation.job_count if limit is None else limit
+
+    def set_slots(self, operation: Operation, slots: int) -> None:
+        if operation.state in ("materializing", "reviving_jobs"):
+            raise UnavailableError(f"Operation {operation.id} takes no update while it is {operation.state}.")
+        tree = self.tree(operation)
+        options = {"scheduling_options_per_pool_tree": {tree: {"resource_limits": {"user_slots": slots}}}}
+        self._proxy.change("update_operation_parameters", operation_id=operation.id, parameters=options)
+        # The server skips what it does not understand, and still reports success.
+        found = self.get(operation.id).limits.get(tree)
+        if found != slots:
+            raise RefusedError(
+                f"Operation {operation.id} has user_slots {'unset' if found is None else found} in {tree} "
+                f"just after slotwise set {slots}. Check `pool_tree`, and that nothing else sets this limit."
+            )
+
+    def _parsed(self, reply: dict[str, Any]) -> Operation:
+        spec = dict(reply["spec"])
+        tasks = {name: dict(task) for name, task in spec.get("tasks", {}).items()}
+        for name, patch in (reply.get(_PATCH) or {}).get("tasks", {}).items():
+            tasks[name].update(patch)
+        counters = (reply.get("brief_progress") or {}).get("jobs") or {}
+        job_count = sum(int(task["job_count"]) for task in tasks.values())
+        if not self.recent_server:
+            # `spec` keeps the first job_count, so only the counters show that it was raised.
+            job_count = max(
+                job_count, _count(counters.get("running", 0)) + _count(counters.get("pending", 0))
+            )
+        trees = (reply.get("runtime_parameters") or {}).get("scheduling_options_per_pool_tree") or {}
+        limits = {
+            tree: (options.get("resource_limits") or {}).get("user_slots") for tree, options in trees.items()
+        }
+        return Operation(
+            id=reply["id"],
+            type=reply["type"],
+            state=reply["state"],
+            suspended=bool(reply.get("suspended")),
+            suspension_alert=(reply.get("alerts") or {}).get("operation_suspended"),
+            spec=spec,
+            tasks=tasks,
+            job_count=job_count,
+            running=_count(counters["running"]) if "running" in counters else None,
+            failed=_count(counters.get("failed", 0)),
+            limits={tree: None if limit is None else int(limit) for tree, limit in limits.items()},
+            error=words_of((reply.get("result") or {}).get("error")),
+        )
+
+
+def _count(counter: Any) -> int:
+    """A counter is a number, or a map of its parts."""
+    if isinstance(counter, dict):
+        return _count(counter["total"]) if "total" in counter else sum(map(_count, counter.values()))
+    return int(counter)

@@ -1,0 +1,171 @@
+"""The provider: which operation a pool is, and what a resize does to it."""
+
+from collections.abc import Collection, Sequence
+
+import httpx
+
+from slotwise.config.spyt_import import stock_autoscaler_is_at_work
+from slotwise.config.ytsaurus import YtsaurusSettings
+from slotwise.model.jobs import Job, JobState, Reading
+from slotwise.providers.protocol import PoolContext, RefusedError, StillIdle, UnavailableError
+from slotwise.providers.ytsaurus.discovery import Discovery
+from slotwise.providers.ytsaurus.jobs import Jobs
+from slotwise.providers.ytsaurus.operations import Operation, Operations
+from slotwise.providers.ytsaurus.owned import OwnedOperation
+from slotwise.providers.ytsaurus.proxy import Proxy
+from slotwise.providers.ytsaurus.shrink import Shrinker
+from slotwise.providers.ytsaurus.suspension import Suspension
+
+
+class YtsaurusProvider:
+    def __init__(
+        self,
+        settings: YtsaurusSettings,
+        context: PoolContext,
+        discovery_path: str | None = None,
+        transport: httpx.BaseTransport | None = None,
+    ) -> None:
+        self._settings, self._context, self._discovery_path = settings, context, discovery_path
+        clock = context.clock
+        self._proxy = Proxy(settings, clock, transport)
+        self._operations = Operations(self._proxy, settings.pool_tree)
+        self._jobs = Jobs(self._proxy)
+        self._suspension = Suspension(self._proxy, self._operations, context)
+        self._shrinker = Shrinker(
+            self._operations, self._jobs, self._suspension, clock, settings.stop_timeout
+        )
+        self._owned = settings.start and OwnedOperation(
+            settings.start, settings.pool_tree, context, self._proxy, self._operations, self._jobs
+        )
+        self._discovery = Discovery(settings, discovery_path or "", clock, transport)
+        self._discovered: str | None = None
+
+    def observe(self, ask: Collection[str] = ()) -> Reading:
+        operation = self._operation()
+        jobs = self._look_up(operation, ask)
+        if operation is None or operation.ended:
+            return Reading(slots=0, running=0, job_count=self._context.max_workers, jobs=jobs)
+        return Reading(
+            slots=self._operations.slots(operation),
+            running=self._running(operation),
+            job_count=max(operation.job_count, self._context.max_workers if self._owned else 0),
+            jobs=jobs,
+            failed_jobs=operation.failed,
+            suspended=operation.suspended and not self._suspension.is_ours(operation),
+            rival=self._rival(),
+        )
+
+    def resize(self, slots: int, stop: Sequence[str], still_idle: StillIdle) -> list[str]:
+        operation = self._operation()
+        if operation and not operation.ended and self._suspension.is_ours(operation):
+            self._suspension.undo(operation.id)
+            operation = self._operation()
+        owned = self._owned
+        if operation is None or operation.ended or (owned and slots and owned.retire_if_outdated(operation)):
+            ended = [job.id for job in self._look_up(operation, stop) if job.state is JobState.ENDED]
+            if owned and slots:
+                owned.start(slots)
+            return ended
+        if self._discovered:
+            self._context.journal.put(self._discovered_key, operation.id)
+        before = self._operations.slots(operation)
+        if slots > before:
+            if owned:
+                owned.raise_job_count(operation, slots)
+            self._operations.set_slots(operation, slots)
+        if operation.suspended or (slots >= before and not stop):
+            return []
+        if operation.state != "running":
+            raise UnavailableError(
+                f"Operation {operation.id} is {operation.state}, and can shrink once it runs."
+            )
+        if slots >= before:
+            return self._shrinker.replace(operation, stop, still_idle)
+        return self._shrinker.shrink(operation, slots, stop, still_idle)
+
+    def signal(self, job: str) -> bool:
+        return False
+
+    def recover(self) -> None:
+        self._suspension.recover()
+
+    def check(self) -> list[str]:
+        operation = self._operation()
+        found = [f"YTsaurus at {self._proxy.url} answers"]
+        if operation is None or operation.ended:
+            return [
+                *found,
+                "no operation runs yet; the right to start one cannot be tried without starting it",
+            ]
+        tree, slots = self._operations.tree(operation), self._operations.slots(operation)
+        found.append(
+            f"operation {operation.id} is {operation.state} in pool tree {tree}, "
+            f"with user_slots {slots} and job_count {operation.job_count}"
+        )
+        if operation.state == "running":
+            found.append(f"its jobs can be listed ({len(self._jobs.alive(operation))} now)")
+        if others := [name for name, limit in operation.limits.items() if name != tree and limit != 0]:
+            found.append(f"it can also run jobs in {', '.join(others)}; set its user_slots there to 0")
+        if rival := self._rival():
+            found.append(rival)
+        return [*found, "the right to manage it cannot be tried without changing it"]
+
+    def close(self) -> None:
+        self._proxy.close()
+        self._discovery.close()
+
+    def _operation(self) -> Operation | None:
+        """Only an operation of slotwise's own may be absent or ended."""
+        if problem := self._settings.problem(self._discovery_path):
+            raise RefusedError(problem)
+        if self._owned:
+            return self._operations.find(self._owned.alias)
+        named = self._settings.operation
+        operation = self._operations.get(named) if named else self._discover()
+        if operation.ended:
+            raise RefusedError(
+                f"Operation {named} has ended ({operation.error or operation.state}). "
+                "Start it again, or set `operation` to the one that runs now."
+            )
+        if operation.hazard:
+            raise RefusedError(f"slotwise will not manage operation {operation.id}: {operation.hazard}")
+        return operation
+
+    def _discover(self) -> Operation:
+        operation = self._operations.find(self._discovered) if self._discovered else None
+        if operation is None or operation.ended:
+            operation = self._discovery.workers_operation(self._context.journal.get(self._discovered_key))
+            self._discovered = operation.id
+        return operation
+
+    @property
+    def _discovered_key(self) -> str:
+        return f"ytsaurus.operation_under.{self._discovery.path}"
+
+    def _running(self, operation: Operation) -> int:
+        if operation.starting:
+            return operation.running or 0
+        if operation.state != "running":
+            raise UnavailableError(
+                f"Operation {operation.id} is {operation.state}, so its jobs cannot be counted."
+            )
+        return len(self._jobs.alive(operation)) if operation.running is None else operation.running
+
+    def _look_up(self, operation: Operation | None, ask: Collection[str]) -> tuple[Job, ...]:
+        """A request a job, so those that there is no time for stay unknown until the next reading."""
+        clock = self._context.clock
+        deadline = clock.monotonic() + self._settings.request_timeout
+        found = (self._jobs.look_up(operation, job) for job in ask if clock.monotonic() < deadline)
+        return tuple(job for job in found if job)
+
+    def _rival(self) -> str:
+        if (
+            self._owned
+            or not self._discovery_path
+            or not stock_autoscaler_is_at_work(self._discovery.spark_conf())
+        ):
+            return ""
+        return (
+            f"SPYT's own autoscaler is at work on {self._discovery.path}. Launch the cluster again with "
+            "--autoscaler-period 3650d, which keeps the workers' job ids and puts that autoscaler to sleep."
+        )

@@ -1,0 +1,90 @@
+"""Suspending an operation so that the suspension is always undone, and nobody else's ever is.
+
+The server keeps no owner for a suspension. Ours is known by its reason, which the server shows as an
+alert, or, on servers that drop the reason, by the journal alone.
+"""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from slotwise.providers.protocol import PoolContext, RefusedError, UnavailableError
+from slotwise.providers.ytsaurus.operations import Operation, Operations
+from slotwise.providers.ytsaurus.proxy import CommandError, Proxy
+from slotwise.providers.ytsaurus.wire import Code
+
+_SUSPENDED = "ytsaurus.suspended"
+"""The operation's id, from before it is suspended until it is seen resumed."""
+_WATCH_UNTIL = "ytsaurus.watch_until"
+"""Until when a request to suspend that got no answer may yet arrive."""
+_SHOWS_REASONS = "ytsaurus.shows_reasons"
+
+_LONGEST_FLIGHT_SECONDS = 60
+
+
+class Suspension:
+    def __init__(self, proxy: Proxy, operations: Operations, context: PoolContext) -> None:
+        self._proxy, self._operations = proxy, operations
+        self._journal, self._clock = context.journal, context.clock
+        self._reason = f"slotwise {context.owner} is shrinking its pool {context.pool}, and will resume"
+
+    def is_ours(self, operation: Operation) -> bool:
+        if not operation.suspended:
+            return False
+        if operation.suspension_alert is not None:
+            return json.dumps(self._reason).strip('"') in json.dumps(operation.suspension_alert)
+        return self._journal.get(_SUSPENDED) == operation.id and not self._shows_reasons()
+
+    @contextmanager
+    def of(self, operation: Operation) -> Iterator[None]:
+        self._journal.put(_SUSPENDED, operation.id)
+        try:
+            self._suspend(operation)
+            yield
+        finally:
+            self.undo(operation.id)
+
+    def recover(self) -> None:
+        if operation_id := self._journal.get(_SUSPENDED):
+            self.undo(operation_id)
+
+    def undo(self, operation_id: str) -> None:
+        """If this raises, the journal keeps its note for the next `recover`."""
+        operation = self._operations.find(operation_id)
+        if operation and not operation.ended and self.is_ours(operation):
+            self._resume(operation)
+        elif self._clock.time() < float(self._journal.get(_WATCH_UNTIL) or 0):
+            return
+        self._journal.delete(_WATCH_UNTIL)
+        self._journal.delete(_SUSPENDED)
+
+    def _suspend(self, operation: Operation) -> None:
+        try:
+            self._proxy.change_once(
+                "suspend_operation", operation_id=operation.id, abort_running_jobs=False, reason=self._reason
+            )
+        except UnavailableError:
+            self._journal.put(_WATCH_UNTIL, str(self._clock.time() + _LONGEST_FLIGHT_SECONDS))
+            raise
+        after = self._operations.get(operation.id)
+        if after.suspended:
+            self._journal.put(_SHOWS_REASONS, "no" if after.suspension_alert is None else "yes")
+        if not self.is_ours(after):
+            raise RefusedError(
+                f"Someone else suspended or resumed operation {operation.id} as slotwise began to shrink it, "
+                "so it was left as it is."
+            )
+
+    def _resume(self, operation: Operation) -> None:
+        try:
+            self._proxy.change("resume_operation", operation_id=operation.id)
+        except CommandError as error:
+            if not error.codes & {Code.WRONG_STATE, Code.NOT_SCHEDULED}:
+                raise
+            after = self._operations.find(operation.id)
+            if after and not after.ended and self.is_ours(after):
+                raise
+
+    def _shows_reasons(self) -> bool:
+        known = self._journal.get(_SHOWS_REASONS)
+        return self._operations.recent_server if known is None else known == "yes"

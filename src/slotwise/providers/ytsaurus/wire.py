@@ -1,0 +1,77 @@
+"""YTsaurus's dialect of JSON, and its errors."""
+
+import json
+from collections.abc import Callable, Iterator
+from enum import IntEnum
+from typing import Any
+
+
+class Code(IntEnum):
+    NOT_SCHEDULED = 200
+    WRONG_STATE = 201
+    TOO_MANY_OPERATIONS = 202
+    NO_SUCH_ALLOCATION = 203
+    NO_SUCH_PATH = 500
+    MEMORY_LIMIT = 1200
+    NO_SUCH_OPERATION = 1915
+    NO_SUCH_JOB = 1916
+    NO_SUCH_ATTRIBUTE = 1920
+
+
+OVERLOADED = {108, 118, 904, 1900}
+TRANSIENT = {2, 3, 100, 105, 116, 218, 224, 1911, 1917, 2100}
+UNAUTHENTICATED = {110, 111, 900}
+FORBIDDEN = {901, 903}
+
+
+def encode(value: Any) -> str:
+    """Strings travel as their UTF-8 bytes, a code point a byte. The result is ASCII, so it fits a header."""
+    return json.dumps(_mapped(value, _as_bytes, lambda key: _as_bytes("$" + key if key[:1] == "$" else key)))
+
+
+def decode(body: bytes | str) -> Any:
+    """The reverse of `encode`, without the nodes' attributes. An empty body is None."""
+    if not body.strip():
+        return None
+    plain = json.loads(body, object_hook=lambda node: node.get("$value", node))
+    return _mapped(plain, _as_text, lambda key: _as_text(key[1:] if key[:2] == "$$" else key))
+
+
+def _mapped(value: Any, string: Callable[[str], str], key: Callable[[str], str]) -> Any:
+    match value:
+        case str():
+            return string(value)
+        case dict():
+            return {key(name): _mapped(item, string, key) for name, item in value.items()}
+        case list() | tuple():
+            return [_mapped(item, string, key) for item in value]
+    return value
+
+
+def _as_bytes(text: str) -> str:
+    return text.encode(errors="surrogateescape").decode("latin-1")
+
+
+def _as_text(text: str) -> str:
+    try:
+        return text.encode("latin-1").decode()
+    except UnicodeError:
+        return text
+
+
+def codes_of(error: object) -> set[int]:
+    """The outer code is often just 1, so the whole tree counts."""
+    return {code for node in _tree(error) if isinstance(code := node.get("code"), int)}
+
+
+def words_of(error: object) -> str:
+    """Messages only: an error's attributes can echo the request, secrets included."""
+    messages = dict.fromkeys(str(node["message"]) for node in _tree(error) if node.get("message"))
+    return " ".join(": ".join(messages).split())[:500]
+
+
+def _tree(error: object) -> Iterator[dict[str, Any]]:
+    if isinstance(error, dict):
+        yield error
+        for inner in error.get("inner_errors") or ():
+            yield from _tree(inner)
