@@ -1,0 +1,1 @@
+"""The program on each worker: it starts, measures and limits tasks."""

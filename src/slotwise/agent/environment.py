@@ -1,0 +1,51 @@
+"""The environment variables that a task is given."""
+
+import os
+import sysconfig
+from collections.abc import Mapping, Sequence
+
+from slotwise.model.messages import Assignment
+from slotwise.model.units import MB
+
+# The agent's secrets, and what it may have inherited from a task of another slotwise.
+_WITHHELD = {"SLOTWISE_AGENT_TOKEN", "SLOTWISE_TOKEN", "SLOTWISE_MEMORY_MB"}
+_WITHHELD_PREFIX = "YT_SECURE_VAULT"
+
+
+class Environments:
+    """Bytes throughout, so that the worker's own variables are encoded once and not for every task."""
+
+    def __init__(self, inherited: Mapping[str, str], url: str, authority: str | None) -> None:
+        self.base = _encoded(
+            {
+                name: value
+                for name, value in inherited.items()
+                if name and name not in _WITHHELD and not name.startswith(_WITHHELD_PREFIX)
+            }
+        )
+        self._service = {"SLOTWISE_URL": url} | ({"SLOTWISE_AUTHORITY": authority} if authority else {})
+
+    def of(self, assignment: Assignment, gpus: Sequence[str] | None) -> dict[bytes, bytes]:
+        """`gpus` is None on a worker that has none to hand out."""
+        given, command = assignment.given, assignment.command
+        variables = self.base | _encoded(command.env) if command.env else self.base.copy()
+        variables[b"PWD"] = os.fsencode(command.workdir)
+        variables[b"SLOTWISE_TASK_ID"] = b"%d" % assignment.task
+        variables[b"SLOTWISE_ATTEMPT"] = b"%d" % assignment.attempt
+        variables[b"SLOTWISE_CPUS"] = b"%a" % given.cpus
+        if given.memory is not None:
+            variables[b"SLOTWISE_MEMORY_MB"] = b"%d" % (given.memory // MB)
+        if gpus is not None:
+            variables[b"CUDA_VISIBLE_DEVICES"] = os.fsencode(",".join(filter(None, gpus)))
+        if assignment.token is not None:
+            path = os.pathsep.join([search_path(variables), sysconfig.get_path("scripts")])
+            variables |= _encoded(self._service | {"SLOTWISE_TOKEN": assignment.token, "PATH": path})
+        return variables
+
+
+def search_path(variables: Mapping[bytes, bytes]) -> str:
+    return os.fsdecode(variables.get(b"PATH", os.defpath))
+
+
+def _encoded(variables: Mapping[str, str]) -> dict[bytes, bytes]:
+    return {os.fsencode(name): os.fsencode(value) for name, value in variables.items()}

@@ -1,0 +1,117 @@
+"""The starts, output and results that the controller has not yet stored."""
+
+from collections import deque
+from collections.abc import Iterator
+from itertools import chain
+from math import inf
+from typing import NamedTuple
+
+from slotwise.agent.output import Capture, Storage
+from slotwise.model.messages import Output, Result, Start
+from slotwise.model.units import KB, MB
+
+OUTPUT_PER_REPORT = 4 * MB
+OUTPUT_PERIOD = 0.5
+"""Seconds between sendings of running tasks' output, unless `PLENTY` of one stream waits."""
+PLENTY = 256 * KB
+
+
+class _Load(NamedTuple):
+    """What went out for the first time in one report."""
+
+    number: int
+    starts: list[Start]
+    output: list[Output]
+    results: list[Result]
+
+
+class Outbox:
+    def __init__(self, storage: Storage) -> None:
+        self.limit = 0
+        """Bytes kept of each stream."""
+        self._storage = storage
+        self._starts: list[Start] = []
+        self._results: list[Result] = []
+        self._captures: dict[tuple[int, int], Capture] = {}
+        self._unsent: dict[tuple[int, int], Capture] = {}
+        self._sent: deque[_Load] = deque()
+        self._output_after = -inf
+        self._pressing = False
+
+    def add_start(self, start: Start) -> None:
+        self._starts.append(start)
+
+    def add_output(self, key: int, stream: int, data: bytes) -> None:
+        capture = self._captures.get((key, stream))
+        if capture is None:
+            capture = self._captures[key, stream] = Capture(self.limit, self._storage)
+        capture.write(data)
+        if capture.unsent:
+            self._unsent[key, stream] = capture
+            self._pressing |= capture.unsent >= PLENTY
+
+    def add_result(self, result: Result) -> None:
+        self._results.append(result)
+        for name in (result.key, 1), (result.key, 2):
+            if capture := self._captures.pop(name, None):
+                capture.end()
+                if capture.unsent:
+                    self._unsent[name] = capture
+
+    @property
+    def awaits_storing(self) -> bool:
+        return bool(self._sent)
+
+    @property
+    def has_unsent_output(self) -> bool:
+        return bool(self._unsent)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self._sent or self._starts or self._results or self._unsent)
+
+    def output_due(self) -> float:
+        if not self._unsent:
+            return inf
+        return -inf if self._pressing else self._output_after
+
+    def ended(self) -> Iterator[int]:
+        return (result.key for result in chain(*(load.results for load in self._sent), self._results))
+
+    def load(
+        self, number: int, now: float
+    ) -> tuple[tuple[Start, ...], tuple[Output, ...], tuple[Result, ...]]:
+        """What report `number` carries: all that was sent before, and what is new."""
+        output = self._take_output(now) if self._unsent else []
+        behind = {key for key, _ in self._unsent}
+        results = [result for result in self._results if result.key not in behind]
+        if self._starts or output or results:
+            self._sent.append(_Load(number, self._starts, output, results))
+            self._starts, self._results = [], [result for result in self._results if result.key in behind]
+        return (
+            tuple(chain(*(load.starts for load in self._sent))),
+            tuple(chain(*(load.output for load in self._sent))),
+            tuple(chain(*(load.results for load in self._sent))),
+        )
+
+    def forget(self, stored: int) -> None:
+        while self._sent and self._sent[0].number <= stored:
+            self._sent.popleft()
+
+    def _take_output(self, now: float) -> list[Output]:
+        room = OUTPUT_PER_REPORT - sum(len(piece.data) for load in self._sent for piece in load.output)
+        periodic = now >= self._output_after
+        if periodic:
+            self._output_after = now + OUTPUT_PERIOD
+        pieces = []
+        for name, capture in list(self._unsent.items()):
+            if room > 0 and (periodic or capture.is_pressing(PLENTY)):
+                for offset, data in capture.take(room):
+                    pieces.append(Output(*name, offset, data))
+                    room -= len(data)
+                # What is left goes to the back, so that one flood holds up no other task's result.
+                del self._unsent[name]
+                if capture.unsent:
+                    self._unsent[name] = capture
+        self._pressing = any(capture.is_pressing(PLENTY) for capture in self._unsent.values())
+        return pieces

@@ -1,0 +1,89 @@
+"""Cutting one stream of an attempt to its head and tail."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import IO
+
+Storage = Callable[[], IO[bytes]]
+"""Makes an empty file to hold one stream."""
+
+
+class Capture:
+    """The head can be taken as it is written, and the tail once the stream has ended.
+
+    The file holds the head and then the tail as a ring, so it never grows past `limit`. If the file
+    fails, as on a full disk, the rest of the stream is cut: that is no reason to fail the task.
+    """
+
+    def __init__(self, limit: int, storage: Storage) -> None:
+        self._head = limit // 2
+        self._tail = limit - self._head
+        self._file: IO[bytes] | None = storage()
+        self._written = self._taken = 0
+        self._ended = False
+
+    @property
+    def unsent(self) -> int:
+        """How many bytes can be taken now."""
+        return sum(stop - start for start, stop in self._spans())
+
+    def is_pressing(self, plenty: int) -> bool:
+        return self._ended or self.unsent >= plenty
+
+    def write(self, data: bytes) -> None:
+        start, self._written = self._written, self._written + len(data)
+        if self._file is None:
+            return
+        try:
+            for first, last in self._kept(start):
+                for offset, position, size in self._places(first, last):
+                    self._file.seek(position)
+                    self._file.write(data[offset - start : offset - start + size])
+        except OSError:
+            self._close()
+
+    def end(self) -> None:
+        self._ended = True
+        if not self.unsent:
+            self._close()
+
+    def take(self, most: int) -> list[tuple[int, bytes]]:
+        """Up to `most` bytes not taken before, in pieces with their offsets in the stream."""
+        pieces = []
+        try:
+            while self._file is not None and most and (spans := self._spans()):
+                offset, position, size = next(self._places(*spans[0]))
+                size = min(size, most)
+                self._file.seek(position)
+                pieces.append((offset, self._file.read(size)))
+                self._taken, most = offset + size, most - size
+        except OSError:
+            self._close()
+        if self._ended and not self.unsent:
+            self._close()
+        return pieces
+
+    def _spans(self) -> list[tuple[int, int]]:
+        if self._file is None:
+            return []
+        return [span for span in self._kept(self._taken) if self._ended or span[0] < self._head]
+
+    def _kept(self, start: int) -> list[tuple[int, int]]:
+        """The parts of the stream from `start` on that lie in its head and in its tail."""
+        head = start, min(self._written, self._head)
+        tail = max(start, self._head, self._written - self._tail), self._written
+        return [(first, last) for first, last in (head, tail) if first < last]
+
+    def _places(self, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
+        """A kept span as runs of (offset in the stream, position in the file, size)."""
+        while start < stop:
+            position = start if start < self._head else self._head + (start - self._head) % self._tail
+            size = min(stop - start, self._head + self._tail - position)
+            yield start, position, size
+            start += size
+
+    def _close(self) -> None:
+        if self._file is not None:
+            with suppress(OSError):
+                self._file.close()
+        self._file = None

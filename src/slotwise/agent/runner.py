@@ -1,0 +1,263 @@
+"""Running attempts as real processes, and holding each one's whole tree to its limits."""
+
+import os
+import random
+import resource
+import selectors
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from math import inf
+
+from slotwise.agent.attempt import Attempt
+from slotwise.agent.environment import Environments
+from slotwise.agent.keeper import Keeper, sweep
+from slotwise.agent.launch import NOT_RUNNABLE, Launcher, LaunchError
+from slotwise.agent.marks import OWNER_BITS, Marks
+from slotwise.agent.memory import ExitPeaks, Gauge
+from slotwise.agent.oom import OomKills
+from slotwise.agent.state import GRACE
+from slotwise.agent.trees import Census, Orphanage, signal_all
+from slotwise.model.messages import Assignment, Result
+from slotwise.model.tasks import MEMORY_KILL_STATUS, Cause
+from slotwise.model.units import KB, format_duration, format_size
+
+FIRST_LOOK = 0.01
+"""A younger attempt is neither sampled nor listened to: most of the cost of a short one is saved so."""
+CLOSE_LOOK = 0.05
+"""Seconds between looks at an attempt that has a memory limit or is being ended."""
+LOOSE_LOOK = 1.0
+SAMPLING_SHARE = 0.05
+"""Looks are spaced out, as far as `LOOSE_LOOK`, so as to take no more than this part of one CPU."""
+LINGER = 0.25
+"""Seconds for what a command left behind, such as the `gzip` of `> >(gzip)`, to finish by itself."""
+
+_PIPE_SIZE = 64 * KB
+_LARGEST_PIPE = 16 * _PIPE_SIZE
+
+
+class ProcessRunner:
+    """Call `collect` after SIGCHLD and by `next_wake`. The selector's data are callbacks."""
+
+    def __init__(
+        self,
+        selector: selectors.BaseSelector,
+        environments: Environments,
+        gpus: list[str],
+        wrote: Callable[[int, int, bytes], None],
+    ) -> None:
+        self._selector, self._environments, self._wrote = selector, environments, wrote
+        self._free_gpus, self._has_gpus = list(gpus), bool(gpus)
+        self._marks = Marks(random.SystemRandom().randrange(1, 1 << OWNER_BITS))
+        self._launcher, self._orphanage = Launcher(), Orphanage()
+        self._oom_kills, self._exit_peaks = OomKills(), ExitPeaks()
+        self._keeper = Keeper(self._marks, environments.base)
+        self._serial = 0
+        self._attempts: dict[int, Attempt] = {}
+        self._leaders: dict[int, Attempt] = {}
+        self._exited: list[Attempt] = []
+        self._unstarted: list[Result] = []
+        self._look_at = inf
+        self._most_attempts = 0
+
+    def start(self, assignment: Assignment) -> None:
+        key, given = assignment.key, assignment.given
+        gpus = self._free_gpus[: given.gpus]
+        self._serial += 1
+        self._allow_descriptors()
+        if not self._attempts:
+            # A kill while nothing ran is no task's.
+            self._oom_kills.risen()
+        began = time.monotonic()
+        try:
+            pid, pipes = self._launch(assignment, gpus)
+        except LaunchError as error:
+            reason = str(error).encode(errors="replace")[:1000].decode(errors="ignore")
+            self._wrote(key, 2, f"slotwise: {reason}\n".encode())
+            self._unstarted.append(Result(key, error.status, 0, evidence=reason))
+            return
+        del self._free_gpus[: given.gpus]
+        gauge, look_at = Gauge(given.memory), began + FIRST_LOOK
+        self._attempts[key] = self._leaders[pid] = Attempt(
+            key, self._serial, given, pid, pipes, gpus, gauge, began, look_at, self._oom_kills.count
+        )
+        self._look_at = min(self._look_at, look_at)
+
+    def stop(self, key: int, cause: Cause, evidence: str, grace: float) -> None:
+        self._reap()
+        if attempt := self._attempts.get(key):
+            attempt.condemn(cause, evidence, time.monotonic(), grace)
+            self._look_at = -inf
+
+    def guard(self, until: float) -> None:
+        self._keeper.guard(until)
+
+    def next_wake(self) -> float:
+        if self._unstarted:
+            return -inf
+        return self._look_at if self._keeper.pid else min(self._look_at, self._keeper.restart_at)
+
+    def collect(self) -> list[Result]:
+        """Enforce limits, and return the results of attempts of which nothing is left."""
+        self._reap()
+        self._keeper.ensure()
+        results, self._unstarted = self._unstarted, []
+        now = time.monotonic()
+        if not self._exited and now < self._look_at:
+            return results
+        if self._oom_kills.risen():
+            self._blame_oom_kill()
+        orphans = self._orphans()
+        for attempt in list(self._exited):
+            if signal_all(orphans.get(attempt, ()), 0):
+                attempt.end(now + LINGER, GRACE)
+                self._look_at = min(self._look_at, attempt.look_at)
+            else:
+                results.append(self._finish(attempt))
+        if now >= self._look_at:
+            self._look(orphans, now)
+        return results
+
+    def close(self) -> None:
+        if self._attempts:
+            sweep(self._marks, os.getpid())
+            self._reap()
+        self._keeper.dismiss()
+
+    def _launch(self, assignment: Assignment, gpus: list[str]) -> tuple[int, dict[int, int]]:
+        try:
+            variables = self._environments.of(assignment, gpus if self._has_gpus else None)
+        except UnicodeError as error:
+            raise LaunchError(f"cannot set the environment: {error}", NOT_RUNNABLE) from error
+        self._marks.put_on(self._serial, variables)
+        try:
+            return self._launcher.launch(assignment.command, variables)
+        finally:
+            self._marks.take_off()
+
+    def _allow_descriptors(self) -> None:
+        """Raise the limit on open files only when it would bind, since tasks inherit it."""
+        if len(self._attempts) < self._most_attempts:
+            return
+        self._most_attempts = len(self._attempts) + 32
+        wanted = 4 * self._most_attempts + 64
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < wanted:
+            with suppress(ValueError, OSError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))
+
+    def _reap(self) -> None:
+        while True:
+            try:
+                pid, status, usage = os.wait4(-1, os.WNOHANG)
+            except ChildProcessError:
+                return
+            if not pid:
+                return
+            if attempt := self._leaders.pop(pid, None):
+                attempt.exited(status, time.monotonic())
+                self._exited.append(attempt)
+            elif pid == self._keeper.pid:
+                self._keeper.died()
+            if attempt := attempt or self._holder_of(pid):
+                attempt.cpu_time += usage.ru_utime + usage.ru_stime
+                attempt.gauge.peak = max(attempt.gauge.peak, self._exit_peaks.of(usage))
+
+    def _holder_of(self, pid: int) -> Attempt | None:
+        return next((attempt for attempt in self._attempts.values() if pid in attempt.members), None)
+
+    def _orphans(self) -> dict[Attempt, list[int]]:
+        """The roots of each attempt's processes that no longer hang from its command."""
+        orphans: dict[Attempt, list[int]] = defaultdict(list)
+        if strays := self._orphanage.candidates().difference(self._leaders, (self._keeper.pid,)):
+            by_serial: dict[int | None, Attempt] = {each.serial: each for each in self._attempts.values()}
+            for pid in strays:
+                attempt = by_serial.get(self._marks.serial_of(pid))
+                if attempt is None and self._orphanage.adopts:
+                    # The tasks of an agent that is itself a task carry that agent's marks.
+                    attempt = self._holder_of(pid)
+                if attempt:
+                    orphans[attempt].append(pid)
+        return orphans
+
+    def _look(self, orphans: dict[Attempt, list[int]], now: float) -> None:
+        # Those nearly due are taken along, so that many attempts share one wake-up.
+        due = [
+            attempt
+            for attempt in self._attempts.values()
+            if attempt.look_at <= now + (CLOSE_LOOK / 2 if attempt.watched else 0)
+        ]
+        census, spent = Census(), time.thread_time()
+        for attempt in due:
+            leader = [attempt.pid] if attempt.exit_status is None else []
+            attempt.members = census.tree([*leader, *orphans.get(attempt, ())])
+            self._watch(attempt)
+            self._enforce(attempt, now)
+        cost = (time.thread_time() - spent) / max(len(due), 1) * len(self._attempts)
+        for attempt in due:
+            attempt.look_at = _next_look(attempt, now, cost)
+        self._look_at = min((attempt.look_at for attempt in self._attempts.values()), default=inf)
+
+    def _enforce(self, attempt: Attempt, now: float) -> None:
+        given = attempt.given
+        used = attempt.gauge.read(attempt.members) if now < attempt.kill_at else 0
+        if given.memory is not None and used > given.memory:
+            evidence = f"used {format_size(used)}, over its limit of {format_size(given.memory)}"
+            attempt.condemn(Cause.MEMORY, evidence, now, grace=0)
+        elif given.time is not None and now >= attempt.deadline:
+            attempt.condemn(Cause.TIME, f"ran past its limit of {format_duration(given.time)}", now, GRACE)
+        attempt.send_due_signals(now)
+
+    def _blame_oom_kill(self) -> None:
+        if any(attempt.exit_status == MEMORY_KILL_STATUS for attempt in self._exited):
+            return
+        key = self._oom_kills.victim({key: attempt.gauge for key, attempt in self._attempts.items()})
+        if key is not None:
+            self._attempts[key].lost_a_process = True
+
+    def _watch(self, attempt: Attempt) -> None:
+        if not attempt.watched:
+            attempt.watched = True
+            for pipe in attempt.pipes:
+                self._selector.register(pipe, selectors.EVENT_READ, partial(self._read, attempt, pipe))
+
+    def _read(self, attempt: Attempt, pipe: int) -> bool:
+        """Whether there may be more."""
+        try:
+            data = os.read(pipe, _PIPE_SIZE)
+        except BlockingIOError:
+            return False
+        if data:
+            self._wrote(attempt.key, attempt.pipes[pipe], data)
+        else:
+            self._close_pipe(attempt, pipe)
+        return bool(data)
+
+    def _close_pipe(self, attempt: Attempt, pipe: int) -> None:
+        if attempt.watched:
+            self._selector.unregister(pipe)
+        del attempt.pipes[pipe]
+        os.close(pipe)
+
+    def _finish(self, attempt: Attempt) -> Result:
+        for pipe in list(attempt.pipes):
+            # Bounded, because the pipe may have been passed to a process outside the tree.
+            for _ in range(_LARGEST_PIPE // _PIPE_SIZE):
+                if not self._read(attempt, pipe):
+                    break
+            if pipe in attempt.pipes:
+                self._close_pipe(attempt, pipe)
+        self._exited.remove(attempt)
+        del self._attempts[attempt.key]
+        self._free_gpus += attempt.gpus
+        return attempt.result(self._oom_kills.count)
+
+
+def _next_look(attempt: Attempt, now: float, cost: float) -> float:
+    """`cost` is the CPU time that a look at every attempt takes."""
+    if attempt.kill_at < inf:
+        return now + CLOSE_LOOK
+    pause = CLOSE_LOOK if attempt.given.memory is not None else max(CLOSE_LOOK, (now - attempt.began) / 4)
+    return min(now + min(max(pause, cost / SAMPLING_SHARE), LOOSE_LOOK), attempt.deadline)

@@ -1,0 +1,254 @@
+"""The agent's side of the protocol: orders in, reports out. It does no I/O, and time is an argument."""
+
+import io
+from collections import OrderedDict, deque
+from enum import Enum, auto
+from math import inf
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from slotwise.agent.outbox import Outbox
+from slotwise.agent.output import Storage
+from slotwise.model.clock import Clock
+from slotwise.model.messages import QUEUE_PATIENCE, Assignment, Hello, Orders, Report, Result, Start, Welcome
+from slotwise.model.resources import Resources
+from slotwise.model.tasks import Cause
+
+GATHER = 0.02
+"""Seconds that news may wait for more news while the queue is well stocked."""
+GRACE = 2.0
+"""Seconds between SIGTERM and SIGKILL."""
+FAREWELL = GRACE + 3
+"""Seconds that an agent told to stop may take to end its tasks and have that acknowledged."""
+DOUBT = 0.5
+"""Seconds for which a death by SIGTERM is held back, in case the agent's own SIGTERM follows."""
+
+_TERMINATED = 128 + 15
+_STOPPED = "the worker was told to stop"
+_LAPSED = "the worker's lease ran out"
+
+
+class Runner(Protocol):
+    """Runs attempts. Its driver answers each `start` with one `Agent.ended`, never from inside these calls."""
+
+    def start(self, assignment: Assignment) -> None: ...
+
+    def stop(self, key: int, cause: Cause, evidence: str, grace: float) -> None:
+        """End the attempt within `grace` seconds. Its result has the first cause given, unless it had ended."""
+
+    def guard(self, until: float) -> None:
+        """Let no attempt outlive this monotonic time, even if the agent is frozen."""
+
+
+class Departure(Enum):
+    DISMISSED = auto()
+    STOPPED = auto()
+    ABANDONED = auto()
+    """The controller was silent for two leases."""
+
+
+class Agent:
+    """Tell it what happened, then call `advance` and send its `report`; do so again by `next_wake`."""
+
+    def __init__(self, clock: Clock, runner: Runner, hello: Hello, storage: Storage = io.BytesIO) -> None:
+        self.departure: Departure | None = None
+        """Once set, the process should exit."""
+        self._clock, self._runner, self._hello = clock, runner, hello
+        self._outbox = Outbox(storage)
+        self._terms: Welcome | None = None
+        self._connected = False
+
+        self._room = hello.size
+        self._queue: OrderedDict[int, tuple[float, Assignment]] = OrderedDict()
+        self._stocked = 0
+        self._running: dict[int, Resources] = {}
+        self._doomed: dict[int, str] = {}
+        self._doubted: deque[tuple[float, Result]] = deque()
+
+        self._seen = self._number = 0
+        self._unheard: deque[tuple[int, float]] = deque()
+        self._news_due = self._heartbeat_due = inf
+
+        self._leased = False
+        self._lease_end = -inf
+        self._leave_at = inf
+        self._stopping = self._said_leaving = False
+
+    def hello(self) -> Hello:
+        return replace(self._hello, clock=self._clock.time())
+
+    def welcomed(self, welcome: Welcome) -> None:
+        now = self._clock.monotonic()
+        if self._terms is None and not self._stopping:
+            self._leave_at = now + 2 * welcome.lease
+        self._terms, self._connected = welcome, True
+        self._outbox.limit = welcome.output_limit
+        self._heartbeat_due = now
+
+    def disconnected(self) -> None:
+        self._connected = False
+
+    def obey(self, orders: Orders) -> None:
+        now = self._clock.monotonic()
+        self._check_lease(now)
+        self._renew_lease(orders.heard, now)
+        self._outbox.forget(orders.stored)
+        self._take(orders, now)
+        for key in (*orders.recall, *orders.cancel):
+            if self._queue.pop(key, None):
+                self._tell(now)
+        for key in orders.cancel:
+            if key in self._running:
+                self._runner.stop(key, Cause.CANCELLED, "", GRACE)
+        if orders.leave:
+            self.departure = Departure.DISMISSED
+
+    def wrote(self, key: int, stream: int, data: bytes) -> None:
+        self._outbox.add_output(key, stream, data)
+
+    def ended(self, result: Result) -> None:
+        """The attempt's whole process tree is gone, and all its output has been given to `wrote`."""
+        now = self._clock.monotonic()
+        self._check_lease(now)
+        self._room = self._room.plus(self._running.pop(result.key))
+        doom = self._doomed.pop(result.key, None)
+        if result.cause is None and result.exit_status != 0:
+            if doom:
+                # The keeper, or whoever signalled the whole job, got there first.
+                result = replace(result, cause=Cause.LOST, evidence=doom)
+            elif result.exit_status == _TERMINATED:
+                self._doubted.append((now + DOUBT, result))
+                return
+        self._outbox.add_result(result)
+        self._tell(now + GATHER)
+
+    def stop(self) -> None:
+        """Give up all work, say so, and leave."""
+        if self._stopping:
+            return
+        self._stopping = True
+        self._leave_at = self._clock.monotonic() + FAREWELL
+        self._lose_tasks(_STOPPED, GRACE)
+        while self._doubted:
+            self._outbox.add_result(replace(self._doubted.popleft()[1], cause=Cause.LOST, evidence=_STOPPED))
+
+    def advance(self) -> None:
+        """Do what time and free room call for."""
+        now = self._clock.monotonic()
+        self._check_lease(now)
+        while self._doubted and self._doubted[0][0] <= now:
+            self._outbox.add_result(self._doubted.popleft()[1])
+            self._tell(now)
+        if self.departure is not None:
+            return
+        self._start_queued(now)
+        if now >= self._leave_at or self._has_said_all():
+            self.departure = Departure.STOPPED if self._stopping else Departure.ABANDONED
+
+    def report(self) -> Report | None:
+        """The report to send now, if one is due."""
+        now = self._clock.monotonic()
+        if self._terms is None or now < self._report_due():
+            return None
+        self._number += 1
+        self._unheard.append((self._number, now))
+        self._news_due, self._heartbeat_due = inf, now + self._terms.heartbeat
+        starts, output, results = self._outbox.load(self._number, now)
+        self._said_leaving = self._is_wound_up()
+        doubted = (result.key for _, result in self._doubted)
+        holding = (*self._outbox.ended(), *doubted, *self._running, *self._queue)
+        return Report(self._number, self._seen, holding, starts, output, results, self._said_leaving)
+
+    def next_wake(self, *, reporting: bool = True) -> float:
+        """The monotonic time at which there is something to do even if nothing happens."""
+        return min(
+            self._report_due() if reporting else inf,
+            self._lease_end if self._leased else inf,
+            next(iter(self._queue.values()))[0] if self._queue else inf,
+            self._doubted[0][0] if self._doubted else inf,
+            self._leave_at,
+        )
+
+    def _tell(self, by: float) -> None:
+        self._news_due = min(self._news_due, by)
+
+    def _report_due(self) -> float:
+        if not self._connected:
+            return inf
+        if self._is_wound_up() and not self._said_leaving:
+            return -inf
+        if self._unheard or self._outbox.awaits_storing:
+            return self._heartbeat_due
+        # Asking for more at half stock lets the answer arrive before the queue runs dry.
+        if self._news_due < inf and len(self._queue) <= max(len(self._running), self._stocked // 2):
+            return -inf
+        return min(self._news_due, self._outbox.output_due(), self._heartbeat_due)
+
+    def _take(self, orders: Orders, now: float) -> None:
+        fresh = sorted((each for each in orders.assign if each.key > self._seen), key=lambda each: each.key)
+        seen = max(self._seen, orders.issued, fresh[-1].key if fresh else 0)
+        # Orders that find the lease over and do not renew it are old: their tasks may be elsewhere by now.
+        lapsed = not self._leased and self._lease_end > -inf
+        taken = [] if lapsed or self._stopping else fresh
+        for assignment in taken:
+            self._queue[assignment.key] = (now + QUEUE_PATIENCE, assignment)
+        if taken:
+            self._stocked = len(self._queue)
+        if seen - self._seen > len(taken):
+            self._tell(now + GATHER)
+        self._seen = seen
+
+    def _start_queued(self, now: float) -> None:
+        while self._queue:
+            patience_end, assignment = next(iter(self._queue.values()))
+            if now < patience_end:
+                if not (self._leased and self._fits(assignment.given)):
+                    return
+                self._room = self._room.minus(assignment.given)
+                self._running[assignment.key] = assignment.given
+                self._outbox.add_start(Start(assignment.key, self._clock.time()))
+                self._runner.start(assignment)
+            del self._queue[assignment.key]
+            self._tell(now + GATHER)
+            # Starting takes time, and the process may have been frozen in it.
+            now = self._clock.monotonic()
+            self._check_lease(now)
+
+    def _fits(self, need: Resources) -> bool:
+        # Matching a GPU type or a lifetime is the controller's business: it may know more than the worker.
+        return self._room.holds(Resources(need.millicpus, need.memory, need.gpus))
+
+    def _renew_lease(self, heard: int, now: float) -> None:
+        sent = None
+        while self._unheard and self._unheard[0][0] <= heard:
+            sent = self._unheard.popleft()[1]
+        if sent is None or self._terms is None:
+            return
+        lease = self._terms.lease
+        # Ending a little early leaves time for the killing before the controller's count ends.
+        self._lease_end = sent + lease - min(lease / 10, 1)
+        if not self._stopping:
+            self._leave_at = sent + 2 * lease
+        self._leased = self._leased or now < self._lease_end
+        self._runner.guard(self._lease_end)
+        self._check_lease(now)
+
+    def _check_lease(self, now: float) -> None:
+        if self._leased and now >= self._lease_end:
+            self._leased = False
+            self._lose_tasks(_LAPSED, grace=0)
+            self._tell(now)
+
+    def _lose_tasks(self, evidence: str, grace: float) -> None:
+        self._queue.clear()
+        for key in self._running:
+            self._runner.stop(key, Cause.LOST, self._doomed.setdefault(key, evidence), grace)
+
+    def _is_wound_up(self) -> bool:
+        return self._stopping and not self._running and not self._outbox.has_unsent_output
+
+    def _has_said_all(self) -> bool:
+        if not self._is_wound_up() or not self._outbox.is_empty:
+            return False
+        return not self._connected or (self._said_leaving and not self._unheard)
