@@ -1,14 +1,17 @@
 """Slots on top of an engine that only starts and stops single jobs: this machine, Slurm, Kubernetes."""
 
+import hashlib
 import json
 import os
+import re
 import secrets
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
-from slotwise.model.jobs import Job, JobState, Launch, Reading
+from slotwise.model.clock import Clock
+from slotwise.model.jobs import Ending, Job, JobState, Launch, Reading
 from slotwise.providers.protocol import (
     OverloadedError,
     OverQuotaError,
@@ -27,12 +30,14 @@ GROW_SECONDS = 5
 """One resize starts jobs for this long. The next tick asks for the rest."""
 SOLD_OUT_SECONDS = 60
 """A job that has waited this long for room or quota marks its pool as sold out."""
+REMEMBER_SECONDS = 300
+"""How long an ended job is still reported once its engine has dropped it."""
 
 
 @dataclass(frozen=True, slots=True)
 class Listing:
     jobs: tuple[Job, ...]
-    """All of the pool's jobs and no others, oldest first."""
+    """All of the pool's jobs and no others, oldest first. A stopping one may already have its ending."""
     tags: Collection[str] = ()
     """The tags that those jobs were started with."""
     sold_out: str = ""
@@ -67,12 +72,40 @@ class Engine(Protocol):
     def close(self) -> None: ...
 
 
+class Endings:
+    """The first known cause of each job's end. Once we cancel a job, its engine tells only of that."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._known: dict[str, Job] = {}
+        self._seen: dict[str, float] = {}
+
+    def note_stopped(self, jobs: Sequence[str]) -> None:
+        for job in jobs:
+            self._known[job] = Job(job, JobState.ENDED, Ending.EXITED)
+            self._seen[job] = self._clock.monotonic()
+
+    def added_to(self, listed: Sequence[Job]) -> tuple[Job, ...]:
+        now = self._clock.monotonic()
+        for job in listed:
+            self._seen[job.id] = now
+            if job.state in (JobState.PENDING, JobState.RUNNING):
+                self._known.pop(job.id, None)
+            elif job.ending:
+                self._known.setdefault(job.id, replace(job, state=JobState.ENDED))
+        self._seen = {job: self._seen[job] for job in self._known if now - self._seen[job] < REMEMBER_SECONDS}
+        self._known = {job: self._known[job] for job in self._seen}
+        unfinished = {job.id: job for job in listed if job.state is not JobState.ENDED}
+        return tuple((self._known | unfinished).values())
+
+
 class SingleJobs:
     """A provider whose slots are its pending and running jobs."""
 
     def __init__(self, engine: Engine, context: PoolContext) -> None:
         self._engine = engine
         self._context = context
+        self._endings = Endings(context.clock)
         self._last: tuple[float, Listing] | None = None
 
     def observe(self, ask: Collection[str] = ()) -> Reading:
@@ -95,6 +128,7 @@ class SingleJobs:
             self._grow(listing, -surplus)
         # The newest requests are the furthest from starting.
         elif unwanted := [job for job in listing.ids(JobState.PENDING) if job in holding][::-1][:surplus]:
+            self._endings.note_stopped(unwanted)
             self._engine.withdraw(unwanted)
         return stopped
 
@@ -114,6 +148,7 @@ class SingleJobs:
     def _read(self) -> Listing:
         self._last = None
         listing = self._engine.listing()
+        listing = replace(listing, jobs=self._endings.added_to(listing.jobs))
         self._last = (self._context.clock.monotonic(), listing)
         return listing
 
@@ -128,6 +163,7 @@ class SingleJobs:
         if chosen := [job for job in stop if job in live]:
             still = set(still_idle(chosen))
             if idle := [job for job in chosen if job in still]:
+                self._endings.note_stopped(idle)
                 self._engine.stop(idle)
                 stopped.update(idle)
         return [job for job in stop if job in stopped]
@@ -166,6 +202,12 @@ class SingleJobs:
                 f"If no job shows up in {self._engine.lag_seconds - age:.0f}s, it is sent again."
             )
         self._context.journal.delete(INTENT)
+
+
+def pool_label(pool: str) -> str:
+    """A pool's name as part of a job's name or label. Different pools get different labels."""
+    plain = re.sub(r"[^a-z0-9]+", "-", pool.lower())[:30].strip("-")
+    return pool if plain == pool else f"{plain}-{hashlib.sha256(pool.encode()).hexdigest()[:8]}".lstrip("-")
 
 
 def last_lines(text: str) -> str:
