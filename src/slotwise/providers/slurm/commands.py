@@ -1,0 +1,56 @@
+"""Running Slurm's commands, and what their failures mean."""
+
+import os
+import re
+import subprocess
+from collections.abc import Mapping, Sequence
+
+from slotwise.providers.protocol import (
+    OverloadedError,
+    OverQuotaError,
+    ProviderError,
+    RefusedError,
+    UnavailableError,
+)
+
+_MISLEADING = ("SQUEUE_", "SCANCEL_", "SBATCH_ARRAY_INX", "SBATCH_CLUSTERS", "SBATCH_ERROR", "SBATCH_WAIT")
+"""A user's defaults that would hide jobs from a listing, or change what a command does."""
+_FULL = re.compile(r"(Max|Grp)SubmitJob|temporarily unable to accept job|job queue full", re.IGNORECASE)
+_BUSY = re.compile(r"rate limit|temporarily (unavailable|disabled)|nodes are busy|try again", re.IGNORECASE)
+_SILENT = re.compile(r"unable to contact|timed out|zero bytes|connect|communication|standby", re.IGNORECASE)
+
+
+def run(command: Sequence[str], timeout: float, script: str = "", more: Mapping[str, str] = {}) -> str:
+    """The command's output, given `script` as its input and `more` in its environment."""
+    program = command[0]
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(_MISLEADING)}
+    try:
+        done = subprocess.run(
+            command, input=script.encode(), env={**environment, **more}, capture_output=True, timeout=timeout
+        )
+    except subprocess.TimeoutExpired as error:
+        # With the whole cluster's queue full, sbatch says so and then keeps trying for minutes.
+        if _FULL.search(said := _one_line(error.stderr)):
+            raise OverQuotaError(f"Slurm's queue is full: {said}") from error
+        raise UnavailableError(f"{program} gave no answer in {timeout:g}s. {said}".strip()) from error
+    except FileNotFoundError as error:
+        raise RefusedError(f"{program} is not on PATH. Run slotwise on a Slurm submit host.") from error
+    except (OSError, ValueError) as error:
+        raise RefusedError(f"Cannot run {program}: {error}") from error
+    if done.returncode:
+        raise _failure(program, done.returncode, _one_line(done.stderr))
+    return done.stdout.decode(errors="replace")
+
+
+def _failure(program: str, status: int, said: str) -> ProviderError:
+    if _FULL.search(said):
+        return OverQuotaError(f"Slurm takes no more jobs for now: {said}")
+    if _BUSY.search(said):
+        return OverloadedError(f"Slurm is busy: {said}")
+    if program == "sbatch" and status > 0 and said and not _SILENT.search(said):
+        return RefusedError(f"Slurm refused the job: {said}. Check the pool's size and `provider` settings.")
+    return UnavailableError(f"{program} failed with status {status}: {said}")
+
+
+def _one_line(output: bytes | None) -> str:
+    return "; ".join((output or b"").decode(errors="replace").strip().splitlines())[-1000:]

@@ -1,0 +1,75 @@
+"""What squeue's rows mean."""
+
+import re
+from dataclasses import dataclass
+
+from slotwise.model.jobs import Ending, Job, JobState
+from slotwise.providers.protocol import UnavailableError
+
+FORMAT = "%i|%T|%V|%k|%r"
+_ROW = re.compile(r"(\d+)\|([A-Z_]+)\|(\d+)\|(.*)\|(.*)")
+_QUEUED = {"PENDING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT"}
+_ENDINGS = {
+    "COMPLETED": Ending.EXITED,
+    "FAILED": Ending.EXITED,
+    "OUT_OF_MEMORY": Ending.MEMORY,
+    "CANCELLED": Ending.PREEMPTED,
+    "PREEMPTED": Ending.PREEMPTED,
+    "REVOKED": Ending.PREEMPTED,
+    "TIMEOUT": Ending.EXPIRED,
+    "DEADLINE": Ending.EXPIRED,
+    "BOOT_FAIL": Ending.CANNOT_START,
+}
+# Limits on one job never lift, while those on a user or a group lift as other jobs end.
+_NEVER = re.compile(
+    r"PartitionConfig|PartitionTimeLimit|BadConstraints|MaxMemPerLimit|DependencyNeverSatisfied|InvalidQOS"
+    r"|(QOS|Account)NotAllowed|QOSMin\w+|(QOS|Assoc)Max\w+Per(Job|Node)(Limit)?|launch.failed.requeued.held"
+)
+_BY_CHOICE = {"None", "BeginTime", "Dependency", "JobHeldUser"}
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    id: str
+    state: str
+    submitted: int
+    tag: str
+    reason: str
+
+    @property
+    def can_never_start(self) -> bool:
+        return self.state == "PENDING" and _NEVER.fullmatch(self.reason) is not None
+
+    @property
+    def waits_for_room(self) -> bool:
+        return self.state == "PENDING" and self.reason not in _BY_CHOICE and not self.can_never_start
+
+    @property
+    def job(self) -> Job:
+        reason = "" if self.reason == "None" else self.reason
+        if self.can_never_start:
+            remedy = "Check the pool's size and `lifetime` against the limits of its partition and QOS."
+            detail = f"Slurm will never start it ({reason}). {remedy}"
+            return Job(self.id, JobState.ENDED, Ending.CANNOT_START, detail)
+        if self.state in _QUEUED:
+            return Job(self.id, JobState.PENDING, detail=reason)
+        if self.state in ("COMPLETING", "STAGE_OUT"):
+            return Job(self.id, JobState.STOPPING)
+        if self.state == "NODE_FAIL":
+            # Slurm has only lost touch with the node. The worker may well be running there.
+            return Job(self.id, JobState.STOPPING, Ending.PREEMPTED, "Slurm reports NODE_FAIL.")
+        if self.state in _ENDINGS:
+            detail = f"Slurm reports {self.state} ({reason})." if reason else f"Slurm reports {self.state}."
+            return Job(self.id, JobState.ENDED, _ENDINGS[self.state], detail)
+        # Also suspended jobs, and any state of a later Slurm: nothing says that they are gone.
+        return Job(self.id, JobState.RUNNING)
+
+
+def parse_rows(output: str) -> list[Row]:
+    """Oldest first. `output` is in `FORMAT`, with times as epoch seconds."""
+    rows = []
+    for line in filter(None, map(str.strip, output.splitlines())):
+        if not (found := _ROW.fullmatch(line)):
+            raise UnavailableError(f"squeue printed a line that is not a job: {line[:200]}")
+        rows.append(Row(found[1], found[2], int(found[3]), found[4], found[5]))
+    return sorted(rows, key=lambda row: (row.submitted, int(row.id)))

@@ -1,0 +1,190 @@
+"""Against real Slurm."""
+
+import os
+from functools import partial
+
+import pytest
+
+from slotwise.config.slurm import SlurmSettings
+from slotwise.model.jobs import Ending, JobState
+from slotwise.model.resources import Resources
+from slotwise.model.units import GB
+from slotwise.providers.protocol import OverQuotaError, RefusedError, UnavailableError
+from slotwise.providers.slurm import slurm_provider
+from tests.providers.contract import QueueContract, SingleJobsContract
+from tests.providers.pools import Pool
+from tests.slurm_cluster import cancel_all, slurm, slurm_cluster
+from tests.standins import sbatch
+from tests.support import wait_until
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cluster():
+    with slurm_cluster():
+        yield
+
+
+def provider(**settings):
+    return partial(slurm_provider, SlurmSettings(kind="slurm", **settings))
+
+
+def configure(pool, **settings):
+    pool.build = provider(**settings)
+    pool.restart()
+
+
+@pytest.fixture
+def pool(tmp_path):
+    with Pool(provider(), tmp_path) as pool:
+        yield pool
+        cancel_all()
+
+
+@pytest.fixture
+def no_room():
+    blocker = slurm(
+        "sbatch", "--parsable", "--cpus-per-task=8", "--output=/dev/null", "--wrap=exec sleep 600"
+    )
+    wait_until(lambda: slurm("squeue", "--noheader", "--states=RUNNING"), "the node to fill")
+    return lambda: slurm("scancel", blocker)
+
+
+@pytest.fixture
+def on_show():
+    return lambda: slurm("scontrol", "--details", "show", "job") + slurm("squeue", "--format=%all")
+
+
+class TestContract(SingleJobsContract, QueueContract):
+    pass
+
+
+def test_a_job_asks_for_the_pools_size_and_settings(pool):
+    configure(pool, partition="main", account="lab", options=("--nice=7",), setup=("export PLAIN='set up'",))
+    pool.size = Resources(1500, GB, 1, "a100", 601)
+    [job] = pool.grow(1)
+    shown = slurm("scontrol", "show", "job", job).split()
+    wanted = "Partition=main Account=lab Nice=7 NumCPUs=2 MinMemoryNode=1G TimeLimit=00:11:00 Requeue=0"
+    assert set(wanted.split()) <= set(shown)
+    assert any(word.startswith("TresPerNode") and word.endswith("gpu:a100:1") for word in shown)
+    assert pool.seen_by(job)[2] == "set up"
+
+
+def test_a_failed_setup_line_ends_the_job_with_its_message(pool):
+    configure(pool, setup=("no-such-module load python",))
+    pool.resize(1)
+    assert "no-such-module: command not found" in pool.ended().detail
+    assert pool.workers() == []
+
+
+@pytest.mark.parametrize(
+    ("size", "reason"),
+    [(Resources(64_000), "PartitionConfig"), (Resources(1000, time=7200), "PartitionTimeLimit")],
+)
+def test_a_job_that_can_never_start_is_reported_and_then_cancelled(pool, size, reason):
+    pool.size = size
+    pool.resize(1)
+    job = pool.ended()
+    assert (job.ending, pool.provider.observe().slots) == (Ending.CANNOT_START, 0)
+    assert reason in job.detail
+    assert slurm("squeue", "--noheader", "--format=%T") == "PENDING"
+    pool.provider.recover()
+    assert slurm("squeue", "--noheader") == ""
+    assert pool.ended() == job
+
+
+def test_a_bad_request_is_refused_in_slurms_words(pool):
+    configure(pool, partition="nosuch")
+    for attempt in (pool.provider.check, lambda: pool.resize(1)):
+        with pytest.raises(RefusedError, match=r"(?i)invalid partition"):
+            attempt()
+    assert pool.context.journal == {}
+
+
+def test_a_job_cancelled_from_outside_was_preempted(pool):
+    [job] = pool.grow(1)
+    slurm("scancel", job)
+    assert pool.wait_for_end_of(job).ending is Ending.PREEMPTED
+
+
+def test_a_worker_that_ignores_sigterm_is_stopping_until_it_is_killed(pool):
+    pool.command = tuple(word.replace("kill $!; exit", "") for word in pool.command)
+    [job] = pool.grow(1)
+    pool.resize(0, [job])
+    assert (pool.job(job).state, pool.provider.observe().slots) == (JobState.STOPPING, 0)
+    pool.wait_for_end_of(job)
+    assert pool.live() == []
+
+
+def test_a_long_wait_for_room_marks_the_pool_sold_out(pool, no_room):
+    pool.resize(1)
+    wait_until(lambda: pool.jobs(JobState.PENDING)[0].detail, "a reason")
+    assert pool.provider.observe().sold_out == ""
+    pool.clock.ahead = 90
+    assert "Resources" in pool.provider.observe().sold_out
+
+
+def test_a_users_squeue_defaults_hide_no_job(pool, monkeypatch):
+    pool.resize(1)
+    with monkeypatch.context() as patch:
+        patch.setenv("SQUEUE_PARTITION", "other")
+        patch.setenv("SLURM_TIME_FORMAT", "relative")
+        assert pool.provider.observe().slots == 1
+
+
+def test_a_tick_makes_one_listing_and_tidies_without_a_call(pool, monkeypatch):
+    pool.provider.observe()
+    with monkeypatch.context() as patch:
+        patch.setenv("PATH", str(pool.folder))
+        pool.provider.recover()
+        pool.resize(0)
+        with pytest.raises(RefusedError, match="squeue is not on PATH"):
+            pool.provider.observe()
+
+
+def test_old_logs_go_once_slurm_has_forgotten_their_jobs(pool):
+    pool.grow(1)
+    [log] = pool.context.folder.iterdir()
+    forgotten, foreign = log.with_stem(log.stem + "0"), log.with_name("notes.log")
+    for path in (log, forgotten, foreign):
+        path.touch()
+        os.utime(path, (0, 0))
+    pool.provider.recover()
+    assert set(pool.context.folder.iterdir()) == {log, foreign}
+
+
+@pytest.mark.parametrize("limit", ["QOS_LIMIT", "ASSOCIATION_LIMIT", "QUEUE_FULL"])
+def test_a_submit_limit_is_a_quota_and_keeps_what_was_started(pool, monkeypatch, limit):
+    configure(pool, timeout=2)
+    sbatch.replace_sbatch(monkeypatch, pool.folder, getattr(sbatch, limit), after=1)
+    with pytest.raises(OverQuotaError):
+        pool.resize(3)
+    assert pool.provider.observe().slots == 1
+
+
+def test_a_bad_account_is_no_quota(pool, monkeypatch):
+    sbatch.replace_sbatch(monkeypatch, pool.folder, sbatch.BAD_ACCOUNT)
+    with pytest.raises(RefusedError, match="Invalid account"):
+        pool.resize(1)
+
+
+def test_a_submission_whose_answer_was_lost_is_found_and_not_repeated(pool, monkeypatch):
+    configure(pool, timeout=2)
+    sbatch.replace_sbatch(monkeypatch, pool.folder, sbatch.ANSWER_LOST)
+    with pytest.raises(UnavailableError, match="no answer in 2s"):
+        pool.resize(2)
+    pool.restart()
+    pool.resize(2)
+    assert (pool.provider.observe().slots, pool.context.journal) == (2, {})
+
+
+def test_a_submission_that_was_lost_is_repeated_only_after_a_wait(pool, monkeypatch):
+    configure(pool, timeout=2)
+    sbatch.replace_sbatch(monkeypatch, pool.folder, sbatch.REQUEST_LOST)
+    with pytest.raises(UnavailableError, match="no answer in 2s"):
+        pool.resize(1)
+    pool.restart()
+    with pytest.raises(UnavailableError, match="may still take effect"):
+        pool.resize(1)
+    pool.clock.ahead = 60
+    pool.resize(1)
+    assert pool.provider.observe().slots == 1
