@@ -19,13 +19,15 @@ _STOCK_PERIOD = "1s"
 _RULE_KEYS = [key for key in SpytSettings.model_fields if key != "policy"]
 _LARGEST_FILE = 4 * MB
 _LARGEST_COUNT = 1_000_000
+_COMMENTS = ("#", "!", ";", "//", "```")
 # Java's properties, and lines copied from a command or a spreadsheet.
 _PROPERTY = re.compile(r"""(?:--conf\s+|-D)?["']?(spark\.[\w.-]+)["']?\s*[=:,;]?\s*(.*)""", re.IGNORECASE)
 
 
 def read_spark_conf(path: Path) -> dict[str, str]:
     """The `spark.*` keys of a properties file, or of SPYT's `conf` document as JSON or YSON."""
-    text = read_text(path, _LARGEST_FILE).strip()
+    lines = map(str.strip, read_text(path, _LARGEST_FILE).split("\n"))
+    text = "\n".join(line for line in lines if line and not line.startswith(_COMMENTS))
     conf = _document(text, path) if text.startswith(("{", "<")) else _properties(text, path)
     if not any(key.lower().startswith("spark.") for key in conf):
         raise InputError(
@@ -115,11 +117,11 @@ def _properties(text: str, path: Path) -> dict[str, str]:
     """As in Spark, the last value of a key holds."""
     conf = {}
     # A backslash continues a line, unless the next one is a setting of its own, as in a shell command.
-    joined = re.sub(r"\\\n[ \t]*+(?!--|-D|spark\.)", "", "\n".join(text.splitlines()))
-    for line in map(str.strip, joined.split("\n")):
+    joined = re.sub(r"\\\n(?!--|-D|spark\.)", "", text)
+    for line in joined.split("\n"):
         if match := _PROPERTY.fullmatch(line):
             conf[match[1]] = match[2].removesuffix("\\").strip()
-        elif _PREFIX in line.lower() and not line.startswith(("#", "!")):
+        elif _PREFIX in line.lower():
             raise InputError(f'{path}: cannot read "{line[:80]}". Write a key and its value on each line.')
     return conf
 

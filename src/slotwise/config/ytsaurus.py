@@ -71,7 +71,7 @@ class YtsaurusSettings(Table):
     retry_for: Duration = 3
     """How long after its first try a failed request may be tried again."""
     stop_timeout: Period = 30
-    """How long a shrink waits for aborted jobs to go."""
+    """How long a shrink may spend aborting jobs, and then waiting for them to go."""
 
     def problem(self, discovery_path: str | None) -> str | None:
         """Why these settings do not name one operation, and the fix."""

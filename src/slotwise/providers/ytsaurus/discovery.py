@@ -12,19 +12,11 @@ from slotwise.providers.ytsaurus.proxy import CommandError, Proxy
 from slotwise.providers.ytsaurus.wire import Code
 
 
-class Discovery:
+class DiscoveryPath:
     """Every call reads afresh, and fails only with a `ProviderError`."""
 
-    def __init__(
-        self,
-        settings: YtsaurusSettings,
-        path: str,
-        clock: Clock,
-        transport: httpx.BaseTransport | None = None,
-    ) -> None:
-        self.path = path.rstrip("/")
-        self._proxy = Proxy(settings, clock, transport)
-        self._operations = Operations(self._proxy)
+    def __init__(self, proxy: Proxy, operations: Operations, path: str) -> None:
+        self._proxy, self._operations, self.path = proxy, operations, path.rstrip("/")
 
     def master_uis(self) -> list[str]:
         root = self._root()
@@ -58,9 +50,6 @@ class Discovery:
             if (alias := master.spec.get("alias")) and (found := self._only_workers([f"{alias}_workers"])):
                 return found
         raise self._missing("running workers' operation", ", or set `operation`")
-
-    def close(self) -> None:
-        self._proxy.close()
 
     def _only_workers(self, names: list[str]) -> Operation | None:
         found = [operation for operation in self._live(names) if "drivers" not in operation.tasks]
@@ -102,3 +91,20 @@ class Discovery:
             f"YTsaurus at {self._proxy.url} shows no {what} under {self.path}. "
             f"Check that the cluster runs and that this is its discovery path{other_fix}."
         )
+
+
+class Discovery(DiscoveryPath):
+    """A discovery path with a connection of its own, for use outside a provider."""
+
+    def __init__(
+        self,
+        settings: YtsaurusSettings,
+        path: str,
+        clock: Clock,
+        transport: httpx.BaseTransport | None = None,
+    ) -> None:
+        proxy = Proxy(settings, clock, transport)
+        super().__init__(proxy, Operations(proxy), path)
+
+    def close(self) -> None:
+        self._proxy.close()

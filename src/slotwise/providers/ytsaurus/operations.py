@@ -41,6 +41,11 @@ class Operation:
         return self.state in _STARTING
 
     @property
+    def spyt_discovery_path(self) -> str | None:
+        path = self.tasks.get("workers", {}).get("environment", {}).get("SPARK_BASE_DISCOVERY_PATH")
+        return path and str(path)
+
+    @property
     def hazard(self) -> str | None:
         """Why aborting its jobs or lowering its slots would do harm, and the fix."""
         specs = [self.spec, *self.tasks.values()]

@@ -77,7 +77,7 @@ class OwnedOperation:
             if isinstance(error, CommandError) and error.status == 404:
                 raise RefusedError(
                     f"YTsaurus at {self._proxy.url} is too old to raise the job_count of {operation.id} "
-                    f"above {operation.job_count}. Abort it while it is idle, and slotwise starts a larger one."
+                    f"above {operation.job_count}. Abort it when idle, and slotwise starts a larger one."
                 ) from error
             raise
 

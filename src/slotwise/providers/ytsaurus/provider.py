@@ -8,13 +8,15 @@ from slotwise.config.spyt_import import stock_autoscaler_is_at_work
 from slotwise.config.ytsaurus import YtsaurusSettings
 from slotwise.model.jobs import Job, JobState, Reading
 from slotwise.providers.protocol import PoolContext, RefusedError, StillIdle, UnavailableError
-from slotwise.providers.ytsaurus.discovery import Discovery
+from slotwise.providers.ytsaurus.discovery import DiscoveryPath
 from slotwise.providers.ytsaurus.jobs import Jobs
 from slotwise.providers.ytsaurus.operations import Operation, Operations
 from slotwise.providers.ytsaurus.owned import OwnedOperation
 from slotwise.providers.ytsaurus.proxy import Proxy
 from slotwise.providers.ytsaurus.shrink import Shrinker
 from slotwise.providers.ytsaurus.suspension import Suspension
+
+_WAITS_FOR_ITS_TURN = "the operation is pending: its scheduler pool runs as many operations as it may"
 
 
 class YtsaurusProvider:
@@ -37,7 +39,7 @@ class YtsaurusProvider:
         self._owned = settings.start and OwnedOperation(
             settings.start, settings.pool_tree, context, self._proxy, self._operations, self._jobs
         )
-        self._discovery = Discovery(settings, discovery_path or "", clock, transport)
+        self._discovery = DiscoveryPath(self._proxy, self._operations, discovery_path or "")
         self._discovered: str | None = None
 
     def observe(self, ask: Collection[str] = ()) -> Reading:
@@ -52,7 +54,8 @@ class YtsaurusProvider:
             jobs=jobs,
             failed_jobs=operation.failed,
             suspended=operation.suspended and not self._suspension.is_ours(operation),
-            rival=self._rival(),
+            rival=self._rival(operation),
+            sold_out=_WAITS_FOR_ITS_TURN if operation.state == "pending" else "",
         )
 
     def resize(self, slots: int, stop: Sequence[str], still_idle: StillIdle) -> list[str]:
@@ -106,13 +109,12 @@ class YtsaurusProvider:
             found.append(f"its jobs can be listed ({len(self._jobs.alive(operation))} now)")
         if others := [name for name, limit in operation.limits.items() if name != tree and limit != 0]:
             found.append(f"it can also run jobs in {', '.join(others)}; set its user_slots there to 0")
-        if rival := self._rival():
+        if rival := self._rival(operation):
             found.append(rival)
         return [*found, "the right to manage it cannot be tried without changing it"]
 
     def close(self) -> None:
         self._proxy.close()
-        self._discovery.close()
 
     def _operation(self) -> Operation | None:
         """Only an operation of slotwise's own may be absent or ended."""
@@ -158,14 +160,20 @@ class YtsaurusProvider:
         found = (self._jobs.look_up(operation, job) for job in ask if clock.monotonic() < deadline)
         return tuple(job for job in found if job)
 
-    def _rival(self) -> str:
-        if (
-            self._owned
-            or not self._discovery_path
-            or not stock_autoscaler_is_at_work(self._discovery.spark_conf())
-        ):
+    def _rival(self, operation: Operation) -> str:
+        """SPYT's autoscaler shows only in the cluster's discovery path, which SPYT also tells its workers."""
+        path = self._discovery_path or operation.spyt_discovery_path
+        if self._owned or not path:
+            return ""
+        try:
+            conf = DiscoveryPath(self._proxy, self._operations, path).spark_conf()
+        except RefusedError:
+            if self._discovery_path:
+                raise
+            return ""  # Nobody asked for this path, so the right to read it is not needed.
+        if not stock_autoscaler_is_at_work(conf):
             return ""
         return (
-            f"SPYT's own autoscaler is at work on {self._discovery.path}. Launch the cluster again with "
+            f"SPYT's own autoscaler is at work on {path}. Launch the cluster again with "
             "--autoscaler-period 3650d, which keeps the workers' job ids and puts that autoscaler to sleep."
         )

@@ -65,9 +65,11 @@ class Shrinker:
     def _abort_idle(self, jobs: list[str], still_idle: StillIdle) -> set[str]:
         aborted: set[str] = set()
         idle: Collection[str] = ()
-        fresh_until = float("-inf")
+        fresh_until, deadline = float("-inf"), self.clock.monotonic() + self.stop_timeout
         try:
             for index, job in enumerate(jobs):
+                if self.clock.monotonic() > deadline:
+                    break
                 if self.clock.monotonic() > fresh_until:
                     idle = set(still_idle(jobs[index:]))
                     fresh_until = self.clock.monotonic() + _IDLENESS_KEEPS_SECONDS
