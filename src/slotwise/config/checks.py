@@ -59,7 +59,8 @@ def _check_operation(name: str, pool: PoolSettings, taken: dict[tuple[str, str],
     if pool.provider.kind != "ytsaurus":
         return
     cluster = (pool.provider.proxy or "").lower().rpartition("://")[2].rstrip("/")
-    for operation in filter(None, (pool.provider.operation, pool.spark and pool.spark.discovery_path)):
+    discovery_path = pool.spark.discovery_path if pool.spark else None
+    for operation in filter(None, (pool.provider.operation, discovery_path)):
         if (other := taken.setdefault((cluster, operation.rstrip("/")), name)) != name:
             raise BadKey(
                 f'pool "{other}" scales the same operation, and the two would undo each other; '

@@ -34,6 +34,7 @@ class Draft(Struct, gc=False):
     rows: Rows | None
     """Its `each`, until it is expanded into a draft a row."""
     named: bool
+    other_bytes: int
     each: Mapping[str, str] = _NO_VALUES
     member_of: tuple[int, ...] = ()
     awaits: tuple[int, ...] = ()
@@ -74,6 +75,8 @@ _template = lru_cache(maxsize=256)(Template)
 def program_name(run: str | tuple[str, ...]) -> str:
     """The kind of a task that has no name."""
     if isinstance(run, str):
+        if (word := run.partition(" ")[0]).isalnum():
+            return word[:NAME_LENGTH]
         match = _PROGRAM.match(run)
         program = match[match.lastindex or 0] if match else "shell"
     else:
@@ -82,32 +85,29 @@ def program_name(run: str | tuple[str, ...]) -> str:
     return name if name.isprintable() else ascii(name)[1:-1]
 
 
-def expanded_bytes(draft: Draft, folder: str) -> int:
+def other_bytes(command: Command, inputs: tuple[str, ...]) -> int:
+    """The size of a task's texts other than its command. Even an empty text takes room."""
+    texts = [command.setup, *command.shell, *command.env, *_plain_texts(command, inputs)]
+    return text_size("".join(texts)) + 8 * len(texts) + len(command.workdir) * len(inputs)
+
+
+def expanded_bytes(draft: Draft) -> int:
     """The size of all the text in the draft's tasks, quoting aside, without making them."""
-    command, rows = draft.command, draft.rows
-    scripts, texts = _texts(draft)
-    fixed = "".join([*scripts, *texts, *command.env, *command.shell, *(rows.keys if rows else ())])
-    size = text_size(fixed) + len(folder) * len(draft.inputs)
+    run, rows = draft.command.run, draft.rows
+    size = draft.other_bytes + text_size(run if isinstance(run, str) else " ".join(run))
     if rows is None:
         return size
-    templates = [_template(text, rows.keys, True) for text in scripts]
-    templates += [_template(text, rows.keys, False) for text in texts]
+    scripts, words = ([run], ()) if isinstance(run, str) else ([], run)
+    templates = [_template(text, rows.keys, True) for text in (*scripts, draft.command.setup)]
+    templates += [
+        _template(text, rows.keys, False) for text in (*words, *_plain_texts(draft.command, draft.inputs))
+    ]
+    size += text_size("".join(rows.keys))
     return size * rows.count + sum(rows.sizes) + sum(template.added_bytes(rows) for template in templates)
 
 
-def _texts(draft: Draft) -> tuple[list[str], list[str]]:
-    """Those that may hold placeholders: the ones for the shell, and the rest."""
-    command = draft.command
-    texts = [
-        command.workdir,
-        command.stdout or "",
-        command.stderr or "",
-        *command.env.values(),
-        *draft.inputs,
-    ]
-    if isinstance(command.run, str):
-        return [command.setup, command.run], texts
-    return [command.setup], [*texts, *command.run]
+def _plain_texts(command: Command, inputs: tuple[str, ...]) -> list[str]:
+    return [command.workdir, command.stdout or "", command.stderr or "", *command.env.values(), *inputs]
 
 
 def expand(draft: Draft, rows: Rows) -> Iterator[Draft]:

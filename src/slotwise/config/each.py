@@ -8,7 +8,7 @@ from itertools import product
 from typing import Any
 
 from slotwise.config.keys import BadKey, shown
-from slotwise.config.limits import COMMAND_BYTES, NAME_LENGTH
+from slotwise.config.limits import COMMAND_BYTES, EACH_KEYS, NAME_LENGTH
 from slotwise.model.units import format_size
 
 _FORMS = 'write a table of lists, like { sample = ["a", "b"] }, or a list of rows'
@@ -74,6 +74,8 @@ def _columns_under_header(rows: Sequence[Any]) -> list[Any]:
 
 
 def _check_names(keys: list[Any]) -> None:
+    if len(keys) > EACH_KEYS:
+        raise ValueError(f"this has more than {EACH_KEYS:,} keys, the limit; remove those that are not used")
     for key in keys:
         if not isinstance(key, str) or not 0 < len(key) <= NAME_LENGTH or "{" in key or "}" in key:
             raise ValueError(
@@ -88,6 +90,11 @@ def _texts(key: str, column: Sequence[Any]) -> list[str]:
     try:
         if not column:
             raise ValueError("this has no values, so it gives no tasks; add some")
+        if set(map(type, column)) == {str} and max(map(len, column)) <= COMMAND_BYTES // 4:
+            # A sheet's column is usually sound, which one look at the whole of it can show.
+            whole = "".join(column)
+            if whole.isascii() and "\0" not in whole:
+                return list(column)
         return list(map(as_text, column))
     except ValueError as error:
         raise BadKey(str(error), key) from None

@@ -1,67 +1,53 @@
 """A task's keys, laid over its labels, the command line's flags and the defaults."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from slotwise.config.drafts import Draft, program_name
+from slotwise.config.drafts import Draft, other_bytes, program_name
 from slotwise.config.keys import BadKey, shown, suggestion
 from slotwise.config.task_keys import REQUEST_KEYS, read_command, read_keys
 from slotwise.model.tasks import Command, Request
 
 Keys = dict[str, Any]
 
-_CACHED_SETS = 100_000
+T = TypeVar("T")
+_REMEMBERED = 20_000
 _SAME_IN_REQUEST = ("cpus", "time", "retries", "retry_delay", "pools", "supervisor", "allow_failed")
 
 
 class Layers:
-    """Makes drafts, and reads each distinct set of resource keys only once."""
+    """Makes drafts, and reads each distinct set of keys only once."""
 
     def __init__(self, base: Keys, labels: dict[str, Keys]) -> None:
         self._base, self._labels = base, labels
+        self._patterns: dict[str, Draft] = {}
         self._known: dict[str, tuple[Keys, Request]] = {}
         self._requests: dict[tuple[Request, str], Request] = {}
 
     def draft(self, index: int, entry: object) -> Draft:
         """Raises BadKey."""
-        asked: Keys = {}
-        own: Keys = {}
-        if isinstance(entry, dict):
-            for key, value in entry.items():
-                (asked if key in REQUEST_KEYS else own)[key] = value
-            run = own.pop("command", None)
-        elif isinstance(entry, str):
-            run = entry
+        run: object
+        if isinstance(entry, str):
+            run, table = entry, {}
+        elif isinstance(entry, dict):
+            table = entry.copy()
+            run = table.pop("command", None)
         else:
             raise BadKey('a task is a command or a table of keys; write it like {"command": "echo hi"}')
-        keys, request = self._shared(asked)
-        if own:
-            keys = _over(keys, read_keys(own))
+        pattern = (
+            self._pattern(table) if "each" in table else _remembered(self._patterns, table, self._pattern)
+        )
         try:
-            run = keys["command"] if run is None and "command" in keys else read_command(run)
+            run = read_command(pattern.command.run if run is None else run)
         except ValueError as error:
             raise BadKey(str(error), "command") from None
-        get = keys.get
-        name = get("name")
-        return Draft(
-            index,
-            self.request(request, name or program_name(run)),
-            Command(
-                run,
-                keys["workdir"],
-                keys["env"],
-                get("shell", ()),
-                get("setup", ""),
-                get("stdout"),
-                get("stderr"),
-            ),
-            get("priority", 1),
-            get("inputs", ()),
-            get("after", ()),
-            get("after_each", ()),
-            get("each"),
-            name is not None,
+        return replace(
+            pattern,
+            entry=index,
+            request=pattern.request if pattern.named else self.request(pattern.request, program_name(run)),
+            command=replace(pattern.command, run=run),
         )
 
     def request(self, like: Request, kind: str) -> Request:
@@ -72,24 +58,54 @@ class Layers:
             request = self._requests[like, kind] = self._requests.setdefault((request, kind), request)
         return request
 
-    def _shared(self, asked: Keys) -> tuple[Keys, Request]:
-        spelling = repr(asked) if asked else ""
-        if spelling not in self._known:
-            if len(self._known) == _CACHED_SETS:
-                self._known.clear()
-            keys = self._with_labels(read_keys(asked))
-            self._known[spelling] = keys, _request(keys)
-        return self._known[spelling]
+    def _pattern(self, table: Keys) -> Draft:
+        """What all entries with these keys have alike, whatever their commands."""
+        asked = {key: table.pop(key) for key in list(table) if key in REQUEST_KEYS}
+        keys, request = _remembered(self._known, asked, self._with_labels)
+        keys = _over(keys, read_keys(table))
+        get = keys.get
+        command = Command(
+            get("command", ""),
+            keys["workdir"],
+            keys["env"],
+            get("shell", ()),
+            get("setup", ""),
+            get("stdout"),
+            get("stderr"),
+        )
+        return Draft(
+            entry=0,
+            request=self.request(request, keys["name"]) if "name" in keys else request,
+            command=command,
+            priority=get("priority", 1),
+            inputs=get("inputs", ()),
+            after=get("after", ()),
+            after_each=get("after_each", ()),
+            rows=get("each"),
+            named="name" in keys,
+            other_bytes=other_bytes(command, get("inputs", ())),
+        )
 
-    def _with_labels(self, asked: Keys) -> Keys:
-        keys = self._base
-        for label in asked.get("label", keys.get("label", ())):
+    def _with_labels(self, table: Keys) -> tuple[Keys, Request]:
+        keys, asked = self._base, read_keys(table)
+        for label in (keys | asked).get("label", ()):
             if label not in self._labels:
                 raise BadKey(
                     f'there is no label "{shown(label)}"; {suggestion(label, self._labels)}', "label"
                 )
             keys = _over(keys, self._labels[label])
-        return keys | asked
+        return keys | asked, _request(keys | asked)
+
+
+def _remembered(known: dict[str, T], table: Keys, read: Callable[[Keys], T]) -> T:
+    # Unlike equality, the spelling tells 1 from true, and it can be hashed.
+    spelling = repr(table) if table else ""
+    found = known.get(spelling)
+    if found is None:
+        if len(known) == _REMEMBERED:
+            known.clear()
+        found = known[spelling] = read(table)
+    return found
 
 
 def _over(lower: Keys, upper: Keys) -> Keys:

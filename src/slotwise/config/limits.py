@@ -13,6 +13,8 @@ TASKS = 2_000_000
 """Of a submission, with every `each` expanded."""
 EACH_VALUES = 20_000_000
 """Rows times keys, over every `each` of a submission."""
+EACH_KEYS = 10_000
+SHEET_LINE_LENGTH = MB
 EXPANDED_BYTES = GB
 """Of all the commands, environments, paths and values of a submission's tasks."""
 LINKS = 10_000_000

@@ -50,7 +50,7 @@ class DemandSettings(Table):
     policy: Literal["demand"] = "demand"
     idle_timeout: Literal["auto"] | Duration = "auto"
     """How long an idle worker is kept."""
-    wait_price: float = Field(1.0, ge=0)
+    wait_price: float = Field(default=1.0, ge=0)
     """One task waiting a second costs as much as this many workers idling a second."""
     spare_workers: Count = 0
     """Idle workers kept ready beyond the demand."""
@@ -120,7 +120,7 @@ class PoolSettings(Table):
     cpus: Cpus = 1
     memory: Size | None = None
     gpus: GpusOrCount = Gpus(count=0)
-    price: float = Field(1.0, ge=0)
+    price: float = Field(default=1.0, ge=0)
     """Per worker-hour."""
     min_workers: Count = 0
     max_workers: Count = 1

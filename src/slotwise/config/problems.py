@@ -47,8 +47,6 @@ def _path(details: ErrorDetails, data: Any) -> KeyPath:
     """The error's place without the names of union members, which are not in the data."""
     path: KeyPath = ()
     for part in details["loc"]:
-        if (isinstance(data, dict) and part in data) or (
-            isinstance(data, list) and isinstance(part, int) and part < len(data)
-        ):
+        if part in (data if isinstance(data, dict) else range(len(data)) if isinstance(data, list) else ()):
             path, data = (*path, part), data[part]
     return (*path, details["loc"][-1]) if details["type"] == "missing" else path

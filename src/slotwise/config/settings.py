@@ -35,7 +35,7 @@ class ControllerSettings(Table):
     tls: TlsSettings | None = None
     lease: Period = 600
     """How long tasks outlive their agent's last contact with the controller."""
-    max_cost_per_hour: float | None = Field(None, ge=0)
+    max_cost_per_hour: float | None = Field(default=None, ge=0)
     """Over all pools, booting and draining workers included."""
 
     @field_validator("listen")
@@ -59,10 +59,10 @@ class ControllerSettings(Table):
 
 
 class SchedulerSettings(Table):
-    supervisor_fraction: float = Field(0.5, ge=0, le=1)
+    supervisor_fraction: float = Field(default=0.5, ge=0, le=1)
     memory: Literal["declared", "auto"] = "declared"
     """`auto`: declared sizes are only hints, and learned sizes are used."""
-    max_running: int | None = Field(None, ge=1)
+    max_running: int | None = Field(default=None, ge=1)
     max_lost: Count = 5
     """Retries of a task whose worker was lost."""
     max_overloads: Count = 100
@@ -84,13 +84,13 @@ class SchedulerSettings(Table):
 class PushSettings(Table):
     url: Url
     token_file: Path | None = None
-    batch_size: int = Field(500, ge=1, le=10_000)
+    batch_size: int = Field(default=500, ge=1, le=10_000)
 
 
 class RecordsSettings(Table):
     keep: Period = 30 * DAY
     """How long finished batches, stopped workers and decisions stay in the state folder."""
-    max_tasks: int = Field(2_000_000, ge=1)
+    max_tasks: int = Field(default=2_000_000, ge=1)
     """Past this many finished tasks, the oldest finished batches go early."""
     output_per_task: Size = MB
     """Of each stream of an attempt; the head and the tail are kept."""

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from slotwise.config.keys import shown
-from slotwise.config.limits import EACH_VALUES, TASK_FILE_BYTES, TASKS
+from slotwise.config.limits import EACH_VALUES, SHEET_LINE_LENGTH, TASK_FILE_BYTES, TASKS
 from slotwise.config.text import read_text
 from slotwise.model.errors import InputError
 
@@ -20,7 +20,6 @@ Sheet = list[list[str]]
 _SEPARATORS = ",\t;|"
 _PLACEHOLDER = r"(?<!\$)\{(\w(?:[\w .-]{0,98}\w)?)\}"
 _SAMPLE_ROWS = 50
-_SAMPLE_LENGTH = 1 << 20
 
 
 def read_sheets_in(document: dict[str, Any], text: str, folders: list[Path]) -> None:
@@ -47,9 +46,12 @@ def read_sheets_in(document: dict[str, Any], text: str, folders: list[Path]) -> 
 def read_sheet(path: Path, placeholders: list[str]) -> Sheet:
     """`placeholders` tell the header from a title above it, and say how its names are spelled."""
     text = read_text(path, TASK_FILE_BYTES)
+    if long := re.search(rf"(?m)^.{{{SHEET_LINE_LENGTH + 1}}}", text):
+        line = text.count("\n", 0, long.start()) + 1
+        raise InputError(f"{path}, line {line}: this is over {SHEET_LINE_LENGTH:,} characters; shorten it")
     wanted = {_folded(name) for name in placeholders}
     try:
-        separator, header_line = _layout(text[:_SAMPLE_LENGTH], path, wanted)
+        separator, header_line = _layout(text[:SHEET_LINE_LENGTH], path, wanted)
         rows = (row for row in _rows(text, separator) if row[0] >= header_line)
         header = _header(next(rows)[1], placeholders, f"{path}, line {header_line}")
         sheet = [[name for name in header if name]]

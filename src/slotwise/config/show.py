@@ -13,10 +13,11 @@ from slotwise.model.units import exact_size
 
 _HIDDEN = "***"
 _SECRET = r"(?:token|secret|passw(?:or)?d|credentials?|(?:api|access|private|secret)[-_.]?key|signature)"
-_SECRET_KEY = re.compile(rf"{_SECRET}$", re.IGNORECASE)
+_SECRET_KEY = re.compile(rf"{_SECRET}(?!.*(?:file|path)$)", re.IGNORECASE)
+_BEFORE_HOST = r"(?=@(?!sha256:))"
 _CREDENTIALS = (
-    re.compile(r"(://)[^/\s]+(?=@)"),
-    re.compile(r"(^)[^/\s:@]+:[^/\s@]+(?=@)"),
+    re.compile(rf"(://)(?:[^/\s:]+:(?!\d+/)\S+|[^/\s]+){_BEFORE_HOST}"),
+    re.compile(rf'((?<![^\s"]))[^/\s:@"]+:[^/\s]+{_BEFORE_HOST}'),
     re.compile(rf"((?:{_SECRET}|[?&](?:key|sig|auth))=)[^&,\s]+", re.IGNORECASE),
 )
 

@@ -130,7 +130,6 @@ def _layers(document: Document) -> Layers:
 def _drafts(document: Document, layers: Layers) -> list[Draft]:
     """A draft an entry, if all that they expand to is within the limits."""
     drafts = []
-    folder = document["workdir"]
     tasks = values = links = size = 0
     for index, entry in enumerate(document["tasks"]):
         try:
@@ -142,7 +141,7 @@ def _drafts(document: Document, layers: Layers) -> list[Draft]:
                 raise _past(f"{EACH_VALUES:,} values of `each`", "each")
             if (links := links + count * (len(draft.after) + len(draft.after_each))) > LINKS:
                 raise _past(f"{LINKS:,} links between tasks", "after" if draft.after else "after_each")
-            if (size := size + expanded_bytes(draft, folder)) > EXPANDED_BYTES:
+            if (size := size + expanded_bytes(draft)) > EXPANDED_BYTES:
                 raise _past(f"{format_size(EXPANDED_BYTES)} of commands, paths and environments")
         except BadKey as problem:
             raise InputError(problem.at(_place(document, index))) from None

@@ -31,7 +31,7 @@ _TOML_LINE = r"""(?imx) ^[ \t]*+ (?:
 _JSON_LINE = r"""(?mx) ^[ \t]*+ (?: \[ [ \t]*+ )? (?:
     \{ \s*+ (?: "\w++" | '\w++' | \u201c\w++\u201d | \w++ ) [ \t]*+ : | \{ ["}]
 )"""
-_BETWEEN_OBJECTS = re.compile(r"(?:[\s,]++|(?:#|//)[^\n]*+)*+")
+_BETWEEN_OBJECTS = re.compile(r"(?:[\s,]++|(?:#|//|```)[^\n]*+)*+")
 
 
 def read_task_file(name: str, workdir: str) -> dict[str, Any]:

@@ -133,8 +133,8 @@ def _environment(value: object) -> dict[str, str]:
 
 
 def _name(name: str) -> str:
-    if not name.isprintable():
-        raise ValueError(f'"{shown(name)}" has a character that cannot be printed; remove it')
+    if not name.isprintable() and re.search(r"[\x00-\x1f\x7f-\x9f]", name):
+        raise ValueError(f'"{shown(name)}" has a control character; remove it')
     return name
 
 

@@ -58,7 +58,8 @@ def decode(data: bytes, name: str) -> str:
         raise InputError(f"{name}: byte {error.start + 1} is not text; save the file as UTF-8") from None
     if "\0" in text:
         raise InputError(f"{name}: this is binary data, not text (it has NUL bytes); save it as UTF-8 text")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    # Files joined with `cat` keep a byte order mark at each seam.
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n")
 
 
 def _encoding(data: bytes) -> str:

@@ -24,6 +24,7 @@ _STATEMENT = (
 _ENDLESS_KEY = rf"(?:^|[{{,])[ \t\[]*+(?:{_PART}[ \t]*+\.[ \t]*+){{200}}"
 _FIXES = (
     ("[\u201c\u201d\u2018\u2019]", "replace the curly quotes with straight ones"),
+    ("^```", "remove the Markdown fence"),
     ("\xa0", "replace the no-break space with a plain one"),
     (r'"[^"]*\\[^"\\nt]', "put text that has backslashes in 'single quotes'"),
     (r"=\s*(True|False|TRUE|FALSE)\b", "write true and false in lower case"),
