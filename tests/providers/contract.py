@@ -33,6 +33,7 @@ class Contract:
         pool.resize(2)
         pool.resize(2)
         assert pool.provider.observe().slots == 2
+        assert pool.grow(2) == pool.workers()
 
     def test_a_running_job_is_stopped_only_by_name(self, pool):
         jobs = pool.grow(2)
@@ -112,7 +113,8 @@ class QueueContract:
 
     def test_withdrawing_spares_a_job_that_started_meanwhile(self, pool, no_room):
         pool.resize(1)
-        pool.clock.monotonic = lambda now=pool.clock.monotonic(): now  # the next reading never ages
+        now = pool.clock.monotonic()
+        pool.clock.monotonic = lambda: now  # the next reading never ages
         assert pool.provider.observe().planned == 1
         no_room()
         [job] = wait_until(pool.live, "the job to start")

@@ -20,6 +20,7 @@ from tests.support import wait_until
 def pool(tmp_path):
     with Pool(local_provider, tmp_path) as pool:
         yield pool
+        pool.resize(0, [job.id for job in pool.jobs(JobState.RUNNING)])
 
 
 @pytest.fixture
@@ -183,3 +184,4 @@ def test_a_folder_that_cannot_be_read_is_not_an_empty_pool(pool):
         pool.provider.observe()
     with pytest.raises(RefusedError, match="--state"):
         pool.provider.check()
+    pool.context.folder.unlink()

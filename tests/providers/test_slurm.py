@@ -76,16 +76,14 @@ def test_a_failed_setup_line_ends_the_job_with_its_message(pool):
     assert pool.workers() == []
 
 
-@pytest.mark.parametrize(
-    ("size", "reason"),
-    [(Resources(64_000), "PartitionConfig"), (Resources(1000, time=7200), "PartitionTimeLimit")],
-)
-def test_a_job_that_can_never_start_is_reported_and_then_cancelled(pool, size, reason):
+@pytest.mark.parametrize("size", [Resources(64_000), Resources(1000, time=7200)], ids=str)
+def test_a_job_that_can_never_start_is_reported_and_then_cancelled(pool, size):
     pool.size = size
     pool.resize(1)
     job = pool.ended()
     assert (job.ending, pool.provider.observe().slots) == (Ending.CANNOT_START, 0)
-    assert reason in job.detail
+    # Which of the two Slurm gives for too long a job depends on how soon it is asked.
+    assert "PartitionConfig" in job.detail or "PartitionTimeLimit" in job.detail
     assert slurm("squeue", "--noheader", "--format=%T") == "PENDING"
     pool.provider.recover()
     assert slurm("squeue", "--noheader") == ""
