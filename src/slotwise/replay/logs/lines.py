@@ -29,13 +29,13 @@ class Line(NamedTuple):
 
 
 def read_lines(path: Path) -> Generator[Line, None, None]:
-    """The lines that are not blank. Raises InputError, without the path, and OSError."""
+    """All but blank lines and the fences of pasted text. Raises OSError, and InputError without the path."""
     number = 0
     with path.open("rb") as file:
         for run in _whole_lines(_blocks(file)):
             for text in _decoded(run, number + 1).removesuffix("\n").split("\n"):
                 number += 1
-                if text and not text.isspace():
+                if text and not text.isspace() and not text.startswith("```"):
                     yield Line(number, text)
             if number > MOST_LINES:
                 raise InputError(f"it has more than the limit of {MOST_LINES:,} lines; {_SHORTER}")
@@ -62,8 +62,7 @@ def _blocks(file: BufferedReader) -> Iterator[bytes]:
 def _whole_lines(blocks: Iterator[bytes]) -> Iterator[bytes]:
     """The same bytes, in runs that can each be decoded alone."""
     first = next(blocks, b"")
-    # In UTF-16 a line does not end at a byte, but only a file that went through an editor is in it.
-    wide = b"\0" in first[:KB]
+    wide = _is_wide(first)
     rest = bytearray()
     for block in chain([first], blocks):
         # A carriage return at the block's very end may be half of a line ending.
@@ -82,11 +81,16 @@ def _whole_lines(blocks: Iterator[bytes]) -> Iterator[bytes]:
     yield bytes(rest)
 
 
+def _is_wide(data: bytes) -> bool:
+    """UTF-16 cannot be cut at a newline byte. It is read whole, as the editor that saved it did."""
+    return data[:KB].count(0) > len(data[:KB]) / 8
+
+
 def _decoded(run: bytes, number: int) -> str:
     try:
         return decode(run, f"from line {number}")
     except InputError:
-        if b"\0" in run[:KB]:
+        if _is_wide(run):
             raise
     # Many people's job names meet in one log, each in its owner's encoding.
     lines = enumerate(run.splitlines(keepends=True), number)

@@ -1,6 +1,7 @@
 """Nextflow's trace file, raw or readable."""
 
 import sys
+import unicodedata
 from collections.abc import Iterator
 
 from slotwise.model.errors import InputError
@@ -56,9 +57,10 @@ def _lacking(table: Table, arrive: Arrive) -> list[str]:
 def _job(row: Row, arrive: Arrive) -> LoggedJob | str:
     if row.is_broken:
         return BROKEN
-    status = row.text("status").upper() or ("FAILED" if row.value("exit", cells.number) else "COMPLETED")
+    status = unicodedata.normalize("NFKC", row.text("status")).upper().rstrip(".")
+    status = status or ("FAILED" if row.value("exit", cells.number) else "COMPLETED")
     if status != "COMPLETED":
-        return _OTHER_STATUSES.get(status, "not completed")
+        return _OTHER_STATUSES.get(status, "a status other than COMPLETED")
     arrival, run_time = _times(row, arrive)
     if run_time is None:
         return NO_RUN_TIME

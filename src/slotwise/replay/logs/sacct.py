@@ -52,8 +52,9 @@ def _with_steps(table: Table, arrive: Arrive) -> Iterator[LoggedJob | str]:
     job: LoggedJob | str | None = None
     job_id = ""
     for row in table:
-        row_id, dot, _ = (row.text("jobid") or row.text("jobidraw")).partition(".")
-        if not dot:
+        row_id, dot, step = (row.text("jobid") or row.text("jobidraw")).partition(".")
+        # A spreadsheet may write job 7 as 7.0, which is a step only if job 7 came before it.
+        if not dot or (step == "0" and row_id != job_id):
             if job:
                 yield job
             job, job_id = _job(row, arrive), row_id

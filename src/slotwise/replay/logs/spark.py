@@ -45,7 +45,7 @@ class _TaskInfo(Struct, rename=_title):
 
 class _Event(Struct, rename=_title):
     timestamp: Amount | None = None
-    app_name: str = ""
+    app_name: str | None = None
     spark_properties: dict[str, str] = {}
     executor_id: str = ""
     stage_id: int = 0

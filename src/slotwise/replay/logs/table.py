@@ -14,6 +14,7 @@ _T = TypeVar("_T")
 _LONGEST_HEADER = 16_384
 _WORD = re.compile(r"[%\w]+")
 _SEPARATOR = re.compile(r"""[^\w%"']""")
+_TOTALS = ("total", "totals", "sum")
 _ABSENT = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "null", "none", "unknown"})
 
 
@@ -25,8 +26,8 @@ def names_columns(text: str, known: Collection[str]) -> bool:
     separator = _separator(text, known)
     names = [name for name in _split(text, separator) if name.strip()]
     count = _known(text, separator, known)
-    is_prose = separator == " " or any(len(name.split()) > 3 for name in names)
-    return count >= 2 and (count > len(names) / 2 or not is_prose)
+    phrases = sum(len(name.split()) > 3 for name in names)
+    return count >= 2 and count > (len(names) / 2 if separator == " " else phrases)
 
 
 class Table:
@@ -47,9 +48,12 @@ class Table:
             cells = _split(text, self.separator)
             if not any(map(str.strip, cells)) or text.startswith("#"):
                 continue
-            # Logs that were joined repeat their header.
-            if cells[0].strip(" \ufeff") != self._names[0] or cells[1:2] != self._names[1:2]:
-                yield Row(number, cells, self._names, self._columns)
+            row, first = Row(number, cells, self._names, self._columns), cells[0].strip(" \ufeff")
+            # Logs that were joined repeat their header, and a row of sums would pass for one enormous job.
+            is_header = first == self._names[0] and cells[1:2] == self._names[1:2]
+            is_total = first.lower() in _TOTALS and not (row.text("status") or row.text("state"))
+            if not (is_header or is_total):
+                yield row
 
 
 class Row:

@@ -23,7 +23,7 @@ _SERIAL_NUMBER = re.compile(r"_(ID\d+|\d{6,})$")
 
 class _Task(Struct, rename="camel"):
     id: str
-    name: str = ""
+    name: str | None = None
     parents: list[str] = []
     children: list[str] = []
     input_files: list[str] = []
@@ -71,7 +71,7 @@ def begins(line: str) -> bool:
 
 def read(lines: Iterator[Line], arrive: Arrive) -> Rows:
     """Every task arrives at once and waits for its parents, so `arrive` changes nothing."""
-    workflow = parse(_whole(lines), _Document, "read as WfFormat").workflow
+    workflow = parse(_whole(lines), _Document, "read as WfFormat (a Spark log has an event a line)").workflow
     if workflow is None:
         raise InputError("this JSON has no `workflow`; name a WfFormat file or a Spark event log")
     if workflow.specification is None:
@@ -145,6 +145,6 @@ def _parents_first(parents: dict[str, list[str]]) -> list[str]:
 
 def _kind(task: _Task, run: _Run) -> str:
     """Pegasus numbers its tasks' names and gives their program; under Nextflow the name is the process."""
-    name, numbered = _SERIAL_NUMBER.subn("", task.name or task.id)
+    name, numbered = _SERIAL_NUMBER.subn("", (task.name or task.id).strip())
     program = run.command and run.command.program
     return program if numbered and program and len(program.split()) == 1 else name or task.id
