@@ -49,7 +49,11 @@ def _blocks(file: BufferedReader) -> Iterator[bytes]:
             size += len(block)
             if size > LARGEST_LOG:
                 raise InputError(f"it is larger than the limit of {format_size(LARGEST_LOG)}; {_SHORTER}")
-            if file.seekable() and size > _PACKING_GRACE + TIGHTEST_PACKING * file.tell():
+            if (
+                stream is not file
+                and file.seekable()
+                and size > _PACKING_GRACE + TIGHTEST_PACKING * file.tell()
+            ):
                 raise InputError(
                     f"it unpacks to more than the limit of {TIGHTEST_PACKING} times its size; "
                     "if it really is a log, unpack it first"
