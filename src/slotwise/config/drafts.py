@@ -3,15 +3,16 @@
 import glob
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from slotwise.config.each import Rows, check_text, text_size
+from slotwise.config.each import TOO_LONG, Rows, check_text, text_size
 from slotwise.config.keys import BadKey
-from slotwise.config.limits import NAME_LENGTH
+from slotwise.config.limits import COMMAND_BYTES, NAME_LENGTH
 from slotwise.config.quoting import plain_slots, shell_slots
 from slotwise.model.tasks import Command, Request
 
@@ -66,7 +67,12 @@ class Template:
         return check_text(self._pattern % tuple([quote(row[position]) for position, quote in self._slots]))
 
     def added_bytes(self, rows: Rows) -> int:
-        return sum(rows.sizes[position] for position, _ in self._slots)
+        """Raises BadKey if one key alone makes the text too long, before that takes any memory."""
+        uses = Counter(position for position, _ in self._slots)
+        for position, count in uses.items():
+            if count * rows.longest[position] > COMMAND_BYTES:
+                raise BadKey(f"with its values filled in, {TOO_LONG}", "each", rows.keys[position])
+        return sum(count * rows.sizes[position] for position, count in uses.items())
 
 
 _template = lru_cache(maxsize=256)(Template)

@@ -11,6 +11,7 @@ from slotwise.config.keys import BadKey, shown
 from slotwise.config.limits import COMMAND_BYTES, EACH_KEYS, NAME_LENGTH
 from slotwise.model.units import format_size
 
+TOO_LONG = f"this is longer than the limit of {format_size(COMMAND_BYTES)}; put it in a file"
 _FORMS = 'write a table of lists, like { sample = ["a", "b"] }, or a list of rows'
 
 
@@ -30,6 +31,10 @@ class Rows:
     def sizes(self) -> list[int]:
         """For each key, the bytes of its values over all rows, known without making the rows."""
         return [text_size("".join(column)) * (self.count // len(column)) for column in self.columns]
+
+    @cached_property
+    def longest(self) -> list[int]:
+        return [max(map(len, column)) for column in self.columns]
 
     def __iter__(self) -> Iterator[tuple[str, ...]]:
         return product(*self.columns) if self.is_product else zip(*self.columns, strict=True)
@@ -104,7 +109,7 @@ def as_text(value: object) -> str:
     """A value as a program will see it. Raises ValueError."""
     if isinstance(value, str):
         return check_text(value)
-    if isinstance(value, int | float):
+    if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
         return str(value).lower()
     raise ValueError("a value here must be text or a number; write it in quotes")
 
@@ -114,7 +119,7 @@ def check_text(text: str) -> str:
     if "\0" in text:
         raise ValueError(f'"{shown(text)}" has a NUL character, which no program can be given; remove it')
     if (len(text) if text.isascii() else text_size(text)) > COMMAND_BYTES:
-        raise ValueError(f"this is longer than the limit of {format_size(COMMAND_BYTES)}; put it in a file")
+        raise ValueError(TOO_LONG)
     return text
 
 

@@ -142,4 +142,5 @@ def _cycle(draft: Draft, members: list[list[Draft]], unfinished: list[int]) -> l
             member for member in members[gate] if any(True for _ in closed_gates(member))
         )
     cycle = list(path.values())[list(path).index(gate) :]
-    return [cycle[-1], *cycle[:-1]]
+    first = min(range(len(cycle)), key=lambda position: cycle[position].entry)
+    return cycle[first:] + cycle[:first]

@@ -36,11 +36,11 @@ def load_settings(path: Path | None) -> Settings:
 
 
 def _place(key: KeyPath, variables: dict[KeyPath, str], in_file: str | None) -> str:
-    """The variable that set the key; or else the file, with the variables that set the key's neighbours."""
+    """The variable that set the key; or else the file, with the variables that bear on the key's table."""
     for overridden, variable in variables.items():
         if key[: len(overridden)] == overridden:
             return variable
-    table = key[: max(len(key) - 1, 2 if key[:1] == ("pools",) else 1)]
+    table = key[: 2 if key[:1] == ("pools",) else 1]
     near = ", ".join(
         variable for overridden, variable in variables.items() if overridden[: len(table)] == table
     )

@@ -23,7 +23,7 @@ _SENTENCES = {
     **dict.fromkeys(("bool_type", "bool_parsing"), "this must be true or false"),
     **dict.fromkeys(("list_type", "tuple_type"), "this must be a list; write it in [brackets]"),
     **dict.fromkeys(
-        ("dict_type", "model_type", "model_attributes_type"), "this must be a table, like { key = value }"
+        ("dict_type", "model_type", "model_attributes_type"), "this must be a table, like {{ key = value }}"
     ),
 }
 

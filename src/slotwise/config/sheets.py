@@ -64,6 +64,7 @@ def read_sheet(path: Path, placeholders: list[str]) -> Sheet:
         raise InputError(f"{path}, {error}") from None
     if len(sheet) == 1:
         raise InputError(f"{path}: it has a header but no rows; add a row for each task")
+    _check_ends(sheet, path)
     if len(sheet) - 1 > most_rows:
         raise InputError(f"{path}: it has more than {most_rows:,} rows, the limit at its width; split it")
     return sheet
@@ -98,10 +99,20 @@ def _check_used(table: dict[str, Any], name: str, header: list[str]) -> None:
         )
 
 
+def _check_ends(sheet: Sheet, path: Path) -> None:
+    """Spreadsheets often have units under the header or sums at the foot, which must not be run."""
+    first, last = sheet[1], sheet[-1]
+    if not first[0] and all(re.fullmatch(r"-?|\(.*\)|\[.*\]", cell) for cell in first):
+        raise InputError(f"{path}: the row under the header looks like units, not a sample; remove it")
+    if re.fullmatch(r"(?i)(grand )?(totals?|sum):?", last[0]) and "" in last:
+        raise InputError(f'{path}: the last row, "{last[0]}", looks like sums, not a sample; remove it')
+
+
 def _rows(text: str, separator: str, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
     """The rows that are not empty, each with the line that it starts on."""
     # Blanks after a closing quote are an error to a strict reader, and only a strict one sees an open quote.
-    text = re.sub(rf'" +(?=[{re.escape(separator)}\n]|\Z)', '"', text) if '" ' in text else text
+    if '" ' in text:
+        text = re.sub(rf'(?m)(?:^|(?<={re.escape(separator)})) *+("(?:[^"]++|"")*+") *', r"\1", text)
     lines = (match[0] for match in re.finditer(r".*\n|.+", text))
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
     line = 1

@@ -7,7 +7,7 @@ from pydantic import ConfigDict, Field, SkipValidation, TypeAdapter, with_config
 from typing_extensions import TypedDict
 
 from slotwise.config.drafts import BadDraft, Draft, anchor, expand, expanded_bytes, program_name
-from slotwise.config.each import text_size
+from slotwise.config.each import TOO_LONG, text_size
 from slotwise.config.gates import link
 from slotwise.config.keys import BadKey, check_keys, shown
 from slotwise.config.layers import Keys, Layers
@@ -173,8 +173,7 @@ def _expanded(entries: list[Draft], layers: Layers, folder: str) -> Iterator[Dra
 def _check_script(draft: Draft) -> None:
     run = draft.command.run
     if isinstance(run, str) and text_size(draft.command.setup) + text_size(run) > COMMAND_BYTES:
-        limit = format_size(COMMAND_BYTES)
-        raise BadKey(f"with the command, this is longer than the limit of {limit}; put it in a file", "setup")
+        raise BadKey(f"with the command, {TOO_LONG}", "setup")
 
 
 def _task(draft: Draft) -> TaskSpec:

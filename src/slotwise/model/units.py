@@ -74,7 +74,7 @@ def _plain(value: object) -> str:
 def exact_size(size: int) -> str:
     """The shortest usual spelling that `parse_size` reads back unchanged."""
     for unit, name in _SIZE_UNITS:
-        text = f"{round(size / unit, 3):.12g}{name}"
+        text = f"{size / unit:.3f}".rstrip("0").rstrip(".") + name
         if size >= unit and parse_size(text) == size:
             return text
     return f"{size}B"
