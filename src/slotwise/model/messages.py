@@ -90,7 +90,7 @@ class Result(Struct, frozen=True, array_like=True):
 
     key: int
     exit_status: int | None
-    """128 + N for signal N; 137 and 140 for the agent's memory and time kills; 126 or 127 if it could not start."""
+    """128 + N for signal N; 137 and 140 for memory and time kills; 126 or 127 if it could not start."""
     run_time: float
     peak_memory: int | None = None
     cpu_time: float | None = None

@@ -70,6 +70,8 @@ class PoolView:
     """Jobs that hold no slot any more but are still paid for."""
     job_count: int | None = None
     workers: tuple[WorkerView, ...] = ()
+    unlisted: int = 0
+    """Running jobs that are taken to host the workers with no job id."""
     stale: str = ""
     """Why the provider or the workload could not be read. Nothing changes on such a reading."""
     resting: str = ""
@@ -80,8 +82,15 @@ class PoolView:
     """Why it may have only one worker booting."""
     pinned: str = ""
     """Why it cannot shrink."""
+    can_drain: bool = True
+    """A busy worker can be closed to new work at no risk to its work."""
     memory: object = None
-    """What the pool's policy returned last time."""
+    """What the pool's policy returned last time; after a restart, the same as plain JSON values."""
+
+    @property
+    def hosting(self) -> int:
+        """Jobs whose worker is up."""
+        return self.unlisted + sum(worker.job is not None for worker in self.workers)
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,3 +103,11 @@ class Snapshot:
     waiting_apps: int = 0
     budget: float | None = None
     """The cost per hour left for these pools, all their workers included."""
+
+
+def planned_run_time(need: Resources, longest: float | None, lifetime: float) -> float:
+    """How much of a worker's `lifetime` must be left to start a task whose kind has run for `longest`."""
+    if need.time is not None:
+        return need.time
+    # A kind that has outrun the lifetime still gets a fresh worker, rather than none.
+    return lifetime / 2 if longest is None else min(longest, lifetime * 0.9)

@@ -1,0 +1,43 @@
+"""The files by which a state folder tells clients who serves it. Standard library only, for a fast start."""
+
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+DEFAULT_STATE = ".slotwise"
+DRY_RUN_STATE = ".slotwise-dry-run"
+
+OWNER_FILE = "owner.json"
+"""An `Owner`. Its modification time is the heartbeat."""
+LOCK_FILE = "lock"
+TOKEN_FILE = "token"
+READ_TOKEN_FILE = "read-token"
+AGENT_TOKEN_FILE = "agent-token"
+
+HEARTBEAT_SECONDS = 5
+SILENCE_SECONDS = 60
+"""An owner on another host that has been silent this long is taken to be gone."""
+
+
+class Owner(NamedTuple):
+    host: str
+    pid: int
+    local_url: str = ""
+    url: str = ""
+    """For other hosts. Empty if it listens on loopback only."""
+    authority: str = ""
+    """The certificate to trust, as PEM text."""
+    batch: int | None = None
+    """That of `slotwise run`, if that is the service."""
+
+    @classmethod
+    def read(cls, folder: Path) -> "Owner | None":
+        """Who last announced itself there. It may have died since."""
+        try:
+            found = json.loads((folder / OWNER_FILE).read_bytes())
+            return cls(**{key: found[key] for key in cls._fields if key in found})
+        except (OSError, ValueError, TypeError):
+            return None
+
+    def __str__(self) -> str:
+        return f"process {self.pid} on {self.host}"

@@ -1,0 +1,57 @@
+"""What one tick decided, with the reasons."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, slots=True)
+class PoolPlan:
+    name: str
+    slots: int
+    target: int
+    reason: str
+    stop: tuple[str, ...] = ()
+    """Jobs whose workers are closed, checked again and stopped."""
+    drain: tuple[str, ...] = ()
+    """Jobs whose workers are closed now and stopped once idle."""
+    kept: Mapping[str, str] = field(default_factory=dict)
+    """Why each other worker stays, by its job, or by its id if it has none."""
+    has_room_coming: bool = False
+    """A worker is booting, or one could be started."""
+    demand: int = 0
+    """Workers that the waiting work would need here, beyond the live ones."""
+    unmet: int = 0
+    """The waiting tasks or executors that `max_workers` holds back."""
+    memory: object = None
+    """For the policy's next `PoolView.memory`."""
+
+    @property
+    def changes(self) -> bool:
+        return self.target != self.slots or bool(self.stop or self.drain)
+
+
+@dataclass(frozen=True, slots=True)
+class Outlook:
+    """What will become of one `Demand`, in its own order."""
+
+    live: int = 0
+    """It fits on live workers, now or soon."""
+    booting: int = 0
+    """It waits for workers that are requested already, or by this plan."""
+    pool: str = ""
+    """Where those are."""
+    unmet: int = 0
+    obstacle: str = ""
+    """Why no worker is started for the rest, and the setting that would change it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    pools: tuple[PoolPlan, ...]
+    outlooks: tuple[Outlook, ...] = ()
+    """One for each of the snapshot's demands."""
+    next_change: float | None = None
+    """The earliest time at which the same snapshot could give another plan."""
+
+    def of(self, pool: str) -> PoolPlan:
+        return next(plan for plan in self.pools if plan.name == pool)

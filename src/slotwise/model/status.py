@@ -1,0 +1,90 @@
+"""How things stand, as `status`, the metrics and the dashboard show it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+
+class Wait(StrEnum):
+    """What a task waits for."""
+
+    DEPENDENCY = "dependency"
+    HELD = "held"
+    DELAY = "delay"
+    LIMIT = "limit"
+    SUPERVISOR_CAP = "supervisor_cap"
+    BOOTING = "booting"
+    ROOM = "room"
+    NO_POOL = "no_pool"
+
+
+@dataclass(frozen=True, slots=True)
+class Waiting:
+    """Tasks that wait for one reason."""
+
+    name: str
+    """Their kind; empty where they are of several."""
+    count: int
+    wait: Wait
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class PoolStatus:
+    """As of the pool's last tick."""
+
+    name: str
+    provider: str
+    workload: str
+    """`tasks` or `spark`."""
+    price: float
+    observing: str = ""
+    """Why the pool's plans are not carried out."""
+    min_workers: int = 0
+    max_workers: int = 0
+    slots: int = 0
+    running: int = 0
+    planned: int = 0
+    workers: int = 0
+    busy: int = 0
+    booting: int = 0
+    unmatched: int = 0
+    cpus: float = 0
+    cpus_used: float = 0
+    waiting: int = 0
+    """Tasks, executors and drivers that this pool could hold."""
+    waiting_cpus: float = 0
+    waiting_apps: int = 0
+    longest_wait: float = 0
+    demand: int = 0
+    """Workers that what waits would need, beyond the live ones."""
+    unmet: int = 0
+    """What waits only because the pool is at its maximum."""
+    target: int = 0
+    reason: str = "not read yet"
+    kept: Mapping[str, str] = field(default_factory=dict)
+    stale: str = ""
+    last_good_tick: float | None = None
+    tick_seconds: float = 0
+    suspended_since: float | None = None
+    rival: str = ""
+    boot_time: float = 0
+    cost: float = 0
+    """Of all the workers that the pool has had."""
+
+
+@dataclass(frozen=True, slots=True)
+class ServiceStatus:
+    running: bool
+    dry_run: bool
+    pools: tuple[PoolStatus, ...]
+    tasks: Mapping[str, int]
+    """By status."""
+    waiting: tuple[Waiting, ...] = ()
+    limit: int | None = None
+    """On running tasks."""
+    last_overload: float | None = None
+    escalations: Mapping[str, int] = field(default_factory=dict)
+    """Retries with more of a resource since the service started, by resource."""
+    problem: str = ""
+    """What keeps the service as a whole from working, such as a full disk."""

@@ -1,0 +1,199 @@
+"""Fits waiting work onto live, booting and requested workers, and only then onto new ones."""
+
+import math
+from dataclasses import dataclass, field
+
+from slotwise.model.plans import Outlook
+from slotwise.model.resources import Resources
+from slotwise.model.snapshots import Demand, DemandRule, PoolView, Snapshot, WorkerView, planned_run_time
+from slotwise.scaling.release import most_workers
+
+_BUDGET = "`controller.max_cost_per_hour` allows no more workers"
+
+
+@dataclass(slots=True)
+class Load:
+    """What the waiting work asks of one pool."""
+
+    pool: PoolView
+    booting: int
+    """Slots that have no worker yet."""
+    needed: set[str] = field(default_factory=set)
+    """Live workers that it would use."""
+    booting_used: int = 0
+    new: int = 0
+    held_back: int = 0
+    """Tasks or executors for which only the pool's bound stands in the way."""
+    short: int = 0
+    """The workers that those would take."""
+    crowded_out: bool = False
+    """Work waits that only quota or the budget keeps from starting here."""
+
+    def can_start(self, budget: float) -> tuple[int, str]:
+        """How many more workers may be asked for, and what bounds that."""
+        pool = self.pool
+        if pool.stale or pool.resting:
+            return 0, pool.stale or pool.resting
+        if not isinstance(pool.rule, DemandRule):
+            return 0, "it grows by SPYT's rule, a step a tick"
+        most = most_workers(pool)
+        setting = "`max_workers`" if most == pool.max_workers else "its operation's job_count"
+        bounds = [(most - pool.slots - self.new, f"it is at {setting} ({most})")]
+        if pool.price and budget < math.inf:
+            bounds.append((affordable(budget, pool), _BUDGET))
+        if pool.probing:
+            bounds.append((1 - self.booting - self.new, pool.probing))
+        count, obstacle = min(bounds, key=lambda bound: bound[0])
+        return max(0, count), obstacle
+
+
+def affordable(budget: float, pool: PoolView) -> int:
+    if not pool.price or budget == math.inf:
+        return pool.max_workers
+    return max(0, math.floor(budget / pool.price + 1e-9))
+
+
+@dataclass(slots=True)
+class _Bins:
+    """Workers with equal room, taken together, so that packing costs the same for ten or ten thousand."""
+
+    load: Load
+    free: Resources
+    count: int
+    live: list[WorkerView] | None = None
+    expires: float | None = None
+    untouched: bool = False
+    """Requested earlier, and given nothing yet."""
+
+
+class Packing:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._now = snapshot.now
+        self.loads = {pool.name: Load(pool, max(0, pool.slots - pool.hosting)) for pool in snapshot.pools}
+        paid = sum(pool.price * (max(pool.slots, pool.running) + pool.stopping) for pool in snapshot.pools)
+        self.budget = math.inf if snapshot.budget is None else snapshot.budget - paid
+        self._bins: list[_Bins] = []
+        if snapshot.demand:
+            self._bins = [bins for load in self.loads.values() for bins in self._live_bins(load)]
+            self._bins.sort(key=lambda bins: bins.free.millicpus)
+            self._bins += [
+                _Bins(load, load.pool.size, load.booting, untouched=True)
+                for load in self.loads.values()
+                # Slots that the provider has no room for hold nothing.
+                if load.booting and not load.pool.over_quota
+            ]
+        self._demands = snapshot.demand
+        self.outlooks = tuple(self._pack(index) for index in range(len(snapshot.demand)))
+
+    def _live_bins(self, load: Load) -> list[_Bins]:
+        alike: dict[tuple[Resources, float | None], list[WorkerView]] = {}
+        for worker in load.pool.workers:
+            if not worker.closed and worker.free.millicpus > 0:
+                alike.setdefault((worker.free, worker.expires), []).append(worker)
+        for workers in alike.values():
+            workers.sort(key=lambda worker: worker.idle_since or 0)
+        return [_Bins(load, free, len(live), live, expires) for (free, expires), live in alike.items()]
+
+    def _pack(self, index: int) -> Outlook:
+        demand = self._demands[index]
+        left, live, pool = demand.count, 0, ""
+        position = 0
+        while left and position < len(self._bins):
+            bins = self._bins[position]
+            taken = self._fill(position, demand, left)
+            left -= taken
+            if bins.live is not None:
+                live += taken
+            elif taken:
+                pool = bins.load.pool.name
+            position += 1
+        fitting = [load for load in self.loads.values() if _per_worker(load.pool, load.pool.size, demand)]
+        while left and (choice := self._cheapest(fitting, index, left)):
+            load, count = choice
+            load.new += count
+            self.budget -= count * load.pool.price
+            self._bins.append(_Bins(load, load.pool.size, count))
+            left -= self._fill(len(self._bins) - 1, demand, left)
+            pool = load.pool.name
+        return Outlook(live, demand.count - left - live, pool, left, self._obstacle(fitting, demand, left))
+
+    def _fill(self, position: int, demand: Demand, left: int) -> int:
+        """Put up to `left` into one group, which is split if only some of its workers are used."""
+        bins = self._bins[position]
+        pool = bins.load.pool
+        each = bins.count and _per_worker(pool, bins.free, demand)
+        if each and bins.expires is not None and pool.size.time is not None:
+            each *= self._now + planned_run_time(demand.need, demand.duration, pool.size.time) <= bins.expires
+        if not each:
+            return 0
+        taken = min(left, each * bins.count)
+        for count, share in ((taken // each, each), (1, taken % each)):
+            if count and share:
+                live = None if bins.live is None else [bins.live.pop() for _ in range(count)]
+                bins.load.needed.update(worker.id for worker in live or ())
+                bins.load.booting_used += count * bins.untouched
+                bins.count -= count
+                free = bins.free.minus(demand.need, share)
+                if free.millicpus > 0 and not demand.alone:
+                    self._bins.insert(position, _Bins(bins.load, free, count, live, bins.expires))
+        return taken
+
+    def _cheapest(self, fitting: list[Load], index: int, left: int) -> tuple[Load, int] | None:
+        """The pool that holds the work at the least cost a task, and how many workers to take from it."""
+        demand, offers = self._demands[index], []
+        for load in fitting:
+            if allowed := load.can_start(self.budget)[0]:
+                pool = load.pool
+                each = _per_worker(pool, pool.size, demand)
+                held = min(each, left)
+                # A last, part-filled worker is priced on its own: a smaller pool may hold the rest for less.
+                count = min(allowed, max(1, left // each))
+                share = self._share_of_use(pool, index, held) if len(fitting) > 1 else 1
+                offers.append(
+                    (round(pool.price * share / held, 12), pool.size[:1], pool.size.memory or 0, load, count)
+                )
+        return min(offers, key=lambda offer: offer[:3])[3:] if offers else None
+
+    def _share_of_use(self, pool: PoolView, index: int, held: int) -> float:
+        """The part of a new worker's cost that falls on this demand, if later ones fill the room left."""
+        first = self._demands[index]
+        if first.alone:
+            return 1
+        free, own = pool.size.minus(first.need, held), _weight(pool.size, first.need) * held
+        used = own
+        for later in self._demands[index + 1 : index + 33]:
+            if count := min(later.count, _per_worker(pool, free, later)):
+                free, used = free.minus(later.need, count), used + _weight(pool.size, later.need) * count
+        return own / used
+
+    def _obstacle(self, fitting: list[Load], demand: Demand, left: int) -> str:
+        if not left:
+            return ""
+        if not fitting:
+            return f"no pool has workers that hold {demand.need}"
+        obstacles = []
+        for load in fitting:
+            obstacle = load.can_start(self.budget)[1]
+            obstacles.append(f'pool "{load.pool.name}": {obstacle}')
+            load.crowded_out |= load.pool.over_quota or obstacle == _BUDGET
+            if load.pool.slots + load.new >= most_workers(load.pool):
+                load.held_back += left
+                load.short += math.ceil(left / _per_worker(load.pool, load.pool.size, demand))
+        return "; ".join(obstacles)
+
+
+def _per_worker(pool: PoolView, free: Resources, demand: Demand) -> int:
+    if demand.pools and pool.name not in demand.pools:
+        return 0
+    if demand.alone:
+        return free.millicpus >= pool.size.millicpus and free.holds(demand.need)
+    return free.how_many(demand.need)
+
+
+def _weight(size: Resources, need: Resources) -> float:
+    """The share of a worker that `need` takes, by its scarcest resource."""
+    return max(
+        need.millicpus / size.millicpus,
+        (need.memory or 0) / size.memory if size.memory else 0,
+        need.gpus / size.gpus if size.gpus else 0,
+    )

@@ -1,0 +1,34 @@
+"""Plans the pools of one workload together."""
+
+import math
+
+from slotwise.model.plans import Plan, PoolPlan
+from slotwise.model.snapshots import PoolView, Snapshot, SpytRule
+from slotwise.scaling.demand import plan_demand
+from slotwise.scaling.packing import Packing, affordable
+from slotwise.scaling.spyt import plan_spyt
+
+
+def plan(snapshot: Snapshot) -> Plan:
+    packing = Packing(snapshot)
+    plans, next_change = [], math.inf
+    for pool in snapshot.pools:
+        if pool.stale:
+            pool_plan, change = _leave_alone(pool), math.inf
+        elif isinstance(pool.rule, SpytRule):
+            pool_plan, settled = plan_spyt(
+                pool, pool.rule, snapshot.waiting_apps, affordable(packing.budget, pool)
+            )
+            packing.budget -= max(0, pool_plan.target - pool.slots) * pool.price
+            change = math.inf if settled else snapshot.now
+        else:
+            pool_plan, change = plan_demand(packing.loads[pool.name], pool.rule, packing, snapshot.now)
+        plans.append(pool_plan)
+        next_change = min(next_change, change)
+    return Plan(tuple(plans), packing.outlooks, None if next_change == math.inf else next_change)
+
+
+def _leave_alone(pool: PoolView) -> PoolPlan:
+    """Unknown is not zero."""
+    kept = {worker.job or worker.id: "the reading is stale" for worker in pool.workers}
+    return PoolPlan(pool.name, pool.slots, pool.slots, pool.stale, kept=kept, memory=pool.memory)

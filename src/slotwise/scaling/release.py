@@ -1,0 +1,92 @@
+"""The rules for letting workers go that hold under every policy."""
+
+from collections.abc import Iterable
+
+from slotwise.model.plans import PoolPlan
+from slotwise.model.snapshots import PoolView, WorkerView
+
+
+def most_workers(pool: PoolView) -> int:
+    return pool.max_workers if pool.job_count is None else min(pool.max_workers, pool.job_count)
+
+
+class Release:
+    """Sorts a pool's workers into those that go and those that stay, each for a reason."""
+
+    def __init__(self, pool: PoolView) -> None:
+        self._pool = pool
+        self._kept: dict[str, str] = {}
+        self._drained: list[str] = []
+        self.stopped: dict[str, None] = {}
+        self.idle: list[WorkerView] = []
+        """Those that a policy may stop, longest idle first."""
+        for worker in pool.workers:
+            if worker.job is None:
+                self._kept[worker.id] = "not matched to a job of this pool"
+            elif worker.keep:
+                self._kept[worker.job] = worker.keep
+            elif worker.idle_since is None:
+                self._kept[worker.job] = "draining" if worker.closed else "busy"
+            elif pool.pinned:
+                self._kept[worker.job] = pool.pinned
+            elif worker.closed:
+                self.stopped[worker.job] = None
+            else:
+                self.idle.append(worker)
+        self.idle.sort(key=lambda worker: worker.idle_since or 0)
+
+    def stop(self, workers: Iterable[WorkerView]) -> int:
+        before = len(self.stopped)
+        self.stopped.update((worker.job, None) for worker in workers if worker.job)
+        return len(self.stopped) - before
+
+    def keep(self, workers: Iterable[WorkerView], reason: str) -> None:
+        for worker in workers:
+            if worker.job and worker.job not in self.stopped:
+                self._kept.setdefault(worker.job, reason)
+
+    def withdraw(self, count: int) -> int:
+        """How many of `count` slots can be taken back because no job has started in them."""
+        pool = self._pool
+        return 0 if pool.pinned else max(0, min(count, pool.slots - max(pool.running, pool.hosting)))
+
+    def drain_above(self, most: int, target: int) -> None:
+        """Close the emptiest busy workers that lowered bounds leave over."""
+        if target <= most or self._pool.pinned or not self._pool.can_drain:
+            return
+        staying = [w for w in self._pool.workers if w.job and w.job not in self.stopped and not w.keep]
+        excess = min(target, self._pool.hosting - len(self.stopped)) - most - sum(w.closed for w in staying)
+        busy = sorted(
+            (w for w in staying if not w.closed and w.idle_since is None), key=lambda w: -w.free.millicpus
+        )
+        for worker in busy[: max(0, excess)]:
+            assert worker.job
+            self._drained.append(worker.job)
+            self._kept[worker.job] = f"draining, because the pool may have only {most} now"
+
+    def plan(
+        self,
+        target: int,
+        reason: str,
+        *,
+        has_room_coming: bool,
+        demand: int,
+        unmet: int,
+        memory: object = None,
+    ) -> PoolPlan:
+        pool = self._pool
+        if pool.pinned and pool.pinned not in reason:
+            reason += f"; {pool.pinned}"
+        return PoolPlan(
+            pool.name,
+            pool.slots,
+            max(target, pool.slots) if pool.pinned else target,
+            reason,
+            stop=tuple(self.stopped),
+            drain=tuple(self._drained),
+            kept={job: why for job, why in self._kept.items() if job not in self.stopped},
+            has_room_coming=has_room_coming,
+            demand=demand,
+            unmet=unmet,
+            memory=memory,
+        )

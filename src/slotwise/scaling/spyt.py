@@ -1,0 +1,90 @@
+"""SPYT's stock rule and its sliding window, so that its users can switch with no change in behaviour."""
+
+from dataclasses import dataclass
+
+from slotwise.model.plans import PoolPlan
+from slotwise.model.snapshots import PoolView, SpytRule
+from slotwise.model.units import counted
+from slotwise.scaling.release import Release, most_workers
+
+Window = tuple[int | None, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Counts:
+    job_count: int
+    slots: int
+    running: int
+    workers: int
+    busy: int
+    waiting_apps: int
+
+
+def propose(rule: SpytRule, counts: Counts) -> int | None:
+    """The stock rule's new `user_slots`, or None for no change."""
+    free, planned = counts.workers - counts.busy, max(0, counts.slots - counts.running)
+    if free > rule.max_free_workers and not counts.waiting_apps:
+        shrinks = counts.slots > max(counts.busy, rule.max_free_workers)
+        return counts.slots - rule.slots_decrement_step if shrinks else None
+    if free < rule.min_free_workers and planned + counts.running < counts.job_count:
+        return min(counts.job_count, counts.slots + rule.slots_increment_step)
+    return None
+
+
+def smooth(rule: SpytRule, window: Window, proposal: int | None) -> tuple[int | None, Window]:
+    """Drop a proposal below the window's latest target. Returns the outcome and the next window."""
+    latest = next((target for target in reversed(window) if target is not None), None)
+    outcome = None if proposal is not None and latest is not None and latest > proposal else proposal
+    return outcome, (*window, outcome)[-rule.sliding_window_size :] if rule.sliding_window_size else ()
+
+
+def plan_spyt(pool: PoolView, rule: SpytRule, waiting_apps: int, affordable: int) -> tuple[PoolPlan, bool]:
+    """The plan, and whether the same reading would give the same one again."""
+    alive = [worker for worker in pool.workers if not worker.closed]
+    busy = sum(worker.idle_since is None for worker in alive)
+    most = most_workers(pool)
+    window: Window = tuple(pool.memory) if isinstance(pool.memory, tuple | list) else ()
+    proposal = propose(rule, Counts(most, pool.slots, pool.running, len(alive), busy, waiting_apps))
+    outcome, next_window = smooth(rule, window, proposal)
+
+    free = counted(len(alive) - busy, "free worker")
+    if proposal is None:
+        reason = f"{free} and {counted(waiting_apps, 'waiting application')} call for no change"
+    elif outcome is None:
+        reason = f"{free}, but `sliding_window_size` holds back the decrease"
+    elif outcome > pool.slots:
+        reason = f"{free}, below `min_free_workers` ({rule.min_free_workers})"
+    else:
+        reason = f"{free}, above `max_free_workers` ({rule.max_free_workers})"
+
+    wanted = pool.slots if outcome is None else outcome
+    target = min(max(wanted, pool.min_workers), most)
+    if target != wanted and target > 0:
+        reason += f"; `{'min' if target > wanted else 'max'}_workers` is {target}"
+    ceiling = pool.slots + affordable
+    if pool.resting or pool.probing:
+        ceiling = min(ceiling, pool.slots if pool.resting else max(pool.slots, pool.hosting + 1))
+    if target > ceiling:
+        target = ceiling
+        reason += f"; {pool.resting or pool.probing or '`controller.max_cost_per_hour` allows no more'}"
+
+    release = Release(pool)
+    excess = pool.slots - target
+    if excess > 0:
+        # The stock rule would cut below its busy workers and have them preempted. This stops at them.
+        stopped = release.stop(release.idle[:excess])
+        target = pool.slots - stopped - release.withdraw(excess - stopped)
+    release.keep(
+        release.idle, "free, within `max_free_workers`" if proposal is None else "free, for a later step"
+    )
+    target = max(0, min(target, pool.slots - len(release.stopped)) if release.stopped else target)
+    release.drain_above(most, target)
+    plan = release.plan(
+        target,
+        reason,
+        has_room_coming=target > pool.hosting or target < min(most, ceiling),
+        demand=waiting_apps,
+        unmet=waiting_apps if target >= most and len(alive) == busy else 0,
+        memory=next_window,
+    )
+    return plan, next_window == window and not plan.changes

@@ -1,0 +1,1 @@
+"""Which task runs where, and with how much. Pure: time is an argument, and nothing here does I/O."""

@@ -1,0 +1,87 @@
+"""An unfinished task as the scheduler holds it, and what the scheduler asks to be done about one."""
+
+from dataclasses import dataclass
+
+from slotwise.model.resources import Resources
+from slotwise.model.tasks import Progress, Request, Status
+
+_ID_BITS = 44
+FRESH = Progress()
+
+
+@dataclass(slots=True, eq=False)
+class Entry:
+    """Small, because there may be millions. Commands and environments stay in the store."""
+
+    id: int
+    request: Request
+    priority: int = 1
+    batch: int = 0
+    parent: int | None = None
+    """The supervisor that submitted it."""
+    member_of: tuple[int, ...] = ()
+    progress: Progress = FRESH
+    attempts: int = 0
+    input_size: int | None = None
+    blockers: int = 0
+    """Gates that it still awaits."""
+    not_before: float = 0
+    worker: str | None = None
+    given: Resources | None = None
+    started: float | None = None
+    cancelled: str = ""
+    """Why, once it is to be cancelled. It ends when its process tree has."""
+    evicted: bool = False
+    tries: int = 0
+    """How often a worker was sought for it."""
+
+    @property
+    def rank(self) -> int:
+        """Priority, then arrival, lowest first. One integer, so that a queue is a heap of plain numbers."""
+        return (-self.priority << _ID_BITS) + self.id
+
+
+def id_of(rank: int) -> int:
+    return rank & ((1 << _ID_BITS) - 1)
+
+
+@dataclass(frozen=True, slots=True)
+class Assign:
+    entry: Entry
+    worker: str
+    given: Resources
+
+
+@dataclass(frozen=True, slots=True)
+class Recall:
+    """Take the assignment back if it has not started."""
+
+    entry: Entry
+
+
+@dataclass(frozen=True, slots=True)
+class Kill:
+    entry: Entry
+
+
+@dataclass(frozen=True, slots=True)
+class Unblock:
+    """All that it awaited has ended."""
+
+    entry: Entry
+
+
+@dataclass(frozen=True, slots=True)
+class Retry:
+    entry: Entry
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Finish:
+    entry: Entry
+    status: Status
+    reason: str = ""
+
+
+Instruction = Assign | Recall | Kill | Unblock | Retry | Finish

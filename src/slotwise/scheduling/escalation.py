@@ -1,0 +1,170 @@
+"""What each attempt is given, and what follows a failed one. The cause decides."""
+
+import math
+from dataclasses import dataclass
+
+from slotwise.config.settings import SchedulerSettings
+from slotwise.model.resources import Resources
+from slotwise.model.tasks import Cause, Growth, Outcome, Progress, Request
+from slotwise.model.units import counted, format_duration, format_size
+from slotwise.scheduling.capacity import Pools, ceiling, open_to, with_amount
+from slotwise.scheduling.entries import Entry
+from slotwise.scheduling.sizing import Sizer
+
+_CRASHES_BEFORE_RUNNING_ALONE = 2
+_LONGEST_OVERLOAD_DELAY = 60
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    progress: Progress
+    retry: bool
+    reason: str
+    delay: float = 0
+
+
+def cause_of(exit_status: int | None, settings: SchedulerSettings) -> Cause | None:
+    """What an exit status says, where neither the agent nor the provider knows better."""
+    if exit_status == 0:
+        return None
+    if exit_status in settings.memory_statuses:
+        return Cause.MEMORY
+    if exit_status in settings.time_statuses:
+        return Cause.TIME
+    return Cause.OVERLOAD if exit_status in settings.overload_statuses else Cause.EXIT
+
+
+def declared_memory(request: Request) -> int | None:
+    return int(request.memory.rungs[0]) if request.memory else None
+
+
+def above(growth: Growth, size: float, most: float | None) -> float | None:
+    """The next size, clamped to `most`, or None if there is none. A single size doubles."""
+    if growth.is_formula:
+        larger = min(size * growth.times + growth.add, growth.max or math.inf)
+    elif growth.grows:
+        larger = next((rung for rung in growth.rungs if rung > size), size)
+    else:
+        larger = size * 2
+    larger = larger if most is None else min(larger, most)
+    return larger if larger > size else None
+
+
+@dataclass(slots=True)
+class Escalation:
+    settings: SchedulerSettings
+    pools: Pools
+    sizer: Sizer
+
+    def learns(self, request: Request) -> bool:
+        return request.learn_memory or self.settings.memory == "auto"
+
+    def runs_alone(self, progress: Progress) -> bool:
+        return progress.crashes >= max(1, min(_CRASHES_BEFORE_RUNNING_ALONE, self.settings.max_lost))
+
+    def allocation(self, request: Request, progress: Progress, input_size: int | None) -> Resources:
+        """What the task's next attempt would be given now."""
+        learns = self.learns(request)
+        need = Resources(
+            int(request.cpus.rungs[0]),
+            None if learns else declared_memory(request),
+            request.gpus,
+            request.gpu_type,
+            request.time.rungs[0] if request.time else None,
+        )
+        if learns and not progress.memory and (most := self._ceiling(request, need, "memory")):
+            guess = self.sizer.guess(request.kind, declared_memory(request), input_size, int(most))
+            need = need._replace(memory=guess)
+        elif learns and not progress.memory:
+            # No pool counts memory, so there is nothing to save by guessing.
+            need = need._replace(memory=declared_memory(request))
+        for resource in ("memory", "time", "millicpus"):
+            reached, first = getattr(progress, resource), getattr(need, resource)
+            if reached and (first is not None or (learns and resource == "memory")):
+                # The pools may have shrunk since the size was reached.
+                reached = min(reached, self._ceiling(request, need, resource) or reached)
+                need = with_amount(need, resource, max(reached, first or 0))
+        return need
+
+    def judge(self, entry: Entry, given: Resources, outcome: Outcome) -> Verdict:
+        """Whether a failed attempt is followed by another, and with what."""
+        progress = entry.progress
+        if outcome.cause is Cause.LOST:
+            return self._after_loss(progress, outcome)
+        if outcome.cause is Cause.OVERLOAD:
+            progress = progress._replace(overloads=progress.overloads + 1)
+            if progress.overloads > self.settings.max_overloads:
+                times = counted(progress.overloads, "time")
+                return Verdict(progress, False, f"reported overload {times}; raise `scheduler.max_overloads`")
+            delay = min(_LONGEST_OVERLOAD_DELAY, 1.5 ** min(progress.overloads - 1, 20))
+            return Verdict(progress, True, f"reported overload (exit {outcome.exit_status})", delay)
+        if self.learns(entry.request) and (verdict := self._after_guess(entry, given, outcome)):
+            return verdict
+        return self._after_counted_failure(entry.request, progress, given, outcome)
+
+    def _after_loss(self, progress: Progress, outcome: Outcome) -> Verdict:
+        # The worker's death says nothing about the task's size.
+        was_alone = self.runs_alone(progress)
+        progress = progress._replace(losses=progress.losses + 1, crashes=progress.crashes + outcome.crashed)
+        # A crash is held against a task only when it had no neighbour that could be to blame.
+        if progress.losses > self.settings.max_lost and (was_alone or not outcome.crashed):
+            how = ", the last with nothing else on it" if was_alone else ""
+            lost = counted(progress.losses, "worker")
+            return Verdict(progress, False, f"lost {lost}{how}; raise `scheduler.max_lost` to try more often")
+        alone = "; it runs alone from now on" if self.runs_alone(progress) else ""
+        return Verdict(progress, True, f"lost its worker{alone}")
+
+    def _after_guess(self, entry: Entry, given: Resources, outcome: Outcome) -> Verdict | None:
+        """A free retry, if the failure may be the fault of a learned size."""
+        request, progress = entry.request, entry.progress._replace(guesses=entry.progress.guesses + 1)
+        most, declared = self._ceiling(request, given, "memory"), declared_memory(request)
+        if most is None or given.memory is None or given.memory >= most:
+            return None
+        if outcome.cause is Cause.MEMORY:
+            memory = self.sizer.retry(
+                request.kind, declared, entry.input_size, given.memory, progress.guesses, int(most)
+            )
+        elif declared is not None and given.memory < declared:
+            # A program short of memory can fail in any way.
+            memory = min(declared, int(most))
+        else:
+            return None
+        reason = f"failed with a learned {format_size(given.memory)}; retrying with {format_size(memory)}"
+        return Verdict(progress._replace(memory=memory), True, reason)
+
+    def _after_counted_failure(
+        self, request: Request, progress: Progress, given: Resources, outcome: Outcome
+    ) -> Verdict:
+        progress = progress._replace(failures=progress.failures + 1)
+        resource = outcome.cause.value if outcome.cause in (Cause.MEMORY, Cause.TIME) else ""
+        size = getattr(given, resource) if resource else None
+        growth = (getattr(request, resource) or Growth((size,))) if size else None
+        show = format_size if resource == "memory" else format_duration
+        what = f"ran out of {resource}" if resource else f"exited with status {outcome.exit_status}"
+        what += f" at {show(size)}" if size else ""
+
+        most = self._ceiling(request, given, resource) if size else None
+        if size and most is not None and size >= most:
+            return Verdict(progress, False, f"{what}, all that the largest worker has; add a larger pool")
+        if request.retries is None and not (growth and growth.grows):
+            fix = f"; raise `{resource}`, or give it a ladder" if size else ""
+            return Verdict(progress, False, what + fix)
+        if request.retries and progress.failures > request.retries.after(outcome.exit_status):
+            return Verdict(progress, False, f"{what}, and its `retries` are used up")
+        if not (growth and size):
+            return Verdict(progress, True, what, request.retry_delay)
+
+        larger = above(growth, size, most)
+        if larger is None:
+            return Verdict(progress, False, f"{what}, the most that its `{resource}` allows")
+        progress = (
+            progress._replace(memory=int(larger)) if resource == "memory" else progress._replace(time=larger)
+        )
+        if request.cpus.grows:
+            most_cpus = self._ceiling(request, with_amount(given, resource, larger), "millicpus")
+            millicpus = above(request.cpus, given.millicpus, most_cpus) or given.millicpus
+            progress = progress._replace(millicpus=int(millicpus))
+        return Verdict(progress, True, f"{what}; retrying with {show(larger)}", request.retry_delay)
+
+    def _ceiling(self, request: Request, need: Resources, resource: str) -> float | None:
+        return ceiling(open_to(request, self.pools).values(), need, resource)

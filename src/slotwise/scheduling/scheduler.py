@@ -1,0 +1,235 @@
+"""The life of every unfinished task. Stimuli come in as calls, and instructions go out in a list."""
+
+import heapq
+from collections import deque
+from collections.abc import Iterable
+
+from slotwise.config.settings import SchedulerSettings
+from slotwise.model.resources import Resources
+from slotwise.model.tasks import Cause, Outcome, Status
+from slotwise.scheduling.capacity import Pools, misfit
+from slotwise.scheduling.entries import Entry, Finish, Instruction, Kill, Retry, Unblock
+from slotwise.scheduling.escalation import Escalation, declared_memory
+from slotwise.scheduling.fleet import Worker
+from slotwise.scheduling.gates import Gates
+from slotwise.scheduling.placement import Placement
+from slotwise.scheduling.run_times import RunTimes
+from slotwise.scheduling.sizing import Sizer
+
+
+class Scheduler:
+    def __init__(self, sizer: Sizer | None = None, run_times: RunTimes | None = None) -> None:
+        self.tasks: dict[int, Entry] = {}
+        self.gates = Gates()
+        self.run_times = run_times or RunTimes()
+        self.escalation = Escalation(SchedulerSettings(), {}, sizer or Sizer())
+        self._out: list[Instruction] = []
+        self.placement = Placement(self.escalation, self.run_times, self._out)
+        self.fleet, self.queues = self.placement.fleet, self.placement.queues
+        self.held = 0
+        self.fail_fast: set[int] = set()
+        """Batches whose tasks are never queued at an agent, so that none starts after one has failed."""
+        self.delayed: list[tuple[float, int]] = []
+        self._turning: dict[Worker, None] = {}
+        """Workers on which a task has just succeeded."""
+        self._learned = False
+        self._last_suspect = 0
+        """Tasks up to this id start one by one: one of them may have killed the worker it was queued on."""
+
+    def configure(self, settings: SchedulerSettings, pools: Pools, period: float) -> None:
+        self.placement.throttle.period = period
+        if (settings, pools) != (self.escalation.settings, self.escalation.pools):
+            self.escalation.settings, self.escalation.pools = settings, pools
+            self.queues.resize()
+            self.queues.blocked.clear()
+            self.placement.recall(self.fleet.queueing)
+
+    def expect_workers(self, pools: frozenset[str]) -> None:
+        """These pools have a worker booting, or can start one."""
+        if pools != self.placement.growing:
+            self.placement.growing = pools
+            self.placement.drop_reservation()
+
+    def add_worker(
+        self, id: str, pool: str, size: Resources, now: float, expires: float | None = None
+    ) -> None:
+        """It takes no work until it is opened."""
+        self.fleet.workers[id] = Worker(id, pool, size, size, now, expires)
+
+    def set_open(self, worker: str, is_open: bool) -> None:
+        self.fleet.set_open(self.fleet.workers[worker], is_open)
+        if not is_open:
+            self.placement.recall([self.fleet.workers[worker]])
+
+    def remove_worker(self, worker: str) -> None:
+        """Its tasks must have ended or been returned."""
+        self.fleet.set_open(self.fleet.workers[worker], False)
+        del self.fleet.workers[worker]
+
+    def add(self, entry: Entry) -> None:
+        """Know of a task. It goes nowhere until it is released or adopted."""
+        self.tasks[entry.id] = entry
+        self.gates.join(entry)
+        self.held += entry.priority < 1
+
+    def release(self, entry: Entry, now: float) -> None:
+        """Let a task wait for room, once its dependencies allow."""
+        if entry.blockers or entry.priority < 1 or entry.worker or entry.id not in self.tasks:
+            return
+        if entry.not_before > now:
+            heapq.heappush(self.delayed, (entry.not_before, entry.id))
+        elif not self.queues.of(entry):
+            self.placement.enqueue(entry)
+
+    def adopt(self, entry: Entry, worker: str, given: Resources) -> None:
+        """Take over an assignment that an earlier controller made."""
+        self.placement.occupy(entry, self.fleet.workers[worker], given)
+
+    def started(self, entry: Entry, when: float) -> None:
+        entry.started = when
+        entry.attempts += 1
+
+    def returned(self, entry: Entry, now: float) -> None:
+        """Its assignment never started, which costs it nothing."""
+        self.placement.vacate(entry, now)
+        entry.evicted = False
+        if entry.cancelled:
+            self._finish(entry, Status.CANCELLED, entry.cancelled)
+        else:
+            self.release(entry, now)
+
+    def ended(self, entry: Entry, outcome: Outcome, now: float) -> None:
+        assert entry.given is not None and entry.worker is not None
+        given, worker = entry.given, self.fleet.workers[entry.worker]
+        if outcome.cause is Cause.OVERLOAD:
+            self.overloaded(now)
+        if outcome.crashed:
+            self._last_suspect = max(self._last_suspect, *(other.id for other in worker.tasks))
+        self.placement.vacate(entry, now)
+        self._learn(entry, given, outcome)
+        evicted, entry.evicted = entry.evicted, False
+        if outcome.cause is None:
+            self._turning[worker] = None
+            self._finish(entry, Status.SUCCEEDED)
+        elif entry.cancelled:
+            self._finish(entry, Status.CANCELLED, entry.cancelled)
+        elif evicted or outcome.cause is Cause.CANCELLED:
+            self._retry(entry, "gave its room to another supervisor's task", now)
+        else:
+            verdict = self.escalation.judge(entry, given, outcome)
+            entry.progress, entry.not_before = verdict.progress, now + verdict.delay if verdict.delay else 0
+            if verdict.retry:
+                self._retry(entry, verdict.reason, now)
+            else:
+                self._finish(entry, Status.FAILED, verdict.reason)
+
+    def cancel(self, entry: Entry, reason: str) -> None:
+        entry.cancelled = reason
+        if entry.worker:
+            self._out.append(Kill(entry))
+        elif entry.id in self.tasks:
+            self._finish(entry, Status.CANCELLED, reason)
+
+    def prioritise(self, entry: Entry, priority: int, now: float) -> None:
+        self.placement.dequeue(entry)
+        self.held += (priority < 1) - (entry.priority < 1)
+        entry.priority = priority
+        if entry.worker:
+            self.placement.recall([self.fleet.workers[entry.worker]])
+        self.release(entry, now)
+
+    def overloaded(self, now: float) -> None:
+        self.placement.throttle.overloaded(now, self.fleet.running)
+        self.placement.recall(self.fleet.queueing)
+
+    def tick(self, now: float) -> None:
+        self.placement.throttle.tick(now, self.fleet.running + len(self.queues))
+
+    def fail_misfits(self) -> None:
+        """Fail the ready tasks that no pool can hold, for a run that nobody will reconfigure."""
+        for queue in [queue for queue in self.queues if not queue.pools]:
+            reason = misfit(queue.shape.request, queue.need, self.escalation.pools)
+            for entry in list(queue.entries.values()):
+                self._finish(entry, Status.FAILED, reason.replace("\n", " "))
+
+    def instructions(self) -> list[Instruction]:
+        """What the calls so far have led to. Each `Unblock`ed task is the caller's to `release`."""
+        taken, self._out[:] = list(self._out), []
+        return taken
+
+    def place(self, now: float) -> None:
+        while self.delayed and self.delayed[0][0] <= now:
+            if entry := self.tasks.get(heapq.heappop(self.delayed)[1]):
+                self.release(entry, now)
+        if self._learned:
+            self._learned = False
+            self.queues.resize(learned_only=True)
+        self.placement.run(now)
+        if self.placement.stranded:
+            self._evict_for(self.placement.stranded.head, self.placement.stranded.pools)
+        if not self.fail_fast and self.queues.order and self.queues.order[0].head.id > self._last_suspect:
+            for worker in self._turning:
+                self.placement.queue_ahead(worker, now)
+        self._turning.clear()
+
+    def ancestors(self, parent: int | None) -> Iterable[Entry]:
+        while parent is not None and (entry := self.tasks.get(parent)):
+            yield entry
+            parent = entry.parent
+
+    def _evict_for(self, child: Entry, pools: frozenset[str]) -> None:
+        """Break a deadlock: only supervisors run, and they leave a waiting child no room anywhere."""
+        placed = self.placement.supervisors.placed
+        if (
+            child.parent is None
+            or self.fleet.running > len(placed)
+            or any(self.tasks[id].evicted for id in placed)
+        ):
+            return
+        own = set(self.ancestors(child.parent))
+        others = [self.tasks[id] for id, (host, _) in placed.items() if host.pool in pools and host.open]
+        if victim := next((entry for entry in reversed(others) if entry not in own), None):
+            victim.evicted = True
+            self._out.append(Kill(victim))
+
+    def _learn(self, entry: Entry, given: Resources, outcome: Outcome) -> None:
+        request, ran_out = entry.request, outcome.cause is Cause.MEMORY and given.memory is not None
+        if outcome.run_time is None:
+            return
+        if outcome.cause is None:
+            self.run_times.learn(request.kind, outcome.run_time)
+        if ran_out or (outcome.cause is None and (outcome.peak_memory or self.escalation.learns(request))):
+            self.escalation.sizer.learn(
+                request.kind,
+                declared_memory(request),
+                entry.input_size,
+                given.memory or 0,
+                outcome.peak_memory,
+                outcome.run_time,
+                ran_out,
+            )
+            self._learned = True
+
+    def _retry(self, entry: Entry, reason: str, now: float) -> None:
+        self._out.append(Retry(entry, reason))
+        self.release(entry, now)
+
+    def _finish(self, first: Entry, status: Status, reason: str = "") -> None:
+        # A loop, not recursion: a chain of skipped tasks can be as long as a task file.
+        ending = deque([(first, status, reason)])
+        while ending:
+            entry, status, reason = ending.popleft()
+            if self.tasks.pop(entry.id, None) is None:
+                continue
+            self.placement.dequeue(entry)
+            self.held -= entry.priority < 1
+            self._out.append(Finish(entry, status, reason))
+            for waiter, may_run in self.gates.leave(entry, status is Status.SUCCEEDED):
+                if waiter.cancelled:
+                    ending.append((waiter, Status.CANCELLED, waiter.cancelled))
+                elif may_run:
+                    self._out.append(Unblock(waiter))
+                else:
+                    why = f'it comes after task {entry.id} ("{entry.request.kind}"), which '
+                    why += "failed" if status is Status.FAILED else f"was {status}"
+                    ending.append((waiter, Status.SKIPPED, reason if status is Status.SKIPPED else why))
