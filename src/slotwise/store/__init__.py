@@ -1,0 +1,1 @@
+"""The state folder: its owner, its tokens and its SQLite database."""

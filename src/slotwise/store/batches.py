@@ -1,0 +1,186 @@
+"""Writes and finds batches."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import msgspec
+
+from slotwise.model.events import Event
+from slotwise.model.tasks import UNFINISHED, Progress, Request, Status, Submission, TaskSpec
+from slotwise.store.database import INSERT_EVENT, Row, Store
+
+PART = 2000
+"""Tasks handled at a time, so that the service goes on while a large batch comes or goes."""
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """Who submitted a batch, by which a repeated submission is recognised."""
+
+    key: str | None = None
+    digest: str | None = None
+    parent: int | None = None
+    parent_attempt: int | None = None
+    run_file: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Inheritance:
+    """What a resumed run takes over from the last one, by position in the new submission."""
+
+    kept: Mapping[int, int] = field(default_factory=dict)
+    """The ids of tasks that move to the new batch as they stand."""
+    reached: Mapping[int, Progress] = field(default_factory=dict)
+
+
+def as_json(value: object) -> str | None:
+    return msgspec.json.encode(value).decode() if value else None
+
+
+class BatchWriter:
+    """Writes one batch: `begin`, then each part of `parts`, then `accept`. The caller commits."""
+
+    def __init__(self, store: Store, submission: Submission, now: float, inherited: Inheritance) -> None:
+        self._store, self._submission, self._now, self._inherited = store, submission, now, inherited
+        self._requests: dict[Request, int] = {}
+        self.batch = 0
+        self.first_id = 0
+
+    @property
+    def ids(self) -> range:
+        return range(self.first_id, self.first_id + len(self._submission.tasks) - len(self._inherited.kept))
+
+    def begin(self, origin: Origin) -> None:
+        store, submission = self._store, self._submission
+        self.batch, self.first_id = _next_id(store, "batches"), store.get("last_task", 0) + 1
+        store.put("last_task", self.ids.stop - 1)
+        store.write(
+            "INSERT INTO batches (id, source, submitted, fail_fast, key, digest, parent, parent_attempt, "
+            "run_file)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            *(self.batch, submission.source, self._now, submission.fail_fast),
+            *(origin.key, origin.digest, origin.parent, origin.parent_attempt, origin.run_file),
+        )
+        distinct = dict.fromkeys(task.request for task in submission.tasks)
+        self._requests = {request: id for id, request in enumerate(distinct, _next_id(store, "requests"))}
+        rows: list[Row] = [(id, self.batch, as_json(request)) for request, id in self._requests.items()]
+        store.write_many("INSERT INTO requests VALUES (?, ?, ?)", rows)
+
+    def parts(self) -> Iterator[tuple[list[Row], list[Row]]]:
+        """The rows of new and of kept tasks, for `write`. Making them needs no lock."""
+        tasks, kept, id = self._submission.tasks, self._inherited.kept, self.first_id
+        for start in range(0, len(tasks), PART):
+            new: list[Row] = []
+            moved: list[Row] = []
+            for position in range(start, min(start + PART, len(tasks))):
+                row = self._row(tasks[position])
+                if position in kept:
+                    moved.append((*row, kept[position]))
+                else:
+                    new.append((*row, id, as_json(self._inherited.reached.get(position)), self._now))
+                    id += 1
+            yield new, moved
+
+    def write(self, part: tuple[list[Row], list[Row]]) -> None:
+        new, moved = part
+        self._store.write_many(
+            "INSERT INTO tasks (batch, request, name, status, priority, blocked, command, each_values, "
+            "inputs,"
+            " member_of, awaits, id, progress, submitted) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            new,
+        )
+        self._store.write_many(
+            "UPDATE tasks SET batch = ?, request = ?, name = ?, status = iif(status IN ('waiting', "
+            "'held'), ?, status),"
+            " priority = ?, blocked = ?, command = ?, each_values = ?, inputs = ?, member_of = ?, awaits = ?"
+            " WHERE id = ?",
+            moved,
+        )
+        entity, name = Event.TASK_SUBMITTED.value[:2]
+        self._store.write_many(INSERT_EVENT, [(self._now, entity, row[-3], name, None) for row in new])
+
+    def accept(self) -> None:
+        self._store.write("UPDATE batches SET accepted = 1 WHERE id = ?", self.batch)
+
+    def write_whole(self, origin: Origin) -> None:
+        self.begin(origin)
+        for part in self.parts():
+            self.write(part)
+        self.accept()
+
+    def _row(self, task: TaskSpec) -> Row:
+        return (
+            self.batch,
+            self._requests[task.request],
+            task.request.kind,
+            "waiting" if task.priority >= 1 else "held",
+            task.priority,
+            bool(task.awaits),
+            *map(as_json, (task.command, task.each, task.inputs, task.member_of, task.awaits)),
+        )
+
+
+def _next_id(store: Store, table: str) -> int:
+    """Ids are never used again, even after their rows have been deleted."""
+    last = store.row("SELECT seq FROM sqlite_sequence WHERE name = ?", table)
+    return 1 if last is None else int(last[0]) + 1
+
+
+def delete_batch(store: Store, batch: int) -> Iterator[None]:
+    """Delete a batch and all that is recorded of its tasks, committing a part at each step."""
+    some = f"SELECT id FROM tasks WHERE batch = ?1 ORDER BY id LIMIT {PART}"
+    while True:
+        with store.all_or_nothing():
+            if store.row(some, batch) is None:
+                for table, column in (("requests", "batch"), ("tallies", "batch"), ("batches", "id")):
+                    store.write(f"DELETE FROM {table} WHERE {column} = ?", batch)
+                return
+            for table, condition in (
+                ("events", f"entity = 'task' AND id IN (SELECT CAST(id AS TEXT) FROM ({some}))"),
+                (
+                    "events",
+                    "entity = 'attempt' AND id IN (SELECT task || '.' || attempt FROM attempts WHERE "
+                    f"task IN ({some}))",
+                ),
+                ("attempts", f"task IN ({some})"),
+                ("output", f"task IN ({some})"),
+                ("tasks", f"id IN ({some})"),
+            ):
+                store.write(f"DELETE FROM {table} WHERE {condition}", batch)
+        yield
+
+
+def tally(store: Store, batches: Sequence[int] | None = None) -> dict[str, int]:
+    """How many tasks have each status, in the given batches or in all."""
+    chosen = "" if batches is None else "AND id IN (SELECT value FROM json_each(?))"
+    counts = dict(
+        store.rows(
+            f"SELECT status, sum(count) FROM tallies JOIN batches ON id = batch WHERE accepted {chosen} "
+            "GROUP BY status",
+            *(() if batches is None else (msgspec.json.encode(batches).decode(),)),
+        )
+    )
+    return {status.value: counts.get(status, 0) for status in Status}
+
+
+def unfinished(counts: Mapping[str, int]) -> int:
+    return sum(counts[status] for status in UNFINISHED)
+
+
+def with_descendants(store: Store, batches: Sequence[int] = (), parents: Sequence[int] = ()) -> list[int]:
+    """The given batches, those of the given supervisors, and all that supervisors in them submitted."""
+    found, supervisors = set(batches), set(parents)
+    children: dict[int, list[int]] = {}
+    for child, parent, home in store.rows(
+        "SELECT batches.id, parent, tasks.batch FROM batches JOIN tasks ON tasks.id = parent"
+        " WHERE parent IS NOT NULL AND accepted"
+    ):
+        children.setdefault(home, []).append(child)
+        if parent in supervisors:
+            found.add(child)
+    unvisited = list(found)
+    while unvisited:
+        below = children.pop(unvisited.pop(), [])
+        found.update(below)
+        unvisited += below
+    return sorted(found)

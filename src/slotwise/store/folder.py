@@ -1,0 +1,122 @@
+"""Takes a state folder for one controller, and keeps its secrets."""
+
+import fcntl
+import json
+import os
+import secrets
+import socket
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from slotwise.model.errors import InputError
+from slotwise.model.ownership import LOCK_FILE, OWNER_FILE, SILENCE_SECONDS, Owner
+
+_NETWORK_FILE_SYSTEMS = (
+    "nfs",
+    "lustre",
+    "gpfs",
+    "beegfs",
+    "ceph",
+    "cifs",
+    "smb",
+    "panfs",
+    "wekafs",
+    "fuse",
+    "9p",
+)
+
+
+class StateFolder:
+    """Held from construction until `release`.
+
+    The kernel's lock settles it on one host. Between hosts it may not, so there the owner's heartbeat does.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+        self._owner = Owner(socket.gethostname(), os.getpid())
+        try:
+            self.path.mkdir(0o700, parents=True, exist_ok=True)
+            self._lock = os.open(self.path / LOCK_FILE, os.O_RDWR | os.O_CREAT, 0o600)
+            self._take()
+        except OSError as error:
+            raise InputError(
+                f"cannot use {path} as the state folder: {error.strerror}. See --state."
+            ) from error
+
+    @property
+    def is_on_network(self) -> bool:
+        here = self.path.resolve()
+        mounts = [
+            mount for mount in psutil.disk_partitions(all=True) if here.is_relative_to(mount.mountpoint)
+        ]
+        nearest = max(reversed(mounts), key=lambda mount: len(mount.mountpoint), default=None)
+        return nearest is not None and nearest.fstype.startswith(_NETWORK_FILE_SYSTEMS)
+
+    def token(self, name: str) -> str:
+        """Drawn once for the folder, so that agents and clients outlive a restart."""
+        path = self.path / name
+        if not (path.exists() and path.read_text().strip()):
+            self._write(name, secrets.token_urlsafe(32) + "\n")
+        return path.read_text().strip()
+
+    def announce(self, owner: Owner) -> None:
+        self._owner = owner
+        self._write(OWNER_FILE, json.dumps(owner._asdict()))
+
+    def beat(self) -> Owner | None:
+        """Show that the owner lives. Returns the other one, if another host has taken the folder."""
+        found = Owner.read(self.path)
+        if found and found[:2] != self._owner[:2]:
+            return found
+        if found:
+            os.utime(self.path / OWNER_FILE)
+        else:
+            self.announce(self._owner)
+        return None
+
+    def release(self) -> None:
+        if (found := Owner.read(self.path)) and found[:2] == self._owner[:2]:
+            (self.path / OWNER_FILE).unlink()
+        os.close(self._lock)
+
+    def _take(self) -> None:
+        try:
+            taken = not self._try_lock()
+        except OSError:
+            # This file system has no locks, so the owner's file alone decides.
+            taken = bool(
+                (owner := Owner.read(self.path))
+                and owner.host == self._owner.host
+                and psutil.pid_exists(owner.pid)
+            )
+        owner = Owner.read(self.path)
+        if owner and owner.host != self._owner.host:
+            taken |= time.time() - (self.path / OWNER_FILE).stat().st_mtime < SILENCE_SECONDS
+        if taken:
+            os.close(self._lock)
+            raise InputError(
+                f"{self.path} is in use by another controller, {owner or 'which is just starting'}. "
+                "Give it work with `slotwise submit`, stop it, or name another folder with --state."
+            )
+        self.announce(self._owner)
+
+    def _try_lock(self) -> bool:
+        # A client that asks whether the owner lives holds the lock for an instant.
+        for _ in range(10):
+            with suppress(BlockingIOError):
+                fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                return True
+            time.sleep(0.02)
+        return False
+
+    def _write(self, name: str, text: str) -> None:
+        draft = self.path / f".{name}.{os.getpid()}"
+        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(self.path / name)

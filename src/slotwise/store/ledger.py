@@ -1,0 +1,213 @@
+"""Records each step in a task's life with its event, and reads back what is unfinished."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import msgspec
+
+from slotwise.model.events import Event
+from slotwise.model.resources import Resources
+from slotwise.model.tasks import Command, Outcome, Progress, Request, Status
+from slotwise.scheduling.entries import FRESH, Entry
+from slotwise.store.batches import as_json
+from slotwise.store.database import Store
+
+MOST_KINDS = 10_000
+
+_ENDINGS = {
+    Status.SUCCEEDED: Event.TASK_SUCCEEDED,
+    Status.FAILED: Event.TASK_FAILED,
+    Status.CANCELLED: Event.TASK_CANCELLED,
+    Status.SKIPPED: Event.TASK_SKIPPED,
+}
+_decode_command = msgspec.json.Decoder(Command).decode
+_decode_gates = msgspec.json.Decoder(tuple[int, ...]).decode
+
+
+@dataclass(frozen=True, slots=True)
+class OpenAssignment:
+    key: int
+    task: int
+    worker: str
+    given: Resources
+    time: float
+    started: float | None
+
+
+class Ledger:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.pushes = False
+        """Finished tasks also go to the outbox."""
+
+    def unfinished(self) -> Iterator[tuple[Entry, tuple[int, ...], bool]]:
+        """Each unfinished task in order, the gates that it awaits, and whether it has inputs to measure."""
+        store = self._store
+        for batch, parent in list(
+            store.rows(f"SELECT id, parent FROM batches WHERE accepted AND id IN ({_OPEN})")
+        ):
+            requests = {
+                id: msgspec.json.decode(body, type=Request)
+                for id, body in store.rows("SELECT id, body FROM requests WHERE batch = ?", batch)
+            }
+            for (
+                id,
+                request,
+                priority,
+                gates,
+                progress,
+                tried,
+                size,
+                delay,
+                cancelled,
+                tries,
+                awaits,
+                inputs,
+            ) in store.rows(
+                "SELECT id, request, priority, member_of, progress, "
+                "(SELECT count(*) FROM attempts WHERE task = id),"
+                " input_size, not_before, cancelled, tries, awaits, inputs IS NOT NULL AND input_size IS NULL"
+                " FROM tasks WHERE batch = ? AND finished IS NULL ORDER BY id",
+                batch,
+            ):
+                entry = Entry(
+                    id,
+                    requests[request],
+                    priority,
+                    batch,
+                    parent,
+                    _decode_gates(gates) if gates else (),
+                    msgspec.json.decode(progress, type=Progress) if progress else FRESH,
+                    attempts=tried,
+                    input_size=size,
+                    not_before=delay or 0,
+                    cancelled=cancelled or "",
+                    tries=tries,
+                )
+                yield entry, _decode_gates(awaits) if awaits else (), bool(inputs)
+
+    def fail_fast_batches(self) -> set[int]:
+        return {
+            id for (id,) in self._store.rows(f"SELECT id FROM batches WHERE fail_fast AND id IN ({_OPEN})")
+        }
+
+    def assignments(self) -> list[OpenAssignment]:
+        rows = self._store.rows(
+            "SELECT key, task, worker, given, time,"
+            " (SELECT start FROM attempts WHERE attempts.task = assignments.task AND complete IS NULL)"
+            " FROM assignments ORDER BY key"
+        )
+        return [
+            OpenAssignment(key, task, worker, msgspec.json.decode(given, type=Resources), time, started)
+            for key, task, worker, given, time, started in rows
+        ]
+
+    def command(self, task: int) -> Command:
+        return _decode_command(self._store.row("SELECT command FROM tasks WHERE id = ?", task)[0])
+
+    def inputs(self, task: int) -> list[str]:
+        return msgspec.json.decode(
+            self._store.row("SELECT inputs FROM tasks WHERE id = ?", task)[0], type=list[str]
+        )
+
+    def learned(self, topic: str) -> dict[str, bytes]:
+        return dict(
+            self._store.rows("SELECT kind, summary FROM learned WHERE topic = ? ORDER BY updated", topic)
+        )
+
+    def learn(self, topic: str, summaries: Mapping[str, bytes], now: float) -> None:
+        if summaries:
+            self._store.write_many(
+                "INSERT OR REPLACE INTO learned VALUES (?, ?, ?, ?)",
+                [(topic, kind, summary, now) for kind, summary in summaries.items()],
+            )
+
+    def unblocked(self, entry: Entry) -> None:
+        self._store.write(
+            "UPDATE tasks SET blocked = 0, input_size = ? WHERE id = ?", entry.input_size, entry.id
+        )
+
+    def prioritised(self, entry: Entry, now: float) -> None:
+        status = _waiting_status(entry)
+        self._store.write(
+            "UPDATE tasks SET priority = ?, status = ? WHERE id = ?", entry.priority, status, entry.id
+        )
+        self._store.emit(Event.TASK_PRIORITISED, entry.id, now, str(entry.priority))
+
+    def cancelling(self, entry: Entry) -> None:
+        self._store.write("UPDATE tasks SET cancelled = ? WHERE id = ?", entry.cancelled, entry.id)
+
+    def assigned(self, key: int, task: int, worker: str, given: Resources, now: float) -> None:
+        self._store.write(
+            "INSERT INTO assignments VALUES (?, ?, ?, ?, ?)", key, task, worker, as_json(given), now
+        )
+
+    def unassigned(self, key: int) -> None:
+        self._store.write("DELETE FROM assignments WHERE key = ?", key)
+
+    def started(self, entry: Entry, pool: str, when: float) -> None:
+        store, id = self._store, entry.id
+        assert entry.given is not None
+        store.write(
+            "INSERT INTO attempts (task, attempt, worker, pool, start, millicpus, memory, gpus, "
+            "gpu_type, time)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            *(id, entry.attempts, entry.worker, pool, when, *entry.given),
+        )
+        store.write("UPDATE tasks SET status = 'running' WHERE id = ?", id)
+        store.emit(Event.TASK_STARTED, id, when)
+        store.emit(Event.ATTEMPT_STARTED, f"{id}.{entry.attempts}", when)
+
+    def output(self, entry: Entry, stream: int, position: int, data: bytes, limit: int) -> None:
+        where = entry.id, entry.attempts, stream
+        self._store.write(
+            "INSERT OR REPLACE INTO output VALUES (NULL, ?, ?, ?, ?, ?)", *where, position, data
+        )
+        if position + len(data) > limit:
+            # What was sent so that it could be followed goes once it is neither head nor tail.
+            self._store.write(
+                "DELETE FROM output WHERE task = ? AND attempt = ? AND stream = ?"
+                " AND position >= ? AND position + length(data) <= ?",
+                *(*where, limit // 2, position + len(data) - limit // 2),
+            )
+
+    def ended(self, entry: Entry, outcome: Outcome, when: float) -> None:
+        cause = outcome.cause and outcome.cause.value
+        self._store.write(
+            "UPDATE attempts SET complete = ?, exit = ?, cause = ?, run_time = ?, peak_memory = ?, "
+            "cpu_time = ?,"
+            " evidence = ? WHERE task = ? AND attempt = ?",
+            *(when, outcome.exit_status, cause, outcome.run_time, outcome.peak_memory, outcome.cpu_time),
+            *(outcome.evidence or None, entry.id, entry.attempts),
+        )
+        self._store.emit(Event.ATTEMPT_ENDED, f"{entry.id}.{entry.attempts}", when, cause)
+
+    def retried(self, entry: Entry, reason: str, now: float) -> None:
+        self._store.write(
+            "UPDATE tasks SET status = ?, progress = ?, not_before = ?, tries = ?, reason = ? WHERE id = ?",
+            *(
+                _waiting_status(entry),
+                as_json(entry.progress),
+                entry.not_before,
+                entry.tries,
+                reason,
+                entry.id,
+            ),
+        )
+        self._store.emit(Event.TASK_RETRIED, entry.id, now, reason)
+
+    def finished(self, entry: Entry, status: Status, reason: str, now: float) -> None:
+        self._store.write(
+            "UPDATE tasks SET status = ?, finished = ?, tries = ?, reason = ? WHERE id = ?",
+            *(status.value, now, entry.tries, reason or None, entry.id),
+        )
+        self._store.emit(_ENDINGS[status], entry.id, now, reason or None)
+        if self.pushes:
+            self._store.write("INSERT OR IGNORE INTO outbox VALUES (?)", entry.id)
+
+
+_OPEN = "SELECT batch FROM tallies WHERE count AND status IN ('waiting', 'held', 'running')"
+
+
+def _waiting_status(entry: Entry) -> str:
+    return (Status.WAITING if entry.priority >= 1 else Status.HELD).value

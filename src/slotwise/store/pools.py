@@ -1,0 +1,60 @@
+"""Records how each pool stands, how it has stood, and what was decided about it."""
+
+import msgspec
+
+from slotwise.model.events import Event
+from slotwise.model.plans import PoolPlan
+from slotwise.model.status import PoolStatus
+from slotwise.store.batches import as_json
+from slotwise.store.database import Store
+
+_SAVE_SECONDS = 30
+
+
+class PoolRecord:
+    def __init__(self, store: Store, name: str, now: float) -> None:
+        self._store, self._name = store, name
+        self._sample: tuple[object, ...] = ()
+        self._saved = now
+        self._reason = ""
+        found = store.row("SELECT status, memory FROM pools WHERE name = ?", name)
+        if found is None:
+            store.write("INSERT OR IGNORE INTO pools (name) VALUES (?)", name)
+            store.emit(Event.POOL_ADDED, name, now)
+        self.last_status = msgspec.json.decode(found[0], type=PoolStatus) if found and found[0] else None
+        self.last_memory: object = msgspec.json.decode(found[1]) if found and found[1] else None
+
+    def ticked(self, status: PoolStatus, memory: object, now: float) -> None:
+        """A pool in which nothing happens costs a write only now and then."""
+        sample = (
+            *(status.workload, status.slots, status.workers, status.busy, status.demand),
+            *(status.waiting, status.cpus_used, status.waiting_cpus),
+        )
+        changed = sample != self._sample and not status.stale
+        if changed:
+            self._sample = sample
+            self._store.write(
+                "INSERT INTO samples VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", now, self._name, *sample
+            )
+        if changed or status.reason != self._reason or abs(now - self._saved) >= _SAVE_SECONDS:
+            self.save(status, memory, now)
+
+    def save(self, status: PoolStatus | None, memory: object, now: float) -> None:
+        self._saved, self._reason = now, status.reason if status else ""
+        self._store.write(
+            "UPDATE pools SET status = ?, memory = ? WHERE name = ?",
+            as_json(status),
+            as_json(memory),
+            self._name,
+        )
+
+    def decided(self, plan: PoolPlan, now: float, *, dry_run: bool) -> None:
+        self._store.write(
+            "INSERT INTO decisions VALUES (?, ?, ?, ?, ?, ?, ?)",
+            *(now, self._name, plan.slots, plan.target, as_json(plan.stop) or "[]", plan.reason, dry_run),
+        )
+
+
+def pool_statuses(store: Store) -> tuple[PoolStatus, ...]:
+    rows = store.rows("SELECT status FROM pools WHERE status IS NOT NULL ORDER BY name")
+    return tuple(msgspec.json.decode(status, type=PoolStatus) for (status,) in rows)

@@ -1,0 +1,83 @@
+"""What a new run of a task file takes over from its last one."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from slotwise.model.tasks import UNFINISHED, Command, Progress, Status, TaskSpec
+from slotwise.store.batches import Inheritance
+from slotwise.store.database import Store
+
+
+class LastRun(NamedTuple):
+    batch: int
+    ended: bool
+    """It was not cut off."""
+
+
+def last_run(store: Store, file: str) -> LastRun | None:
+    row = store.row(
+        "SELECT id, run_ended FROM batches WHERE run_file = ? AND accepted ORDER BY id DESC", file
+    )
+    return row and LastRun(row[0], bool(row[1]))
+
+
+class _Identities:
+    """A task is its name, command, folder and environment, and its place among identical ones.
+
+    Resources are left out, so that editing them reruns nothing.
+    """
+
+    def __init__(self) -> None:
+        self._seen: Counter[Hashable] = Counter()
+
+    def next(self, name: str, command: Command) -> Hashable:
+        what = name, command.run, command.workdir, frozenset(command.env.items()) or None
+        self._seen[what] += 1
+        return what, self._seen[what]
+
+
+def inheritance(store: Store, batch: int, tasks: Sequence[TaskSpec]) -> Inheritance:
+    identities = _Identities()
+    positions = {identities.next(task.request.kind, task.command): index for index, task in enumerate(tasks)}
+    kept: dict[int, int] = {}
+    reached: dict[int, Progress] = {}
+    succeeded: set[int] = set()
+    begun: set[int] = set()
+    identities = _Identities()
+    for id, name, command, status, cancelled, progress, assigned in store.rows(
+        "SELECT id, name, command, status, cancelled, progress, id IN (SELECT task FROM assignments)"
+        " FROM tasks WHERE batch = ? ORDER BY id",
+        batch,
+    ):
+        index = positions.get(identities.next(name, msgspec.json.decode(command, type=Command)))
+        if index is None:
+            continue
+        if progress and any(sizes := msgspec.json.decode(progress, type=Progress)[:3]):
+            reached[index] = Progress(*sizes)
+        if status == Status.SUCCEEDED or (status in UNFINISHED and not cancelled):
+            kept[index] = id
+        if status == Status.SUCCEEDED:
+            succeeded.add(index)
+        if status == Status.SUCCEEDED or assigned:
+            begun.add(index)
+
+    waiters: dict[int, list[int]] = {}
+    for index, task in enumerate(tasks):
+        for gate in task.awaits:
+            waiters.setdefault(gate, []).append(index)
+    # A task that has begun cannot stand if something that it now comes after has yet to succeed.
+    shut = {gate for index, task in enumerate(tasks) if index not in succeeded for gate in task.member_of}
+    redone = [
+        i
+        for i, task in enumerate(tasks)
+        if i not in kept or (i in begun and not shut.isdisjoint(task.awaits))
+    ]
+    while redone:
+        index = redone.pop()
+        kept.pop(index, None)
+        for gate in tasks[index].member_of:
+            redone += waiters.pop(gate, ())
+    return Inheritance(kept, reached)

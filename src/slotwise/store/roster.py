@@ -1,0 +1,154 @@
+"""Every worker from its request to its stop, in memory and in the store alike."""
+
+from collections import defaultdict, deque
+from dataclasses import dataclass
+
+import msgspec
+
+from slotwise.model.events import Event
+from slotwise.model.resources import Resources
+from slotwise.store.batches import as_json
+from slotwise.store.database import Store
+
+
+@dataclass(slots=True, eq=False)
+class Member:
+    id: str
+    pool: str
+    price: float
+    requested: float
+    ready: float | None = None
+    closed: float | None = None
+    job: str | None = None
+    identity: str = ""
+    size: Resources = Resources(0)  # noqa: RUF009
+    expires: float | None = None
+    lease: float = 0
+    idle_since: float | None = None
+
+
+class PoolRoster:
+    def __init__(self) -> None:
+        self.requests: deque[Member] = deque()
+        """Slots with no worker yet, oldest first. A slot names no job, so a new worker takes the oldest."""
+        self.members: dict[str, Member] = {}
+        """Those that are up, by identity."""
+        self.by_job: dict[str, Member] = {}
+        self.price = 1.0
+        self.spent = 0.0
+        """On workers that have stopped."""
+        self.joined: list[Member] = []
+        """Since the controller last looked."""
+        self.job_starts: dict[str, float] = {}
+        """When each job with no worker yet was first seen running."""
+
+    def cost(self, now: float) -> float:
+        live = (*self.requests, *self.members.values())
+        return self.spent + sum(member.price * max(0, now - member.requested) for member in live) / 3600
+
+
+class Roster:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._last = int(store.get("last_worker", 0))
+        self.pools: defaultdict[str, PoolRoster] = defaultdict(PoolRoster)
+        for key, spent in store.rows("SELECT key, value FROM meta WHERE key GLOB 'spent:*'"):
+            self.pools[key.partition(":")[2]].spent = spent
+        for *fields, identity, size, expires, lease, idle_since in store.rows(
+            "SELECT id, pool, price, requested, ready, closed, job, identity, size, expires, lease, "
+            "idle_since"
+            " FROM workers WHERE stopped IS NULL ORDER BY rowid"
+        ):
+            member = Member(*fields)
+            if member.ready is None:
+                self.pools[member.pool].requests.append(member)
+                continue
+            member.identity, member.size = identity, msgspec.json.decode(size, type=Resources)
+            member.expires, member.lease, member.idle_since = expires, lease, idle_since
+            self._list(member)
+
+    def expect(self, pool: str, booting: int, now: float) -> None:
+        """Make the open requests as many as the slots that have no worker."""
+        requests = self.pools[pool].requests
+        while len(requests) < booting:
+            requests.append(self._request(pool, now))
+        while len(requests) > max(0, booting):
+            self.stop(requests.pop(), "withdrawn, or never came up", now)
+
+    def join(
+        self,
+        pool: str,
+        identity: str,
+        job: str | None,
+        host: str,
+        size: Resources,
+        now: float,
+        expires: float | None = None,
+    ) -> Member:
+        roster = self.pools[pool]
+        member = roster.requests.popleft() if job and roster.requests else self._request(pool, now)
+        member.ready = member.idle_since = now
+        member.identity, member.job, member.size, member.expires = identity, job, size, expires
+        self._list(member)
+        roster.joined.append(member)
+        self._store.write(
+            "UPDATE workers SET ready = ?1, idle_since = ?1, job = ?, host = ?, identity = ?, size = ?, "
+            "expires = ?"
+            " WHERE id = ?",
+            *(now, job, host, identity, as_json(size), expires, member.id),
+        )
+        self._store.emit(Event.WORKER_READY, member.id, now, job)
+        return member
+
+    def note_lease(self, member: Member, lease: float) -> None:
+        if lease != member.lease:
+            member.lease = lease
+            self._store.write("UPDATE workers SET lease = ? WHERE id = ?", lease, member.id)
+
+    def note_idle(self, member: Member, since: float | None) -> None:
+        if since != member.idle_since:
+            member.idle_since = since
+            self._store.write("UPDATE workers SET idle_since = ? WHERE id = ?", since, member.id)
+
+    def close(self, member: Member, now: float) -> None:
+        if member.closed is None:
+            member.closed = now
+            self._store.write("UPDATE workers SET closed = ? WHERE id = ?", now, member.id)
+            self._store.emit(Event.WORKER_CLOSED, member.id, now)
+
+    def stop(self, member: Member, reason: str, now: float) -> None:
+        roster = self.pools[member.pool]
+        roster.members.pop(member.identity, None)
+        if member.job and roster.by_job.get(member.job) is member:
+            del roster.by_job[member.job]
+        roster.spent += member.price * max(0, now - member.requested) / 3600
+        self._store.put(f"spent:{member.pool}", roster.spent)
+        self._store.write("UPDATE workers SET stopped = ?, reason = ? WHERE id = ?", now, reason, member.id)
+        self._store.emit(Event.WORKER_STOPPED, member.id, now, reason)
+
+    def has_known(self, identity: str) -> bool:
+        return self._store.row("SELECT 1 FROM workers WHERE identity = ?", identity) is not None
+
+    def has_hosted(self, pool: str, job: str) -> bool:
+        return job in self.pools[pool].by_job or bool(
+            self._store.row("SELECT 1 FROM workers WHERE pool = ? AND job = ?", pool, job)
+        )
+
+    def _request(self, pool: str, now: float) -> Member:
+        self._last += 1
+        member = Member(f"{pool}-{self._last}", pool, self.pools[pool].price, now)
+        self._store.put("last_worker", self._last)
+        self._store.write(
+            "INSERT INTO workers (id, pool, price, requested) VALUES (?, ?, ?, ?)",
+            member.id,
+            pool,
+            member.price,
+            now,
+        )
+        self._store.emit(Event.WORKER_REQUESTED, member.id, now)
+        return member
+
+    def _list(self, member: Member) -> None:
+        self.pools[member.pool].members[member.identity] = member
+        if member.job:
+            self.pools[member.pool].by_job[member.job] = member

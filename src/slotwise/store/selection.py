@@ -1,0 +1,74 @@
+"""Finds the tasks that a user means by `7`, `align`, `align:S042` or `--batch 2`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from slotwise.model.errors import InputError
+from slotwise.store.batches import as_json
+from slotwise.store.database import Store
+
+_LARGEST_ID = 2**63 - 1
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    names: Sequence[str] = ()
+    """Ids, kinds or kind:value. Empty: every task."""
+    batch: int | None = None
+    within: Sequence[int] | None = None
+    """The only batches that the caller may see."""
+
+    def condition(self) -> tuple[str, list[object]]:
+        """SQL over the table `tasks`, and its parameters."""
+        parts = ["batch NOT IN (SELECT id FROM batches WHERE NOT accepted)"]
+        parameters: list[object] = []
+        if self.batch is not None:
+            parts.append("batch = ?")
+            parameters.append(min(abs(self.batch), _LARGEST_ID))
+        if self.within is not None:
+            parts.append("batch IN (SELECT value FROM json_each(?))")
+            parameters.append(as_json(list(self.within)) or "[]")
+        ids = [name for name in self.names if is_id(name)]
+        kinds = [name for name in self.names if not is_id(name)]
+        named = ["tasks.id IN (SELECT value FROM json_each(?))"] if ids else []
+        parameters += [as_json([int(id) for id in ids])] if ids else []
+        for name in kinds:
+            # A kind may itself hold colons, so the kind is matched first and the value is the rest.
+            named.append(
+                "name = ? OR substr(?, 1, length(name) + 1) = name || ':'"
+                " AND EXISTS (SELECT 1 FROM json_each(each_values) WHERE name || ':' || value = ?)"
+            )
+            parameters += [name] * 3
+        if named:
+            parts.append(f"({' OR '.join(named)})")
+        return " AND ".join(parts), parameters
+
+    def check(self, store: Store) -> None:
+        """Refuse a name that matches nothing, which is most often a slip."""
+        if len(self.names) > MOST_NAMES:
+            raise InputError(
+                f"at most {MOST_NAMES} tasks can be named at once. Name a kind or a batch instead."
+            )
+        for names in [[name] for name in self.names] or ([] if self.batch is None else [[]]):
+            condition, parameters = Selection(names, self.batch, self.within).condition()
+            if store.row(f"SELECT 1 FROM tasks WHERE {condition}", *parameters) is None:
+                what = f'task "{names[0]}"' if names else "task"
+                where = "" if self.batch is None else f" in batch {self.batch}"
+                raise InputError(f"there is no {what}{where}. `slotwise trace` lists the tasks.")
+
+    def ids(self, store: Store, also: str = "1") -> list[int]:
+        self.check(store)
+        condition, parameters = self.condition()
+        return [
+            id
+            for (id,) in store.rows(
+                f"SELECT id FROM tasks WHERE {condition} AND {also} ORDER BY id", *parameters
+            )
+        ]
+
+
+MOST_NAMES = 200
+
+
+def is_id(name: str) -> bool:
+    return name.isascii() and name.isdigit() and len(name) < len(str(_LARGEST_ID))

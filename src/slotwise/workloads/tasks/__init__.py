@@ -1,0 +1,1 @@
+"""Joins the scheduler to the agents and the store."""

@@ -1,0 +1,175 @@
+"""The controller's side of the agents' protocol: greetings, reports, leases and losses."""
+
+import hashlib
+from importlib.metadata import version
+
+import structlog
+
+from slotwise.model.jobs import Ending
+from slotwise.model.messages import PROTOCOL, Greeting, Hello, Orders, Report, Result, Welcome
+from slotwise.model.resources import Resources
+from slotwise.model.tasks import Cause, Outcome
+from slotwise.scheduling.escalation import cause_of
+from slotwise.workloads.tasks.dispatcher import Dispatcher, Link, Session
+from slotwise.workloads.tasks.lifetimes import expiry
+
+log = structlog.get_logger()
+
+VERSION = version("slotwise")
+_LONGEST_HEARTBEAT = 5
+SILENCE = 3 * _LONGEST_HEARTBEAT
+"""Seconds after which an agent is taken to be cut off: it gets no work, and its room does not count."""
+_TOLERATED_SKEW = 2.0
+
+
+def refusal(reason: str) -> Greeting:
+    return Greeting(PROTOCOL, VERSION, reason)
+
+
+class Agents:
+    """Every method is called with the store's lock held, and the caller flushes the dispatcher."""
+
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher = dispatcher
+        self._scheduler, self._roster, self._clock = dispatcher.scheduler, dispatcher.roster, dispatcher.clock
+        self.barred: dict[str, set[str]] = {}
+        """By pool: jobs that are being stopped, or whose worker was given up. None may bring a worker."""
+
+    def greet(self, hello: Hello, link: Link) -> tuple[Session | None, Greeting]:
+        dispatcher, now = self._dispatcher, self._clock.time()
+        settings = dispatcher.settings
+        identity = hashlib.sha256(hello.identity.encode()).hexdigest()
+        roster = self._roster.pools.get(hello.pool)
+        if roster and (member := roster.members.get(identity)):
+            session = dispatcher.sessions[member.id]
+        elif problem := self._objection(hello, identity):
+            return None, refusal(problem)
+        else:
+            session = self._join(hello, identity, now)
+        if session.link:
+            session.link.close()
+        session.link, session.heard_at = link, self._clock.monotonic()
+        session.skew = now - hello.clock if abs(now - hello.clock) > _TOLERATED_SKEW else 0
+        # An agent that missed this greeting may still hold a longer lease from an earlier one.
+        lease = settings.controller.lease
+        self._roster.note_lease(session.member, max(lease, session.member.lease))
+        self._scheduler.set_open(session.member.id, session.member.closed is None)
+        welcome = Welcome(
+            PROTOCOL,
+            VERSION,
+            worker=session.member.id,
+            lease=lease,
+            heartbeat=min(lease / 5, _LONGEST_HEARTBEAT),
+            output_limit=settings.records.output_per_task,
+        )
+        return session, welcome
+
+    def disconnected(self, session: Session, link: Link) -> None:
+        if session.link is link:
+            session.link = None
+            if session.member.id in self._dispatcher.sessions:
+                self._scheduler.set_open(session.member.id, False)
+
+    def receive(self, session: Session, report: Report) -> None:
+        dispatcher, holds = self._dispatcher, session.holds
+        if session.member.id not in dispatcher.sessions:
+            return
+        dispatcher.owed[session] = None
+        if report.number <= session.heard:
+            return
+        session.heard, session.heard_at = report.number, self._clock.monotonic()
+        for start in report.starts:
+            if (entry := holds.get(start.key)) and entry.started is None:
+                dispatcher.start(session, entry, start.time + session.skew)
+        limit = dispatcher.settings.records.output_per_task
+        for piece in report.output:
+            if (entry := holds.get(piece.key)) and entry.started is not None:
+                dispatcher.ledger.output(entry, piece.stream, piece.offset, piece.data, limit)
+        for result in report.results:
+            if (entry := holds.get(result.key)) and entry.started is not None:
+                dispatcher.end(session, result.key, self._outcome(result), entry.started + result.run_time)
+        holding, now = set(report.holding), self._clock.time()
+        for key in [key for key in holds if key <= report.seen and key not in holding]:
+            lost = Outcome(Cause.LOST, evidence="its agent no longer knows of it")
+            dispatcher.end(session, key, None if holds[key].started is None else lost, now)
+        dispatcher.carry_out()
+        if report.leaving:
+            self.lose(session, "its agent was told to stop", Ending.PREEMPTED)
+
+    def expire_leases(self) -> None:
+        now = self._clock.monotonic()
+        for session in list(self._dispatcher.sessions.values()):
+            lease = session.member.lease
+            # The margin is the time that the agent, or its keeper, may take to end the tasks.
+            if now - session.heard_at > lease + min(3 + lease / 10, 30):
+                self.lose(session, "its lease ran out", None)
+            elif session.link and now - session.heard_at > SILENCE:
+                session.link.close()
+                self.disconnected(session, session.link)
+
+    def lose(self, session: Session, why: str, ending: Ending | None) -> None:
+        """Nothing runs on the worker any more. `ending` is the provider's reason, where it gave one."""
+        dispatcher, member, now = self._dispatcher, session.member, self._clock.time()
+        worker = self._scheduler.fleet.workers[member.id]
+        self._scheduler.set_open(member.id, False)
+        expired = member.expires is not None and now >= member.expires
+        crashed = not expired and ending not in (Ending.PREEMPTED, Ending.EXPIRED)
+        if ending is Ending.MEMORY and len(session.holds) == 1:
+            outcome = Outcome(Cause.MEMORY, 137, evidence=why)
+        else:
+            outcome = Outcome(Cause.LOST, evidence=f"{member.id} was lost: {why}", crashed=crashed)
+        unsent = {assignment.key for assignment in session.unsent}
+        running = worker.running
+        for position, (key, entry) in enumerate(list(session.holds.items())):
+            if entry.started is None and crashed and position < running and key not in unsent:
+                # A task can kill its worker before its start is reported, and must not do so for ever.
+                dispatcher.start(session, entry, session.assigned_at)
+            dispatcher.end(session, key, None if entry.started is None else outcome, now)
+        dispatcher.carry_out()
+        if member.job:
+            self.barred.setdefault(member.pool, set()).add(member.job)
+        if member.closed is None or running:
+            log.warning("worker lost", worker=member.id, reason=why)
+            self.dismiss(session, why)
+        else:
+            self.dismiss(session, "released")
+
+    def dismiss(self, session: Session, why: str) -> None:
+        """Forget a worker that holds no task."""
+        self._scheduler.remove_worker(session.member.id)
+        self._roster.stop(session.member, why, self._clock.time())
+        del self._dispatcher.sessions[session.member.id]
+        session.unsent.clear()
+        if session.link:
+            session.link.send(Orders(session.heard, session.heard, 0, leave=True))
+            session.link.close()
+            session.link = None
+
+    def _objection(self, hello: Hello, identity: str) -> str:
+        pools = self._dispatcher.settings.task_pools
+        if hello.pool not in pools:
+            return f'the controller has no task pool "{hello.pool}". It has: {", ".join(pools) or "none"}'
+        if self._roster.has_known(identity) or hello.job in self.barred.get(hello.pool, ()):
+            return "the controller has released this worker, or given it up as lost"
+        if hello.job in self._roster.pools[hello.pool].by_job:
+            return f"job {hello.job} has a worker already. Run one agent in a job"
+        return "a worker needs some CPU" if hello.size.millicpus <= 0 else ""
+
+    def _join(self, hello: Hello, identity: str, now: float) -> Session:
+        lifetime = self._dispatcher.settings.pools[hello.pool].lifetime
+        size, expires = Resources(*hello.size[:4]), None
+        if lifetime is not None:
+            started = self._roster.pools[hello.pool].job_starts.get(hello.job or "", now)
+            expires, usable = expiry(lifetime, started, now)
+            size = size._replace(time=usable)
+        member = self._roster.join(hello.pool, identity, hello.job, hello.host, size, now, expires)
+        log.info("worker ready", worker=member.id, size=str(size))
+        return self._dispatcher.admit(member, now)
+
+    def _outcome(self, result: Result) -> Outcome:
+        cause, evidence = result.cause, result.evidence
+        if cause is None and (cause := cause_of(result.exit_status, self._dispatcher.settings.scheduler)):
+            evidence = evidence or f"exit status {result.exit_status}"
+        return Outcome(
+            cause, result.exit_status, result.run_time, result.peak_memory, result.cpu_time, evidence
+        )

@@ -1,0 +1,264 @@
+"""Carries out the scheduler's instructions: records them, commits, and only then tells the agents."""
+
+import glob
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import structlog
+
+from slotwise.config.settings import Settings
+from slotwise.model.clock import Clock
+from slotwise.model.messages import Assignment, Orders
+from slotwise.model.tasks import Cause, Outcome, Status
+from slotwise.scheduling.entries import Assign, Entry, Finish, Instruction, Kill, Recall, Retry, Unblock
+from slotwise.scheduling.run_times import RunTimes
+from slotwise.scheduling.scheduler import Scheduler
+from slotwise.scheduling.sizing import Sizer
+from slotwise.store.batches import delete_batch
+from slotwise.store.database import Store, StoreError
+from slotwise.store.ledger import Ledger
+from slotwise.store.roster import Member, Roster
+
+log = structlog.get_logger()
+
+_SAVE_LEARNED_SECONDS = 5
+
+
+class Link(Protocol):
+    """A connection to an agent. Neither method blocks or fails."""
+
+    def send(self, orders: Orders) -> None: ...
+
+    def close(self) -> None: ...
+
+
+@dataclass(slots=True, eq=False)
+class Session:
+    """What the controller knows of one agent. It outlives a connection."""
+
+    member: Member
+    heard_at: float
+    """Monotonic."""
+    link: Link | None = None
+    job_seen: bool = False
+    skew: float = 0
+    heard: int = 0
+    stored: int = 0
+    holds: dict[int, Entry] = field(default_factory=dict)
+    """By assignment key."""
+    assigned_at: float = 0
+    unsent: list[Assignment] = field(default_factory=list)
+    recall: set[int] = field(default_factory=set)
+    cancel: set[int] = field(default_factory=set)
+
+
+class Dispatcher:
+    """Every method is called with the store's lock held."""
+
+    def __init__(self, store: Store, roster: Roster, clock: Clock) -> None:
+        self.store, self.roster, self.clock = store, roster, clock
+        self.ledger = Ledger(store)
+        self.settings = Settings()
+        self.scheduler = Scheduler(
+            Sizer(self.ledger.learned("memory")), RunTimes(self.ledger.learned("run time"))
+        )
+        self.sessions: dict[str, Session] = {}
+        """By worker id."""
+        self.owed: dict[Session, None] = {}
+        """Sessions that have orders coming."""
+        self.paused = False
+        """No task starts."""
+        self.escalations: Counter[str] = Counter()
+        self.unmeasured: set[int] = set()
+        """Tasks whose inputs are measured once they are ready."""
+        self.on_demand: Callable[[], None] = lambda: None
+        """Called when more work has come to wait than the workers could take."""
+        self.on_finish: Callable[[Entry, Status, str], None] = lambda entry, status, reason: None
+        self.supervisor_token: Callable[[int, int], str | None] = lambda task, attempt: None
+        self.input_size: Callable[[int], int | None] = lambda task: size_of_files(self.ledger.inputs(task))
+        self._key_of: dict[Entry, int] = {}
+        self._last_key = self._issued = int(store.get("last_key", 0))
+        self._new_demand = False
+        self._saved = clock.monotonic()
+
+    def restore(self) -> None:
+        """Take up what the store holds. Each agent gets a full lease in which to come back."""
+        scheduler, now = self.scheduler, self.clock.time()
+        for (batch,) in list(self.store.rows("SELECT id FROM batches WHERE NOT accepted")):
+            list(delete_batch(self.store, batch))
+        for pool in self.roster.pools.values():
+            for member in pool.members.values():
+                if member.lease:
+                    self.admit(member, member.idle_since or now)
+        scheduler.fail_fast = self.ledger.fail_fast_batches()
+        waiters = []
+        for entry, awaits, has_inputs in self.ledger.unfinished():
+            scheduler.add(entry)
+            waiters += [(entry, awaits)] if awaits else []
+            self.unmeasured.update([entry.id] * has_inputs)
+        for entry, awaits in waiters:
+            scheduler.gates.wait(entry, awaits)
+            if not entry.blockers:
+                self.ledger.unblocked(entry)
+        for held in self.ledger.assignments():
+            entry, session = scheduler.tasks[held.task], self.sessions[held.worker]
+            scheduler.adopt(entry, held.worker, held.given)
+            entry.started, session.assigned_at = held.started, held.time
+            session.holds[held.key], self._key_of[entry] = entry, held.key
+        entries = list(scheduler.tasks.values())
+        self.release(entry for entry in entries if not entry.cancelled)
+        for entry in entries:
+            if entry.cancelled:
+                scheduler.cancel(entry, entry.cancelled)
+        self.carry_out()
+
+    def admit(self, member: Member, idle_since: float) -> Session:
+        self.scheduler.add_worker(member.id, member.pool, member.size, idle_since, member.expires)
+        session = self.sessions[member.id] = Session(member, self.clock.monotonic())
+        return session
+
+    def release(self, entries: Iterable[Entry]) -> None:
+        """Let those that await nothing wait for room."""
+        now = self.clock.time()
+        for entry in entries:
+            if entry.id in self.unmeasured and not entry.blockers:
+                self.unmeasured.remove(entry.id)
+                entry.input_size = self.input_size(entry.id)
+                self.ledger.unblocked(entry)
+            self.scheduler.release(entry, now)
+        self._new_demand = True
+
+    def start(self, session: Session, entry: Entry, when: float) -> None:
+        self.scheduler.started(entry, when)
+        self.ledger.started(entry, session.member.pool, when)
+
+    def end(self, session: Session, key: int, outcome: Outcome | None, when: float) -> None:
+        """An assignment is over: with an outcome if it had started, and at no cost if not."""
+        entry = session.holds.pop(key)
+        del self._key_of[entry]
+        session.recall.discard(key)
+        session.cancel.discard(key)
+        self.ledger.unassigned(key)
+        if outcome is None:
+            self.scheduler.returned(entry, when)
+            self._new_demand = True
+            return
+        before = entry.progress
+        self.ledger.ended(entry, outcome, when)
+        self.scheduler.ended(entry, outcome, when)
+        if entry.progress is not before and entry.progress[:3] != before[:3]:
+            self.escalations["time" if outcome.cause is Cause.TIME else "memory"] += 1
+            self.escalations.update(["cpus"] * (entry.progress.millicpus != before.millicpus))
+
+    def cancel(self, entries: list[Entry], reason: str) -> None:
+        # All are marked first, so that a dependent among them ends as cancelled, not skipped.
+        for entry in entries:
+            entry.cancelled = entry.cancelled or reason
+        for entry in entries:
+            if entry.worker:
+                self.ledger.cancelling(entry)
+            self.scheduler.cancel(entry, entry.cancelled)
+
+    def carry_out(self) -> None:
+        """Record what the scheduler has decided. Nothing leaves the process before `flush`."""
+        now = self.clock.time()
+        while instructions := self.scheduler.instructions():
+            for instruction in instructions:
+                self._carry_out(instruction, now)
+
+    def flush(self) -> None:
+        """Place what can be placed, commit it all as one group, and send the orders."""
+        self.carry_out()
+        if not (self.paused or self.store.problem):
+            self.scheduler.place(self.clock.time())
+            self.carry_out()
+        if self._last_key != self._issued:
+            self.store.put("last_key", self._last_key)
+        if self.clock.monotonic() - self._saved >= _SAVE_LEARNED_SECONDS:
+            self.save_learned()
+        was_stuck = self.store.problem
+        try:
+            self.store.commit()
+            self._issued = self._last_key
+        except StoreError as error:
+            if not was_stuck:
+                log.error("the store cannot be written", problem=str(error))
+        self._send(committed=not self.store.problem)
+        if self._new_demand and not self.paused:
+            self._new_demand = False
+            if self.scheduler.queues.order:
+                self.on_demand()
+
+    def save_learned(self) -> None:
+        self._saved = self.clock.monotonic()
+        self.ledger.learn("memory", self.scheduler.escalation.sizer.changed(), self.clock.time())
+        self.ledger.learn("run time", self.scheduler.run_times.changed(), self.clock.time())
+
+    def _send(self, *, committed: bool) -> None:
+        for session in self.owed:
+            assign: tuple[Assignment, ...] = ()
+            if committed:
+                assign, session.unsent, session.stored = tuple(session.unsent), [], session.heard
+            # With the store stuck, leases are still renewed, and agents keep their results.
+            if session.link:
+                session.link.send(
+                    Orders(
+                        session.heard,
+                        session.stored,
+                        self._issued,
+                        assign,
+                        tuple(session.recall),
+                        tuple(session.cancel),
+                    )
+                )
+        self.owed = {session: None for session in self.owed if session.unsent}
+
+    def _carry_out(self, instruction: Instruction, now: float) -> None:
+        entry = instruction.entry
+        match instruction:
+            case Assign(_, worker, given):
+                session = self.sessions[worker]
+                key = self._last_key = self._last_key + 1
+                session.holds[key], session.assigned_at, self._key_of[entry] = entry, now, key
+                self.ledger.assigned(key, entry.id, worker, given, now)
+                attempt = entry.attempts + 1
+                token = self.supervisor_token(entry.id, attempt) if entry.request.supervisor else None
+                session.unsent.append(
+                    Assignment(key, entry.id, attempt, given, self.ledger.command(entry.id), token)
+                )
+                self.owed[session] = None
+            case Finish(_, status, reason):
+                self.ledger.finished(entry, status, reason, now)
+                self.unmeasured.discard(entry.id)
+                self.on_finish(entry, status, reason)
+                if status is Status.FAILED and entry.batch in self.scheduler.fail_fast:
+                    self.scheduler.fail_fast.remove(entry.batch)
+                    rest = [other for other in self.scheduler.tasks.values() if other.batch == entry.batch]
+                    self.cancel(
+                        rest, f"task {entry.id} failed, and its batch was to stop at the first failure"
+                    )
+            case Unblock():
+                self.ledger.unblocked(entry)
+                self.release([entry])
+            case Retry(_, reason):
+                self.ledger.retried(entry, reason, now)
+                log.info("retrying", task=entry.id, name=entry.request.kind, reason=reason)
+                self._new_demand = True
+            case Recall() | Kill() if entry.worker:
+                session = self.sessions[entry.worker]
+                (session.cancel if isinstance(instruction, Kill) else session.recall).add(self._key_of[entry])
+                self.owed[session] = None
+
+
+def size_of_files(patterns: Iterable[str]) -> int | None:
+    """None if the controller sees none of them, as when it shares no file system with the workers."""
+    sizes = []
+    for pattern in patterns:
+        for path in [pattern] if os.path.exists(pattern) else glob.iglob(pattern):  # noqa: PTH110, PTH207
+            with suppress(OSError):
+                sizes.append(os.stat(path).st_size)  # noqa: PTH116
+    return sum(sizes) if sizes else None

@@ -1,0 +1,219 @@
+"""Takes in, cancels and reorders tasks, a part at a time, so that the service goes on meanwhile."""
+
+import shutil
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import islice
+
+from slotwise.model.errors import InputError
+from slotwise.model.resources import Resources
+from slotwise.model.tasks import Request, Submission
+from slotwise.model.units import MB, format_size
+from slotwise.scheduling.capacity import misfit
+from slotwise.scheduling.entries import FRESH, Entry
+from slotwise.scheduling.escalation import Escalation
+from slotwise.store.batches import PART, BatchWriter, Inheritance, Origin, delete_batch, with_descendants
+from slotwise.store.database import StoreError
+from slotwise.store.selection import Selection
+from slotwise.workloads.tasks.dispatcher import Dispatcher
+
+_DISK_RESERVE = 16 * MB
+"""Kept free for the results of work already accepted."""
+
+
+def misfits(submission: Submission, escalation: Escalation) -> Iterator[tuple[Request, str]]:
+    """Each request that no pool can ever hold, with a message that gives the numbers."""
+    for request in dict.fromkeys(task.request for task in submission.tasks):
+        if problem := misfit(request, escalation.allocation(request, FRESH, None), escalation.pools):
+            source = f"{submission.source}, " if submission.source else ""
+            yield request, f'{source}task "{request.kind}": {problem}'
+
+
+def check_fit(submission: Submission, escalation: Escalation) -> None:
+    if problems := [problem for _, problem in islice(misfits(submission, escalation), 10)]:
+        raise InputError("\n".join(problems))
+
+
+class Intake:
+    """Takes the store's lock itself."""
+
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher = dispatcher
+        self._store, self._scheduler = dispatcher.store, dispatcher.scheduler
+        self._arriving: set[str | None] = set()
+        self._entering: set[range] = set()
+        """The ids of batches that the store may have and the scheduler does not have yet."""
+        self._arrived = threading.Condition(self._store.lock)
+
+    def submit(self, submission: Submission, origin: Origin) -> int:
+        """Store a batch, all or nothing, and return its id; or the id that it already has."""
+        with self._only_one(origin.key):
+            with self._store.lock:
+                if (batch := self._repeated(origin)) is not None:
+                    return batch
+                check_fit(submission, self._scheduler.escalation)
+                self._check_room_beside_supervisors(submission, origin.parent)
+            writer = BatchWriter(self._store, submission, self._dispatcher.clock.time(), Inheritance())
+            try:
+                self._write(writer, submission, origin)
+                self._enter(submission, writer.batch, writer.first_id, origin.parent)
+            finally:
+                with self._store.lock:
+                    self._entering.discard(writer.ids)
+            return writer.batch
+
+    def cancel(self, ids: Sequence[int], reason: str) -> int:
+        """Cancel unfinished tasks and all that they submitted. Returns how many there were."""
+        store = self._store
+        with store.lock:
+            entries = self._entries(ids)
+            if supervisors := [entry.id for entry in entries if entry.request.supervisor]:
+                below = Selection(within=with_descendants(store, parents=supervisors))
+                entries += self._entries(below.ids(store, "finished IS NULL"))
+            # Running ones go last, or the room that they free would start the waiting ones.
+            entries = sorted(dict.fromkeys(entries), key=lambda entry: entry.worker is not None)
+            store.commit()
+            for entry in entries:
+                entry.cancelled = entry.cancelled or reason
+        for part in self._in_parts(entries):
+            self._dispatcher.cancel(part, reason)
+        with store.lock:
+            store.commit()
+        return len(entries)
+
+    def prioritise(self, ids: Sequence[int], priority: int) -> int:
+        """Change the priority of those that have not started. Returns how many there were."""
+        dispatcher, count = self._dispatcher, 0
+        with self._store.lock:
+            entries = self._entries(ids)
+        for part in self._in_parts(entries):
+            now = dispatcher.clock.time()
+            waiting = [entry for entry in part if entry.started is None and entry.id in self._scheduler.tasks]
+            for entry in waiting:
+                self._scheduler.prioritise(entry, priority, now)
+                dispatcher.ledger.prioritised(entry, now)
+            dispatcher.release(waiting)
+            count += len(waiting)
+        with self._store.lock:
+            self._store.commit()
+        return count
+
+    def _entries(self, ids: Sequence[int]) -> list[Entry]:
+        self._arrived.wait_for(lambda: not any(id in entering for entering in self._entering for id in ids))
+        return [entry for id in ids if (entry := self._scheduler.tasks.get(id))]
+
+    def _in_parts(self, entries: list[Entry]) -> Iterator[list[Entry]]:
+        """The caller's loop body runs under the lock, and each part is committed before the next."""
+        for start in range(0, len(entries), PART):
+            with self._store.lock:
+                yield entries[start : start + PART]
+                self._dispatcher.flush()
+            self._dispatcher.clock.sleep(0)
+
+    @contextmanager
+    def _only_one(self, key: str | None) -> Iterator[None]:
+        """A repeat that arrives while the first is still being written waits for it."""
+        with self._arrived:
+            self._arrived.wait_for(lambda: key is None or key not in self._arriving)
+            self._arriving.add(key)
+        try:
+            yield
+        finally:
+            with self._arrived:
+                self._arriving.discard(key)
+                self._arrived.notify_all()
+
+    def _repeated(self, origin: Origin) -> int | None:
+        store = self._store
+        if found := store.row("SELECT id, digest, accepted FROM batches WHERE key = ?", origin.key):
+            if not found[2]:
+                list(delete_batch(store, found[0]))
+            elif found[1] != origin.digest:
+                raise InputError(f"batch {found[0]} has this idempotency key and other tasks. Use a new key.")
+            else:
+                return int(found[0])
+        # A retried supervisor gets its earlier attempts' batches back, each of them once.
+        found = store.row(
+            "SELECT id FROM batches WHERE parent = ? AND digest = ? AND parent_attempt < ? AND accepted "
+            "ORDER BY id",
+            *(origin.parent, origin.digest, origin.parent_attempt),
+        )
+        if found:
+            with store.all_or_nothing():
+                store.write(
+                    "UPDATE batches SET parent_attempt = ?, key = ? WHERE id = ?",
+                    origin.parent_attempt,
+                    origin.key,
+                    *found,
+                )
+        return found and int(found[0])
+
+    def _check_room_beside_supervisors(self, submission: Submission, parent: int | None) -> None:
+        """A task that only its own supervisors' room could hold would make them wait for ever."""
+        escalation, placed = self._scheduler.escalation, self._scheduler.placement.supervisors.placed
+        hosts: dict[str, dict[str, Resources]] = {}
+        for ancestor in self._scheduler.ancestors(parent):
+            if ancestor.id in placed:
+                worker, room = placed[ancestor.id]
+                rooms = hosts.setdefault(worker.pool, {})
+                rooms[worker.id] = rooms.get(worker.id, worker.size).minus(room)
+        if not hosts:
+            return
+        for request in dict.fromkeys(task.request for task in submission.tasks):
+            need = escalation.allocation(request, FRESH, None)
+            if not any(
+                room.holds(need)
+                for name, pool in escalation.pools.items()
+                if not request.pools or name in request.pools
+                for room in [
+                    *hosts.get(name, {}).values(),
+                    *[pool.size] * (pool.max_workers > len(hosts.get(name, ()))),
+                ]
+            ):
+                raise InputError(
+                    f'task "{request.kind}": asks for {need}, '
+                    "which fits only where its own supervisor runs.\n"
+                    "Lower its or the supervisor's `cpus` or `memory`, or raise `max_workers`."
+                )
+
+    def _write(self, writer: BatchWriter, submission: Submission, origin: Origin) -> None:
+        store = self._store
+        if store.path and (free := shutil.disk_usage(store.path.parent).free) < _DISK_RESERVE:
+            raise StoreError(
+                f"the disk of {store.path.parent} is full ({format_size(free)} free); no task was accepted"
+            )
+        with store.all_or_nothing():
+            small = len(submission.tasks) <= PART
+            (writer.write_whole if small else writer.begin)(origin)
+            self._entering.add(writer.ids)
+        if small:
+            return
+        try:
+            for part in writer.parts():
+                with store.all_or_nothing():
+                    writer.write(part)
+            with store.all_or_nothing():
+                writer.accept()
+        except StoreError:
+            with suppress(StoreError):
+                list(delete_batch(store, writer.batch))
+            raise
+
+    def _enter(self, submission: Submission, batch: int, first_id: int, parent: int | None) -> None:
+        dispatcher, scheduler, tasks = self._dispatcher, self._scheduler, submission.tasks
+        entries = [
+            Entry(id, task.request, task.priority, batch, parent, task.member_of)
+            for id, task in enumerate(tasks, first_id)
+        ]
+        # Nothing is released before all are linked, and the most urgent go first.
+        for part in self._in_parts(entries):
+            scheduler.fail_fast.update([batch] * submission.fail_fast)
+            for entry in part:
+                scheduler.add(entry)
+            dispatcher.unmeasured.update(entry.id for entry in part if tasks[entry.id - first_id].inputs)
+        for part in self._in_parts([entry for entry in entries if tasks[entry.id - first_id].awaits]):
+            for entry in part:
+                scheduler.gates.wait(entry, tasks[entry.id - first_id].awaits)
+        for part in self._in_parts(sorted(entries, key=lambda entry: -entry.priority)):
+            dispatcher.release(part)

@@ -1,0 +1,119 @@
+"""Why a task waits, in a sentence that names the setting that would change it."""
+
+from collections.abc import Iterator
+
+from slotwise.model.plans import Outlook
+from slotwise.model.status import Wait, Waiting
+from slotwise.model.units import counted, format_duration
+from slotwise.scheduling.capacity import misfit
+from slotwise.scheduling.entries import Entry
+from slotwise.scheduling.queues import Queue
+from slotwise.workloads.tasks.workload import TaskWorkload
+
+HELD = "held, because its priority is below 1; release it with `slotwise priority`"
+DEPENDENCY = "waits for the tasks that it comes after"
+
+
+def waiting(workload: TaskWorkload) -> list[Waiting]:
+    """Every waiting task, in groups with one reason. Its cost follows the shapes, not the tasks."""
+    scheduler = workload.dispatcher.scheduler
+    groups = [
+        Waiting(queue.shape.request.kind, count, wait, reason)
+        for queue in scheduler.queues
+        for count, wait, reason in _stretches(workload, queue)
+        if count > 0
+    ]
+    assigned = [entry for worker in scheduler.fleet.workers.values() for entry in worker.tasks]
+    held = scheduler.held - sum(entry.priority < 1 for entry in assigned)
+    delayed = len(
+        {id for _, id in scheduler.delayed if id in scheduler.tasks and scheduler.tasks[id].priority >= 1}
+    )
+    blocked = len(scheduler.tasks) - len(scheduler.queues) - len(assigned) - held - delayed
+    rest = [
+        Waiting(
+            "", sum(entry.started is None for entry in assigned), Wait.ROOM, "assigned, and about to start"
+        ),
+        Waiting("", delayed, Wait.DELAY, "waits out the delay before a retry"),
+        Waiting("", blocked, Wait.DEPENDENCY, DEPENDENCY),
+        Waiting("", held, Wait.HELD, HELD),
+    ]
+    return groups + [group for group in rest if group.count > 0]
+
+
+def why_waiting(workload: TaskWorkload, entry: Entry) -> str:
+    """Empty for a task that waits on others, which the store can name."""
+    dispatcher = workload.dispatcher
+    if entry.cancelled:
+        return "is being cancelled"
+    if entry.worker:
+        return f"assigned to {entry.worker}, and about to start"
+    if entry.priority < 1:
+        return HELD
+    queue = dispatcher.scheduler.queues.of(entry)
+    if queue is None:
+        delay = entry.not_before - dispatcher.clock.time()
+        return "" if entry.blockers else f"will be retried in {format_duration(max(0, delay))}"
+    ahead = position = queue.position(entry)
+    for count, _, reason in _stretches(workload, queue):
+        position -= max(0, count)
+        if position < 0:
+            return reason + (f" ({counted(ahead, 'task')} like it ahead)" if ahead else "")
+    raise AssertionError("the stretches cover the queue")
+
+
+def _stretches(workload: TaskWorkload, queue: Queue) -> Iterator[tuple[int, Wait, str]]:
+    """The queue from its head, as runs of tasks that wait for one reason."""
+    dispatcher = workload.dispatcher
+    scheduler, left = dispatcher.scheduler, len(queue.entries)
+    placement = scheduler.placement
+    if not queue.pools:
+        yield (
+            left,
+            Wait.NO_POOL,
+            misfit(queue.shape.request, queue.need, scheduler.escalation.pools).replace("\n", " "),
+        )
+        return
+    if dispatcher.paused or dispatcher.store.problem:
+        yield (
+            left,
+            Wait.LIMIT,
+            dispatcher.store.problem or "no task starts until earlier ones have been stopped",
+        )
+        return
+    allowed = min(left, placement.allowance(queue))
+    outlook = workload.outlooks.get(queue, Outlook())
+    booting = min(allowed, outlook.booting)
+    yield booting, Wait.BOOTING, f'waits for a booting worker of pool "{outlook.pool}"'
+    supervisor = queue.shape.request.supervisor
+    if supervisor and not outlook.obstacle and placement.supervisors.placed:
+        yield (
+            allowed - booting,
+            Wait.SUPERVISOR_CAP,
+            "would take the last room that a supervisor's task could have; raise `max_workers`",
+        )
+    else:
+        room = f"waits for room ({queue.need}{', on a worker of its own' if queue.shape.alone else ''})"
+        if placement.reservation and placement.reservation.entry is queue.head:
+            room += f", and {placement.reservation.worker.id} is reserved for the first"
+        yield allowed - booting, Wait.ROOM, room + (f"; {outlook.obstacle}" if outlook.obstacle else "")
+    limit = placement.limit
+    if supervisor and (
+        limit is None or scheduler.fleet.running + allowed < limit or placement.supervisors.placed
+    ):
+        yield (
+            left - allowed,
+            Wait.SUPERVISOR_CAP,
+            "supervisors hold their share; see `scheduler.supervisor_fraction`",
+        )
+    elif limit == placement.throttle.limit:
+        yield (
+            left - allowed,
+            Wait.LIMIT,
+            f"overload has cut the limit on running tasks to {limit}; it rises after a quiet minute",
+        )
+    else:
+        yield (
+            left - allowed,
+            Wait.LIMIT,
+            f"at most {limit} may run at a time (-j, or `scheduler.max_running`)",
+        )

@@ -1,0 +1,191 @@
+"""slotwise's own tasks, as the controller sees a workload."""
+
+import sys
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from slotwise.config.pools import PoolSettings
+from slotwise.config.settings import Settings
+from slotwise.model.jobs import JobState, Launch, Reading
+from slotwise.model.plans import Outlook, Plan
+from slotwise.model.resources import Resources
+from slotwise.model.snapshots import WorkerView
+from slotwise.providers.protocol import Provider
+from slotwise.scheduling.capacity import PoolLimit
+from slotwise.scheduling.queues import Queue
+from slotwise.workloads.protocol import Backlog
+from slotwise.workloads.tasks.agents import SILENCE, Agents
+from slotwise.workloads.tasks.dispatcher import Dispatcher, Session
+from slotwise.workloads.tasks.lifetimes import usable
+
+_MOST_FIRST_LOOKS = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Dial:
+    """How agents reach the controller."""
+
+    local_url: str = ""
+    url: str = ""
+    token: str = ""
+    authority: str = ""
+
+
+def declared_size(pool: PoolSettings) -> Resources:
+    return pool.size._replace(time=pool.lifetime and usable(pool.lifetime))
+
+
+def pool_limits(settings: Settings, real_sizes: Mapping[str, Resources]) -> dict[str, PoolLimit]:
+    return {
+        name: PoolLimit(
+            real_sizes.get(name) or declared_size(pool),
+            max([pool.max_workers, *(schedule.max_workers or 0 for schedule in pool.schedules)]),
+            pool.price,
+        )
+        for name, pool in settings.task_pools.items()
+    }
+
+
+class TaskWorkload:
+    can_drain = True
+
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self.dispatcher = dispatcher
+        self.agents = Agents(dispatcher)
+        self.dial = Dial()
+        self.outlooks: dict[Queue, Outlook] = {}
+        self._scheduler, self._clock = dispatcher.scheduler, dispatcher.clock
+        self._asked: list[Queue] = []
+        self._lingering: dict[str, set[str]] = {}
+
+    def configure(self, settings: Settings, real_sizes: Mapping[str, Resources]) -> None:
+        self.dispatcher.settings = settings
+        self.dispatcher.ledger.pushes = settings.records.push is not None
+        self._scheduler.configure(
+            settings.scheduler, pool_limits(settings, real_sizes), settings.controller.period
+        )
+
+    def launch(self, name: str, pool: PoolSettings) -> Launch:
+        kind, dial = pool.provider.kind, self.dial
+        # -P keeps the job's folder off the import path, where a user's file could shadow a library.
+        program = pool.program or (
+            (sys.executable, "-P", "-m", "slotwise") if kind in ("local", "slurm") else ("slotwise",)
+        )
+        flags = {
+            "--url": dial.local_url if kind == "local" else dial.url,
+            "--pool": name,
+            "--cpus": pool.cpus,
+            "--memory": pool.memory and f"{pool.memory}B",
+            "--gpus": pool.gpus.count,
+            "--gpu-type": pool.gpus.type,
+        }
+        arguments = [f"{flag}={value}" for flag, value in flags.items() if value is not None]
+        return Launch(
+            (*program, "worker", *arguments),
+            pool.size,
+            {"SLOTWISE_AUTHORITY": dial.authority} if dial.authority else {},
+            {"SLOTWISE_AGENT_TOKEN": dial.token},
+        )
+
+    def read(self, pool: str) -> None:
+        """Agents report by themselves."""
+
+    def doubts(self, pool: str) -> Collection[str]:
+        sessions = [session for session in self._sessions(pool) if session.member.job]
+        silent = [session for session in sessions if session.link is None]
+        # A server with no archive can later say that a job has ended only if it was once seen running.
+        unseen = [session for session in sessions if session.link and not session.job_seen][
+            :_MOST_FIRST_LOOKS
+        ]
+        return [
+            *(str(session.member.job) for session in silent + unseen),
+            *sorted(self.agents.barred.get(pool, ())),
+        ]
+
+    def settle(self, pool: str, reading: Reading, began: float) -> None:
+        jobs = {job.id: job for job in reading.jobs}
+        for session in self._sessions(pool):
+            job = jobs.get(session.member.job or "")
+            gone = job.state is JobState.ENDED if job else reading.lists_all_jobs and bool(session.member.job)
+            session.job_seen |= job is not None
+            # A listing is believed only where the agent's silence agrees with it.
+            if gone and session.link is None and session.heard_at <= began:
+                why = f"its job ended ({job.ending or 'no reason given'})" if job else "its job is gone"
+                detail = f": {job.detail}" if job and job.detail else ""
+                self.agents.lose(session, why + detail, job.ending if job else None)
+        barred = self.agents.barred.get(pool, set())
+        for id in list(barred):
+            job = jobs.get(id)
+            if job.state in (JobState.ENDED, JobState.FOREIGN) if job else reading.lists_all_jobs:
+                barred.remove(id)
+        self._lingering[pool] = {id for id in barred if id in jobs and jobs[id].state is JobState.RUNNING}
+        self._scheduler.tick(self._clock.time())
+
+    def workers(self, pool: str) -> list[WorkerView]:
+        views, fleet, roster = [], self._scheduler.fleet.workers, self.dispatcher.roster
+        silent_before = self._clock.monotonic() - SILENCE
+        for session in self._sessions(pool):
+            member = session.member
+            worker = fleet[member.id]
+            roster.note_idle(member, worker.idle_since)
+            free = worker.free if session.link or session.heard_at > silent_before else Resources(0)
+            views.append(
+                WorkerView(
+                    member.id,
+                    member.job,
+                    free,
+                    worker.idle_since,
+                    member.closed is not None,
+                    "",
+                    member.expires,
+                )
+            )
+        return views
+
+    def abandoned(self, pool: str) -> Collection[str]:
+        return self._lingering.get(pool, set()) & self.agents.barred.get(pool, set())
+
+    def backlog(self) -> Backlog:
+        found = [] if self.dispatcher.paused else self._scheduler.placement.demand()
+        self._asked = [queue for queue, _ in found]
+        return Backlog(tuple(demand for _, demand in found), waiting_apps=int(bool(found)))
+
+    def planned(self, plan: Plan) -> None:
+        self.outlooks = dict(zip(self._asked, plan.outlooks, strict=True))
+        self._scheduler.expect_workers(frozenset(pool.name for pool in plan.pools if pool.has_room_coming))
+
+    def overloaded(self) -> None:
+        self._scheduler.overloaded(self._clock.time())
+
+    def close(self, pool: str, jobs: Sequence[str]) -> None:
+        """For good: a call to stop a job may take effect even if it fails, so no task may follow it there."""
+        by_job = self.dispatcher.roster.pools[pool].by_job
+        for job in jobs:
+            if member := by_job.get(job):
+                self.close_worker(member.id)
+            else:
+                self.agents.barred.setdefault(pool, set()).add(job)
+
+    def close_worker(self, worker: str) -> None:
+        self.dispatcher.roster.close(self.dispatcher.sessions[worker].member, self._clock.time())
+        self._scheduler.set_open(worker, False)
+
+    def fence(self, pool: str, jobs: Sequence[str], provider: Provider) -> None:
+        """Closing is enough, since all work comes from here."""
+
+    def still_idle(self, pool: str, jobs: Sequence[str]) -> Collection[str]:
+        with self.dispatcher.store.lock:
+            by_job, sessions = self.dispatcher.roster.pools[pool].by_job, self.dispatcher.sessions
+            return [job for job in jobs if job not in by_job or not sessions[by_job[job].id].holds]
+
+    def stopped(self, pool: str, asked: Sequence[str], stopped: Collection[str]) -> None:
+        by_job = self.dispatcher.roster.pools[pool].by_job
+        for job in stopped:
+            if member := by_job.get(job):
+                self.agents.dismiss(self.dispatcher.sessions[member.id], "released")
+        self.agents.barred.get(pool, set()).difference_update(stopped)
+
+    def _sessions(self, pool: str) -> list[Session]:
+        sessions = self.dispatcher.sessions
+        members = self.dispatcher.roster.pools[pool].members.values()
+        return [sessions[member.id] for member in members if member.id in sessions]
