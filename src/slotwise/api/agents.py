@@ -1,0 +1,98 @@
+"""The WebSocket that agents dial."""
+
+import asyncio
+from contextlib import suppress
+
+import msgspec
+import structlog
+from fastapi import APIRouter, WebSocket, WebSocketDisconnect
+
+from slotwise.api.access import TheService
+from slotwise.controller.controller import Controller
+from slotwise.model.messages import AGENT_ROUTE, PROTOCOL, Greeting, Hello, Orders, Report
+from slotwise.workloads.tasks.agents import VERSION, refusal
+
+log = structlog.get_logger()
+router = APIRouter()
+
+_GREETING_SECONDS = 30
+_encode = msgspec.msgpack.Encoder().encode
+_decode_report = msgspec.msgpack.Decoder(Report).decode
+
+
+class _Link:
+    """Any thread may send. One task writes to the socket, in order."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self.outgoing: asyncio.Queue[Greeting | Orders | None] = asyncio.Queue()
+
+    def send(self, orders: Greeting | Orders | None) -> None:
+        with suppress(RuntimeError):  # The server has stopped.
+            self._loop.call_soon_threadsafe(self.outgoing.put_nowait, orders)
+
+    def close(self) -> None:
+        self.send(None)
+
+    async def write_to(self, socket: WebSocket) -> None:
+        with suppress(WebSocketDisconnect, RuntimeError):
+            while message := await self.outgoing.get():
+                await socket.send_bytes(_encode(message))
+            await socket.close()
+
+
+class GroupCommit:
+    """Flushes once for all the reports that one turn of the event loop has read."""
+
+    def __init__(self, controller: Controller) -> None:
+        self._controller = controller
+        self._due = False
+
+    def soon(self) -> None:
+        if not self._due:
+            self._due = True
+            asyncio.get_running_loop().call_soon(self._flush)
+
+    def _flush(self) -> None:
+        self._due = False
+        with self._controller.store.lock:
+            self._controller.dispatcher.flush()
+
+
+@router.websocket(AGENT_ROUTE)
+async def agent(socket: WebSocket, service: TheService) -> None:
+    await socket.accept()
+    agents, lock, commit = service.controller.tasks.agents, service.store.lock, socket.app.state.commit
+    link, session = _Link(), None
+    writer = asyncio.create_task(link.write_to(socket))
+    try:
+        first = await asyncio.wait_for(socket.receive_bytes(), _GREETING_SECONDS)
+        other = msgspec.msgpack.decode(first, type=Greeting)
+        with lock:
+            if other.protocol == PROTOCOL:
+                session, greeting = agents.greet(msgspec.msgpack.decode(first, type=Hello), link)
+            else:
+                greeting = refusal(
+                    f"the controller is slotwise {VERSION} (protocol {PROTOCOL}), "
+                    f"and this agent is {other.version} "
+                    f"(protocol {other.protocol}). Install the same version on both"
+                )
+            link.send(greeting)
+        if greeting.refusal:
+            log.warning("refused an agent", reason=greeting.refusal)
+        while session:
+            commit.soon()
+            report = _decode_report(await socket.receive_bytes())
+            with lock:
+                agents.receive(session, report)
+    except (WebSocketDisconnect, TimeoutError, RuntimeError):
+        pass
+    except (msgspec.DecodeError, KeyError) as error:
+        log.warning("dropped an agent that sent a message that cannot be read", problem=str(error))
+    finally:
+        link.close()
+        if session:
+            with lock:
+                agents.disconnected(session, link)
+            commit.soon()
+        await writer

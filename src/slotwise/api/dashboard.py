@@ -1,0 +1,5 @@
+"""Routes: dashboard."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

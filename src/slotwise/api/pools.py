@@ -1,0 +1,43 @@
+"""Routes about the service and its pools."""
+
+from fastapi import APIRouter, HTTPException
+from pydantic import BaseModel, ConfigDict, Field
+
+from slotwise.api.access import Operator, TheService, Watcher
+from slotwise.controller import operator
+from slotwise.model.status import ServiceStatus
+
+router = APIRouter()
+
+
+class Drain(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    names: list[str] = Field([], description="Pools and workers. None: every pool")
+    undo: bool = False
+
+
+@router.get("/healthz")
+async def health() -> dict[str, bool]:
+    """The process answers."""
+    return {"ok": True}
+
+
+@router.get("/readyz")
+async def readiness(service: TheService) -> dict[str, bool]:
+    """It takes work: its store can be written, and it is not stopping."""
+    if service.store.problem or service.stopping.is_set():
+        raise HTTPException(503, "the store cannot be written" if service.store.problem else "stopping")
+    return {"ok": True}
+
+
+@router.get("/v1/status")
+def status(service: TheService, _: Watcher) -> ServiceStatus:
+    """The pools, the tasks by status, and why tasks wait."""
+    return operator.status(service.controller)
+
+
+@router.post("/v1/drain")
+def drain(request: Drain, service: TheService, _: Operator) -> dict[str, list[str]]:
+    """Close workers or whole pools. Running tasks finish, and then the workers are released."""
+    return {"names": operator.drain(service.controller, request.names, undo=request.undo)}

@@ -1,0 +1,5 @@
+"""Routes: records."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

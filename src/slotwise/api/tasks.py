@@ -1,0 +1,131 @@
+"""Routes that submit, steer and ask about tasks."""
+
+import hashlib
+from typing import Annotated, Any
+
+import msgspec
+from fastapi import APIRouter, Header, Path, Query, Request
+from pydantic import BaseModel, ConfigDict, Field
+from starlette.concurrency import run_in_threadpool
+
+from slotwise.api.access import Reader, Selected, Submitter, TheService, selection_for
+from slotwise.config.submissions import build_submission
+from slotwise.controller import operator
+from slotwise.controller.service import Service
+from slotwise.controller.tokens import Bearer
+from slotwise.model.errors import InputError
+from slotwise.records import output, progress
+from slotwise.store.batches import Origin
+from slotwise.store.database import Store
+
+router = APIRouter(prefix="/v1")
+
+_LARGEST = 2**62
+
+
+class Chosen(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    tasks: list[int | str] = Field([], description="Ids, kinds, or kind:value")
+    batch: int | None = None
+
+    def unfinished(self, bearer: Bearer, store: Store) -> list[int]:
+        if not self.tasks and self.batch is None:
+            raise InputError("name the tasks: by id, by kind, as kind:value, or with a batch")
+        return selection_for(bearer, store, self.tasks, self.batch).ids(store, "finished IS NULL")
+
+
+class Prioritised(Chosen):
+    priority: int = Field(ge=-(2**31), lt=2**31, description="Higher first; below 1 is held")
+
+
+class Accepted(BaseModel):
+    batch: int
+    first_task: int
+    tasks: int
+
+
+class Affected(BaseModel):
+    tasks: int
+
+
+@router.post("/batches")
+async def submit(
+    request: Request,
+    service: TheService,
+    bearer: Submitter,
+    idempotency_key: Annotated[str | None, Header(max_length=1000)] = None,
+) -> Accepted:
+    """Accept all the tasks or none. They are on disk before the answer, and a repeated key adds nothing."""
+    return await run_in_threadpool(_accept, service, bearer, await request.body(), idempotency_key)
+
+
+def _accept(service: Service, bearer: Bearer, body: bytes, key: str | None) -> Accepted:
+    if service.controller.dry_run:
+        raise InputError(
+            "this service is a dry run, which takes no tasks. "
+            "See what would start with `slotwise plan TASKS`."
+        )
+    try:
+        submission = build_submission(msgspec.json.decode(body))
+    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+        raise InputError(f"the request is not a JSON document that can be read: {error}") from None
+    key = key and f"{bearer.task or ''}:{key}"
+    origin = Origin(key, hashlib.sha256(body).hexdigest(), bearer.task, bearer.attempt)
+    batch = service.controller.intake.submit(submission, origin)
+    with service.store.lock:
+        first = service.store.row("SELECT min(id) FROM tasks WHERE batch = ?", batch)[0]
+    return Accepted(batch=batch, first_task=first, tasks=len(submission.tasks))
+
+
+@router.post("/cancel")
+def cancel(chosen: Chosen, service: TheService, bearer: Submitter, store: Reader) -> Affected:
+    """Cancel tasks and all that they submitted. A running one ends when its process tree has."""
+    who = "a user" if bearer.task is None else f"its supervisor, task {bearer.task},"
+    return Affected(
+        tasks=service.controller.intake.cancel(chosen.unfinished(bearer, store), f"{who} asked for it")
+    )
+
+
+@router.post("/priority")
+def priority(chosen: Prioritised, service: TheService, bearer: Submitter, store: Reader) -> Affected:
+    """Change the priority of tasks that have not started."""
+    return Affected(
+        tasks=service.controller.intake.prioritise(chosen.unfinished(bearer, store), chosen.priority)
+    )
+
+
+@router.get("/progress")
+def count(
+    selection: Selected, store: Reader, failures: Annotated[int, Query(ge=0, le=1000)] = 0
+) -> dict[str, Any]:
+    """Count tasks by status, and describe the first `failures` that failed."""
+    return progress.summary(store, selection, failures)
+
+
+@router.get("/why")
+def why(
+    selection: Selected,
+    service: TheService,
+    store: Reader,
+    limit: Annotated[int, Query(ge=1, le=10_000)] = 20,
+) -> dict[str, Any]:
+    """Say why each of the first tasks stands where it does."""
+    return {
+        "tasks": progress.explain(
+            store, selection, limit, lambda task: operator.why(service.controller, task)
+        )
+    }
+
+
+@router.get("/tasks/{task}/logs")
+def logs(
+    task: Annotated[int, Path(ge=0, le=_LARGEST)],
+    bearer: Submitter,
+    store: Reader,
+    attempt: Annotated[int | None, Query(ge=1, le=_LARGEST)] = None,
+    after: Annotated[int, Query(ge=0, le=_LARGEST)] = 0,
+) -> dict[str, Any]:
+    """A page of an attempt's output. Pass its `after` back for the next."""
+    selection_for(bearer, store, [task], None).check(store)
+    return output.page(store, task, attempt, after)

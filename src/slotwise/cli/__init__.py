@@ -1,0 +1,61 @@
+"""The commands. Each imports what it needs when it runs, so that the others start fast."""
+
+import os
+import sys
+
+import typer
+
+from slotwise.cli import asking, configuration, planning, records, replay, report, running, steering, worker
+from slotwise.cli.terminal import say
+from slotwise.model.errors import SlotwiseError
+
+_PLAIN = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
+
+app = typer.Typer(
+    help="slotwise scales pools of workers to their demand, and runs tasks on them.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings=_PLAIN,
+)
+for module in (running, planning, steering, asking, records, report, replay, worker):
+    app.add_typer(module.commands)
+app.add_typer(configuration.commands, name="config")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"slotwise {version('slotwise')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: bool = typer.Option(
+        False, "--version", callback=_print_version, is_eager=True, help="Print the version."
+    ),
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app(_command_first(sys.argv[1:]), prog_name="slotwise")
+    except SlotwiseError as error:
+        say(str(error))
+        sys.exit(error.exit_status)
+    except BrokenPipeError:
+        # The reader has all it wants. Without this, Python fails again as it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _command_first(arguments: list[str]) -> list[str]:
+    """`-c` and `--state` belong to the commands, and may be typed before them."""
+    start = 0
+    while start < len(arguments) and arguments[start].partition("=")[0] in ("-c", "--config", "--state"):
+        start += 1 if "=" in arguments[start] else 2
+    end = start + (2 if arguments[start : start + 1] == ["config"] else 1)
+    return [*arguments[start:end], *arguments[:start], *arguments[end:]]

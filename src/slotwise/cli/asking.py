@@ -1,0 +1,144 @@
+"""Commands that ask how things stand. They work whether or not the service runs."""
+
+import sys
+import time
+from collections.abc import Mapping
+from functools import partial
+from typing import Annotated, Any
+
+import typer
+
+from slotwise.cli.options import AnyConfig, Batch, Json, Names, State, Url
+from slotwise.cli.terminal import say, show, show_json, table, tally_text, task_label
+from slotwise.model.errors import InputError
+
+commands = typer.Typer()
+
+_MOST_EXPLAINED, _MOST_LOGS, _MOST_REASONS = 20, 10_000, 20
+
+
+@commands.command()
+def status(state: State = None, url: Url = None, as_json: Json = False, config: AnyConfig = None) -> None:
+    """Show the pools, the tasks, and why tasks wait."""
+    from slotwise.cli.source import Source
+
+    found = Source(state, url).status()
+    show_json(found) if as_json else show(_status_text(found))
+
+
+def _status_text(found: Mapping[str, Any]) -> str:
+    from slotwise.model.units import format_duration
+
+    lines = [
+        (
+            "The service is running"
+            if found["running"]
+            else "The service is not running; this is how it left things"
+        )
+        + (" (a dry run)." if found["dry_run"] else ".")
+    ]
+    lines += [f"Problem: {found['problem']}"] if found["problem"] else []
+    columns = ("slots", "workers", "busy", "booting", "waiting")
+    rows = [
+        (p["name"], p["provider"], *(p[column] for column in columns), p["reason"]) for p in found["pools"]
+    ]
+    lines += ["", table(("pool", "provider", *columns, "last decision"), rows)]
+    for pool in found["pools"]:
+        if pool["stale"]:
+            last = pool["last_good_tick"]
+            age = (
+                f"its last good reading is {format_duration(time.time() - last)} old"
+                if last
+                else "never read"
+            )
+            lines.append(f'Pool "{pool["name"]}" is stale: {age}.')
+        if pool["observing"] and not found["dry_run"]:
+            lines.append(f'Pool "{pool["name"]}" only observes: {pool["observing"]}')
+    lines += [
+        "",
+        f"Tasks: {tally_text(found['tasks'])}"
+        + (f" (at most {found['limit']} at a time)" if found["limit"] else ""),
+    ]
+    return "\n".join(lines + waiting_lines(found["waiting"]))
+
+
+def waiting_lines(groups: list[Mapping[str, Any]]) -> list[str]:
+    lines = [
+        f"  {group['count']:,} x {group['name'] or 'task'}: {group['reason']}"
+        for group in groups[:_MOST_REASONS]
+    ]
+    if rest := sum(group["count"] for group in groups[_MOST_REASONS:]):
+        lines.append(f"  and {rest:,} more; ask with `slotwise why ID`")
+    return lines
+
+
+@commands.command()
+def why(
+    names: Names = None,
+    batch: Batch = None,
+    state: State = None,
+    url: Url = None,
+    as_json: Json = False,
+    config: AnyConfig = None,
+) -> None:
+    """Say why a task waits, or how it ended."""
+    from slotwise.cli.source import Source
+
+    _need_tasks(names, batch, "why")
+    tasks = Source(state, url, names, batch).why(_MOST_EXPLAINED + 1)
+    if as_json:
+        show_json({"tasks": tasks[:_MOST_EXPLAINED]})
+    else:
+        for task in tasks[:_MOST_EXPLAINED]:
+            show(f"{task_label(task)}: {'failed: ' * (task['status'] == 'failed')}{task['reason']}")
+    if len(tasks) > _MOST_EXPLAINED:
+        say(f"These are the first {_MOST_EXPLAINED}. `slotwise status` sums up all that wait.")
+
+
+@commands.command()
+def logs(
+    names: Names = None,
+    batch: Batch = None,
+    follow: Annotated[bool, typer.Option("-f", "--follow", help="Go on until the task has ended.")] = False,
+    attempt: Annotated[
+        int | None, typer.Option(metavar="N", min=1, max=10**9, help="[default: the last]")
+    ] = None,
+    state: State = None,
+    url: Url = None,
+    config: AnyConfig = None,
+) -> None:
+    """Print a task's standard output and standard error, each on its own."""
+    from slotwise.cli.source import Source
+    from slotwise.client.logs import read_output
+    from slotwise.model.errors import UnreachableError
+
+    _need_tasks(names, batch, "logs")
+    source = Source(state, url, names, batch)
+
+    def page(task: int, attempt: int | None, after: int) -> Any:
+        nonlocal source
+        try:
+            found = source.output(task, attempt, after)
+        except UnreachableError:
+            # A run ends its service with its tasks.
+            source = Source(state, url)
+            found = source.output(task, attempt, after)
+        return found | {"finished": found["finished"] or source.service is None}
+
+    tasks = source.why(_MOST_LOGS)
+    for task in tasks:
+        if len(tasks) > 1:
+            say(f"==> {task_label(task)} <==")
+        if not task["attempts"] and not follow:
+            say(f"{task_label(task)} has not run: {task['reason']}")
+        for stream, data in read_output(partial(page, task["task_id"]), attempt, follow=follow):
+            target = (sys.stdout if stream == 1 else sys.stderr).buffer
+            target.write(data)
+            target.flush()
+    if len(tasks) == _MOST_LOGS:
+        say(f"These are the first {_MOST_LOGS:,} tasks.")
+
+
+def _need_tasks(names: list[str] | None, batch: int | None, command: str) -> None:
+    if not names and batch is None:
+        raise InputError(f"name a task: slotwise {command} 7, or a kind, kind:value or --batch N")

@@ -1,0 +1,208 @@
+"""The process that is `slotwise run`: its signals, its terminal, and its last words."""
+
+import os
+import signal
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from slotwise.cli.logging import configure_logging
+from slotwise.cli.progress import FAILURES_SHOWN, Progress, conclude
+from slotwise.cli.terminal import say
+from slotwise.client.logs import read_output
+from slotwise.config.load import load_settings
+from slotwise.config.settings import Settings
+from slotwise.controller.machine import oversize_warning, with_default_pool, with_exactly
+from slotwise.controller.run import Restart, Run, check_run
+from slotwise.controller.service import Service
+from slotwise.model.errors import InputError
+from slotwise.model.tasks import Status, Submission
+from slotwise.model.units import GB, counted
+from slotwise.records.output import page
+from slotwise.records.progress import summary
+from slotwise.scheduling.entries import Entry
+from slotwise.store.selection import Selection
+from slotwise.workloads.tasks.reasons import waiting
+
+LOG_FILE = "run.log"
+_REFRESH_SECONDS = 0.2
+_RELEASE_SECONDS = 120
+
+
+@dataclass(frozen=True, slots=True)
+class RunOptions:
+    file: str
+    config: Path | None
+    state: Path
+    restart: Restart
+    jobs: int | None
+    detach: bool
+    print_output: bool
+    as_json: bool
+
+
+def run_to_end(submission: Submission, options: RunOptions) -> int:
+    """Returns the exit status."""
+    load = partial(
+        _settings, Submission(list({task.request: task for task in submission.tasks}.values())), options
+    )
+    settings = load()
+    check_run(settings, submission)
+    if options.config and (warning := oversize_warning(settings)):
+        say(f"warning: {warning}")
+    started = _fork(options.state) if options.detach else None
+    configure_logging()
+    with Service(options.state, settings) as service:
+        foreground = _Foreground(service, options)
+        run = Run(service, submission, options.file, options.restart)
+        if options.config:
+            service.follow(options.config, load)
+        say(
+            f"{counted(len(submission.tasks), 'task')} in batch {run.batch}"
+            + (f", {run.kept:,} kept from before" if run.kept else "")
+        )
+        if started:
+            foreground.detach()
+            started()
+        # Imported late, so that the first worker boots meanwhile. Its call waits at the open socket.
+        from slotwise.api.server import serving
+
+        with serving(service):
+            return foreground.see_through(run)
+
+
+class _Foreground:
+    def __init__(self, service: Service, options: RunOptions) -> None:
+        self._service, self._options = service, options
+        self._signals: deque[int] = deque()
+        self._stirred = threading.Event()
+        self._to_print: deque[int] = deque()
+        self._progress = Progress(live=False)
+        service.controller.dispatcher.on_finish = self._finished
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, lambda number, _: self._signals.append(number))
+
+    def see_through(self, run: Run) -> int:
+        service, interrupted = self._service, False
+        # Tasks' output would tear a live line that shares its terminal.
+        self._progress = Progress(live=not self._options.print_output)
+        try:
+            while not run.advance():
+                self._print_ended()
+                self._progress.update(run.counts(), self._main_reason())
+                self._stirred.wait(_REFRESH_SECONDS)
+                self._stirred.clear()
+                number = self._signals.popleft() if self._signals else None
+                if service.failure:
+                    raise service.failure
+                if number == signal.SIGHUP:
+                    self.detach()
+                elif number == signal.SIGINT and not interrupted:
+                    say("Interrupted: ending the tasks. Press Ctrl-C again not to wait for that.")
+                    interrupted = True
+                    run.cancel()
+                elif number:
+                    say(
+                        "The controller has stopped. Running tasks go on for one lease; "
+                        "take them up with --resume."
+                    )
+                    return 128 + number
+            self._print_ended()
+        finally:
+            self._progress.close()
+        seconds = self._progress.elapsed
+        if not interrupted:
+            run.mark_ended()
+        self._release(run)
+        with service.store.lock:
+            found = summary(service.store, Selection(batch=run.batch), FAILURES_SHOWN)
+        status = conclude({"batch": run.batch} | found, seconds, as_json=self._options.as_json)
+        return 128 + signal.SIGINT if interrupted else status
+
+    def detach(self) -> None:
+        """Go on with no terminal, writing to the state folder's log."""
+        log = os.open(self._service.folder.path / LOG_FILE, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        self._progress.close()
+        for stream in (1, 2):
+            # Output that the user sent to a file stays there.
+            if self._options.detach or not Path(f"/dev/fd/{stream}").is_file():
+                os.dup2(log, stream)
+        os.close(log)
+
+    def _finished(self, entry: Entry, status: Status, reason: str) -> None:
+        if self._options.print_output and entry.attempts:
+            self._to_print.append(entry.id)
+        if not self._service.controller.dispatcher.scheduler.tasks:
+            self._stirred.set()
+
+    def _print_ended(self) -> None:
+        store = self._service.store
+
+        def locked_page(task: int, attempt: int | None, after: int) -> dict[str, object]:
+            with store.lock:
+                return page(store, task, attempt, after)
+
+        while self._to_print and not store.problem:
+            for stream, data in read_output(
+                partial(locked_page, self._to_print.popleft()), None, follow=False
+            ):
+                with suppress(OSError):
+                    target = (sys.stdout if stream == 1 else sys.stderr).buffer
+                    target.write(data)
+                    target.flush()
+
+    def _main_reason(self) -> str:
+        """Why nothing runs, if nothing does."""
+        controller = self._service.controller
+        with controller.store.lock:
+            groups = [] if controller.dispatcher.scheduler.fleet.running else waiting(controller.tasks)
+        return groups[0].reason if groups else ""
+
+    def _release(self, run: Run) -> None:
+        self._service.stop_ticking()
+        deadline = time.monotonic() + _RELEASE_SECONDS
+        while left := run.release_workers():
+            if time.monotonic() > deadline or set(self._signals) - {signal.SIGHUP}:
+                say(f"warning: could not release all workers of {', '.join(left)}; `slotwise serve` will.")
+                return
+            time.sleep(0.5)
+
+
+def _settings(shapes: Submission, options: RunOptions) -> Settings:
+    settings = load_settings(options.config)
+    if settings.pools and not settings.task_pools:
+        raise InputError(
+            f"{options.config}: every pool has a [spark] table, so none runs tasks. Add one without."
+        )
+    settings = with_exactly(settings, options.jobs, shapes) if options.jobs else with_default_pool(settings)
+    changes: dict[str, object] = {"pools": settings.task_pools}
+    if options.jobs:
+        changes["scheduler"] = settings.scheduler.model_copy(update={"max_running": options.jobs})
+    if options.print_output:
+        changes["records"] = settings.records.model_copy(
+            update={"output_per_task": GB, "output_total": 8 * GB}
+        )
+    return settings.model_copy(update=changes)
+
+
+def _fork(state: Path) -> Callable[[], object]:
+    """Go on as a child in a session of its own. The parent exits once the child calls what this returns."""
+    ready, tell = os.pipe()
+    if child := os.fork():
+        os.close(tell)
+        if os.read(ready, 1):
+            say(
+                f"Running in the background, with its log in {state / LOG_FILE}. "
+                "Follow it with `slotwise wait`."
+            )
+            os._exit(0)
+        os._exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    os.setsid()
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    return lambda: os.write(tell, b"+")

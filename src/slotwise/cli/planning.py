@@ -1,0 +1,69 @@
+"""`plan`."""
+
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from slotwise.cli.asking import waiting_lines
+from slotwise.cli.options import Config, Json, State, settings_in_force, state_folder
+from slotwise.cli.terminal import show, show_json
+from slotwise.model.errors import UnreachableError
+
+if TYPE_CHECKING:
+    from slotwise.model.plans import PoolPlan
+    from slotwise.model.status import PoolStatus
+
+commands = typer.Typer()
+
+_MOST_NAMED = 5
+
+
+@commands.command()
+def plan(
+    tasks: Annotated[
+        str | None, typer.Argument(metavar="[TASKS]", help="Also plan for this task file.")
+    ] = None,
+    config: Config = None,
+    state: State = None,
+    as_json: Json = False,
+) -> None:
+    """Show what one tick would do now, and change nothing."""
+    import msgspec
+
+    from slotwise.cli.logging import silence_logging
+    from slotwise.config.submissions import build_submission
+    from slotwise.config.task_files import read_task_file
+    from slotwise.controller.preview import preview
+
+    silence_logging()
+    settings = settings_in_force(config)
+    submission = build_submission(read_task_file(tasks, str(Path.cwd()))) if tasks else None
+    found = preview(state_folder(state), settings, submission)
+    waiting = msgspec.to_builtins(found.waiting)
+    if as_json:
+        pools = [
+            {key: getattr(own, key) for key in ("name", "slots", "target", "stop", "reason", "drain", "kept")}
+            | {"observing": status.observing, "stale": status.stale}
+            for status, own in found.pools
+        ]
+        show_json({"pools": pools, "waiting": waiting})
+    else:
+        lines = [line for status, own in found.pools if not status.stale for line in _lines(status, own)]
+        for line in lines + (["", "Tasks:", *waiting_lines(waiting)] if waiting else []):
+            show(line)
+    if stale := [f'pool "{status.name}": {status.stale}' for status, _ in found.pools if status.stale]:
+        raise UnreachableError("\n".join(stale))
+
+
+def _lines(status: "PoolStatus", own: "PoolPlan") -> list[str]:
+    move = f"{own.slots} -> {own.target} slots" if own.target != own.slots else f"{own.slots} slots"
+    lines = [f"{own.name}: {move}; {own.reason}"]
+    lines += [f"  it only observes: {status.observing}"] if status.observing else []
+    lines += [f"  stop {job}" for job in own.stop]
+    named: Counter[str] = Counter()
+    for job, reason in own.kept.items():
+        named[reason] += 1
+        lines += [f"  keep {job}: {reason}"] if named[reason] <= _MOST_NAMED else []
+    return lines + [f"  keep {n - _MOST_NAMED} more: {why}" for why, n in named.items() if n > _MOST_NAMED]

@@ -1,0 +1,5 @@
+"""Commands: replay."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,5 @@
+"""Commands: report."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,73 @@
+"""Answers questions from the service if it runs, and else from its store."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from slotwise.cli.options import state_folder
+from slotwise.client.connection import Connection, NotRunningError
+from slotwise.model.ownership import DRY_RUN_STATE
+
+if TYPE_CHECKING:
+    from slotwise.store.database import Store
+    from slotwise.store.selection import Selection
+
+
+class Source:
+    """Exactly one of `service` and `store` is in use. Only a folder with no owner is ever opened."""
+
+    def __init__(
+        self, state: Path | None, url: str | None, names: list[str] | None = None, batch: int | None = None
+    ):
+        if state is None and not state_folder(None).exists() and Path(DRY_RUN_STATE).exists():
+            state = Path(DRY_RUN_STATE)
+        self.folder = state_folder(state)
+        self.query: dict[str, Any] = {"task": names or (), "batch": batch}
+        self.service: Connection | None = None
+        self._store: Store | None = None
+        try:
+            self.service = Connection.find(state, url)
+        except NotRunningError:
+            self.store  # noqa: B018 (a folder with no state is refused here)
+
+    @property
+    def store(self) -> "Store":
+        from slotwise.store.database import Store
+
+        self._store = self._store or Store.read_only(self.folder)
+        return self._store
+
+    @property
+    def selection(self) -> "Selection":
+        from slotwise.store.selection import Selection
+
+        return Selection(self.query["task"], self.query["batch"])
+
+    def status(self) -> Any:
+        if self.service:
+            return self.service.get("/v1/status")
+        import msgspec
+
+        from slotwise.records.progress import stored_status
+
+        return msgspec.to_builtins(stored_status(self.store))
+
+    def progress(self, failures: int = 0) -> Any:
+        if self.service:
+            return self.service.get("/v1/progress", failures=failures, **self.query)
+        from slotwise.records.progress import summary
+
+        return summary(self.store, self.selection, failures)
+
+    def why(self, limit: int) -> Any:
+        if self.service:
+            return self.service.get("/v1/why", limit=limit, **self.query)["tasks"]
+        from slotwise.records.progress import explain
+
+        return explain(self.store, self.selection, limit)
+
+    def output(self, task: int, attempt: int | None, after: int) -> Any:
+        if self.service:
+            return self.service.get(f"/v1/tasks/{task}/logs", attempt=attempt, after=after)
+        from slotwise.records.output import page
+
+        return page(self.store, task, attempt, after)

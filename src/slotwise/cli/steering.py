@@ -1,0 +1,176 @@
+"""Commands that tell the service to do something."""
+
+import sys
+import time as clock
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from slotwise.cli.options import (
+    AnyConfig,
+    Batch,
+    Cpus,
+    FailFast,
+    Json,
+    Memory,
+    Names,
+    Retries,
+    State,
+    Time,
+    Url,
+    with_flags,
+)
+from slotwise.cli.terminal import say, show_json
+from slotwise.model.errors import InputError, UnreachableError
+
+commands = typer.Typer()
+
+
+@commands.command()
+def submit(
+    what: Annotated[
+        list[str], typer.Argument(metavar="TASKS | -- COMMAND...", help="A task file, or one command.")
+    ],
+    state: State = None,
+    url: Url = None,
+    wait_for_end: Annotated[bool, typer.Option("--wait", help="Wait until the tasks have ended.")] = False,
+    cpus: Cpus = None,
+    memory: Memory = None,
+    time: Time = None,
+    retries: Retries = None,
+    fail_fast: FailFast = False,
+    as_json: Json = False,
+    config: AnyConfig = None,
+) -> None:
+    """Give the service a task file or one command, and print the batch's id."""
+    from slotwise.client.connection import Connection
+    from slotwise.model.units import counted
+
+    if "--" in sys.argv:
+        # One word may be a whole shell line. Several are a program and its arguments.
+        document = {"workdir": str(Path.cwd()), "tasks": [{"command": what if len(what) > 1 else what[0]}]}
+    elif len(what) > 1:
+        raise InputError("give one task file, or put -- before a command: slotwise submit -- echo hi")
+    else:
+        from slotwise.config.task_files import read_task_file
+
+        document = read_task_file(what[0], str(Path.cwd()))
+    document = with_flags(document, fail_fast, cpus=cpus, memory=memory, time=time, retries=retries)
+    accepted = Connection.find(state, url).submit(document)
+    say(
+        f"{counted(accepted['tasks'], 'task')} in batch {accepted['batch']}, from id {accepted['first_task']}"
+    )
+    if wait_for_end:
+        _wait(state, url, None, accepted["batch"], as_json, accepted)
+    print(accepted["batch"]) if not as_json else show_json(accepted)
+
+
+@commands.command()
+def wait(
+    names: Names = None,
+    batch: Batch = None,
+    state: State = None,
+    url: Url = None,
+    as_json: Json = False,
+    config: AnyConfig = None,
+) -> None:
+    """Wait until tasks have ended. Exit 1 unless all succeeded."""
+    _wait(state, url, names, batch, as_json, {})
+
+
+def _wait(
+    state: Path | None,
+    url: str | None,
+    names: list[str] | None,
+    batch: int | None,
+    as_json: bool,
+    known: dict[str, int],
+) -> None:
+    from slotwise.cli.progress import FAILURES_SHOWN, Progress, conclude, unfinished
+    from slotwise.cli.source import Source
+    from slotwise.client.connection import poll_interval
+
+    source, progress = Source(state, url, names, batch), Progress()
+    try:
+        while True:
+            try:
+                counts = source.progress()["tasks"]
+                if not unfinished(counts):
+                    found = source.progress(FAILURES_SHOWN)
+                    break
+            except UnreachableError:
+                # A run ends its service with its tasks, and the store then has the outcome.
+                source = Source(state, url, names, batch)
+                counts = source.progress()["tasks"]
+            if not source.service and unfinished(counts):
+                raise UnreachableError(
+                    f"{unfinished(counts):,} tasks have not ended, "
+                    f"and no service is running for {source.folder}. "
+                    "Start it with `slotwise serve`, or `slotwise run TASKS --resume`."
+                )
+            progress.update(counts)
+            clock.sleep(poll_interval(progress.elapsed))
+    finally:
+        progress.close()
+    raise typer.Exit(conclude(known | found, progress.elapsed, as_json=as_json))
+
+
+@commands.command()
+def cancel(
+    names: Names = None,
+    batch: Batch = None,
+    state: State = None,
+    url: Url = None,
+    as_json: Json = False,
+    config: AnyConfig = None,
+) -> None:
+    """Cancel tasks, and all that they submitted."""
+    _steer("/v1/cancel", {"tasks": names or [], "batch": batch}, "cancelled", state, url, as_json)
+
+
+@commands.command(context_settings={"ignore_unknown_options": True})
+def priority(
+    arguments: Annotated[
+        list[str], typer.Argument(metavar="[ID]... PRIORITY", help="Higher goes first; below 1 is held.")
+    ],
+    batch: Batch = None,
+    state: State = None,
+    url: Url = None,
+    as_json: Json = False,
+    config: AnyConfig = None,
+) -> None:
+    """Change the priority of tasks that have not started."""
+    *names, value = arguments
+    if not value.removeprefix("-").isdecimal() or len(value) > 12:
+        raise InputError(
+            f'the priority comes last and is a whole number, not "{value}": slotwise priority align 5'
+        )
+    body = {"tasks": names, "batch": batch, "priority": int(value)}
+    _steer("/v1/priority", body, f"set to priority {value}", state, url, as_json)
+
+
+def _steer(route: str, body: object, done: str, state: Path | None, url: str | None, as_json: bool) -> None:
+    from slotwise.client.connection import Connection
+    from slotwise.model.units import counted
+
+    answer = Connection.find(state, url).post(route, body)
+    show_json(answer) if as_json else say(f"{counted(answer['tasks'], 'task')} {done}")
+
+
+@commands.command()
+def drain(
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="[POOL | WORKER]...", help="With none, every pool.")
+    ] = None,
+    undo: Annotated[bool, typer.Option("--undo", help="Let drained pools have workers again.")] = False,
+    state: State = None,
+    url: Url = None,
+    as_json: Json = False,
+    config: AnyConfig = None,
+) -> None:
+    """Close workers to new work, and release them as their tasks end."""
+    from slotwise.client.connection import Connection
+
+    answer = Connection.find(state, url).post("/v1/drain", {"names": names or [], "undo": undo})
+    show_json(answer) if as_json else say(f"{'no longer ' * undo}draining {', '.join(answer['names'])}")

@@ -1,0 +1,51 @@
+"""Printing. Messages go to standard error, results to standard output, and users' text stays text."""
+
+import json
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+_CONTROLS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"}
+
+
+def plain(text: str) -> str:
+    """With nothing left in it that a terminal would act on."""
+    return text.translate(_CONTROLS)
+
+
+def say(text: str) -> None:
+    # A terminal that has closed must not take a run down with it.
+    with suppress(OSError):
+        print(plain(text), file=sys.stderr, flush=True)
+
+
+def show(text: str) -> None:
+    print(plain(text).encode(errors="replace").decode())
+
+
+def show_json(value: object) -> None:
+    print(json.dumps(value))
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Aligned columns. The last may be a sentence, so it is not padded."""
+    lines = [header, *([" ".join(str(cell).split()) for cell in row] for row in rows)]
+    widths = [max(len(line[column]) for line in lines) for column in range(len(header) - 1)]
+    return "\n".join(
+        "  ".join(
+            [*(cell.ljust(width) for cell, width in zip(line, widths, strict=False)), line[-1]]
+        ).rstrip()
+        for line in lines
+    )
+
+
+def task_label(task: Mapping[str, Any]) -> str:
+    """`task 7 (align:S042)`: both are ways to name it."""
+    value = next(iter(task["each"].values()), None)
+    return f"task {task['task_id']} ({task['name']}{'' if value is None else f':{value}'})"
+
+
+def tally_text(counts: Mapping[str, int]) -> str:
+    order = ("succeeded", "failed", "skipped", "cancelled", "running", "waiting", "held")
+    return ", ".join(f"{counts[status]:,} {status}" for status in order if counts[status]) or "no tasks"

@@ -1,0 +1,193 @@
+"""Finds the service and calls it."""
+
+import fcntl
+import http.client
+import json
+import os
+import socket
+import ssl
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode, urlsplit
+
+from slotwise.model.errors import DeniedError, InputError, UnreachableError
+from slotwise.model.ownership import DEFAULT_STATE, LOCK_FILE, OWNER_FILE, SILENCE_SECONDS, TOKEN_FILE, Owner
+
+_CONNECT_SECONDS = 10
+_ANSWER_SECONDS = 600
+"""Storing or cancelling the largest submission takes minutes on a slow disk."""
+_PATIENCE = 3
+_SUPERVISOR_PATIENCE = 24 * 3600
+"""A supervisor waits out an outage. If that outlasts the lease, its agent ends it."""
+
+
+class NotRunningError(UnreachableError):
+    """The state folder has no living owner, so its store may be read directly."""
+
+
+class Connection:
+    def __init__(self, url: str, token: str, authority: str = "", patience: float = _PATIENCE) -> None:
+        try:
+            self._address = urlsplit(url if "://" in url else f"http://{url}")
+            self._port = self._address.port
+        except ValueError:
+            raise InputError("the service's URL is not well formed; write it like http://host:8470") from None
+        if self._address.scheme not in ("http", "https") or not self._address.hostname:
+            raise InputError("the service's URL must start with http:// or https:// and name a host")
+        if not (token.isascii() and token.isprintable()):
+            raise InputError(
+                "the token has characters that no token has; copy it again from the state folder"
+            )
+        self.url = f"{self._address.scheme}://{self._address.netloc.rpartition('@')[2]}"
+        self._token, self._authority, self._patience = token, authority, patience
+
+    @classmethod
+    def find(
+        cls, state: Path | None = None, url: str | None = None, token: str | None = None
+    ) -> "Connection":
+        """By `url`, else by `state`, else by SLOTWISE_URL (a supervisor has it), else by the
+        default folder."""
+        inherited = os.environ.get("SLOTWISE_URL")
+        folder = state or Path(DEFAULT_STATE)
+        if url or (inherited and state is None):
+            token = token or os.environ.get("SLOTWISE_TOKEN") or _read_token(folder)
+            owner = Owner.read(folder)
+            authority = os.environ.get("SLOTWISE_AUTHORITY") or (owner.authority if owner else "")
+            in_task = "SLOTWISE_ATTEMPT" in os.environ
+            return cls(
+                url or inherited or "",
+                token.strip(),
+                authority,
+                _SUPERVISOR_PATIENCE if in_task else _PATIENCE,
+            )
+        owner = living_owner(folder)
+        here = owner.host == socket.gethostname()
+        if not (here or owner.url):
+            raise UnreachableError(
+                f"{folder} belongs to {owner}, which listens on loopback only. "
+                f"Run this on {owner.host}, or set `controller.listen` there."
+            )
+        # Inside a supervisor, the folder's own token would hide whose tasks these are.
+        own = (
+            os.environ.get("SLOTWISE_TOKEN")
+            if inherited in (owner.local_url, owner.url or None) and inherited
+            else None
+        )
+        return cls(
+            owner.local_url if here else owner.url, token or own or _read_token(folder), owner.authority
+        )
+
+    def get(self, route: str, **query: object) -> Any:
+        return json.loads(b"".join(self.stream(route, **query)))
+
+    def post(self, route: str, body: object, headers: Mapping[str, str] = {}) -> Any:
+        """Every route is safe to repeat, so a call that got no answer is made again."""
+        payload = json.dumps(body, separators=(",", ":")).encode()
+        return json.loads(
+            b"".join(self._call("POST", route, payload, {"Content-Type": "application/json", **headers}))
+        )
+
+    def submit(self, document: Mapping[str, Any], key: str | None = None) -> Any:
+        key = os.urandom(16).hex() if key is None else key.encode("unicode_escape").decode()
+        return self.post("/v1/batches", document, {"Idempotency-Key": key})
+
+    def stream(self, route: str, **query: object) -> Iterator[bytes]:
+        given = {key: value for key, value in query.items() if value is not None}
+        return self._call("GET", f"{route}?{urlencode(given, doseq=True, errors='replace')}", None, {})
+
+    def _call(
+        self, method: str, route: str, body: bytes | None, headers: Mapping[str, str]
+    ) -> Iterator[bytes]:
+        deadline, pause = None, 0.05
+        while True:
+            connection = self._open()
+            try:
+                connection.connect()
+                connection.sock.settimeout(_ANSWER_SECONDS)
+                path = self._address.path.rstrip("/") + route
+                connection.request(method, path, body, {"Authorization": f"Bearer {self._token}", **headers})
+                response = connection.getresponse()
+                first = response.read(65536)
+                break
+            except (OSError, http.client.HTTPException) as error:
+                connection.close()
+                deadline = deadline or time.monotonic() + self._patience
+                if time.monotonic() >= deadline or isinstance(error, ssl.SSLCertVerificationError):
+                    raise UnreachableError(f"cannot reach the service at {self.url}: {error}") from error
+                time.sleep(pause := min(2 * pause, 1))
+        try:
+            if response.status >= 300:
+                raise self._refusal(response.status, first)
+            yield first
+            while chunk := response.read(65536):
+                yield chunk
+        except (OSError, http.client.HTTPException) as error:
+            raise UnreachableError(f"the service at {self.url} broke off its answer: {error}") from error
+        finally:
+            connection.close()
+
+    def _open(self) -> http.client.HTTPConnection:
+        host = self._address.hostname or ""
+        if self._address.scheme == "http":
+            return http.client.HTTPConnection(host, self._port, timeout=_CONNECT_SECONDS)
+        try:
+            trust = ssl.create_default_context(cadata=self._authority or None)
+        except (ssl.SSLError, TypeError):
+            raise InputError("SLOTWISE_AUTHORITY must hold a certificate as PEM text") from None
+        return http.client.HTTPSConnection(host, self._port, timeout=_CONNECT_SECONDS, context=trust)
+
+    def _refusal(self, status: int, body: bytes) -> Exception:
+        try:
+            message = str(json.loads(body)["detail"])
+        except (ValueError, KeyError, TypeError):
+            return UnreachableError(f"{self.url} answered {status}, and not as slotwise does. Check the URL.")
+        if status in (401, 403):
+            return DeniedError(message)
+        return InputError(message) if status in (400, 413, 422) else UnreachableError(message)
+
+
+def poll_interval(waited: float) -> float:
+    """Short waits end promptly, and long ones cost the service little."""
+    return min(1.0, 0.05 + waited / 20)
+
+
+def living_owner(folder: Path) -> Owner:
+    """Waits a little for one that is still starting."""
+    deadline = time.monotonic() + _CONNECT_SECONDS
+    while (owner := Owner.read(folder)) and _is_alive(owner, folder):
+        if owner.local_url:
+            return owner
+        if time.monotonic() > deadline:
+            raise UnreachableError(
+                f"{folder} belongs to {owner}, which is still starting. Try again shortly."
+            )
+        time.sleep(0.05)
+    raise NotRunningError(
+        f"no service is running for {folder}. Start one with `slotwise serve`, or give --state or --url."
+    )
+
+
+def _is_alive(owner: Owner, folder: Path) -> bool:
+    try:
+        if owner.host != socket.gethostname():
+            return time.time() - (folder / OWNER_FILE).stat().st_mtime < SILENCE_SECONDS
+        # The lock goes with its process, whereas a process id may be a zombie's or be used again.
+        with (folder / LOCK_FILE).open("rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except FileNotFoundError:
+        return False
+    except OSError:
+        return True
+    return False
+
+
+def _read_token(folder: Path) -> str:
+    try:
+        return (folder / TOKEN_FILE).read_text().strip()
+    except OSError as error:
+        raise DeniedError(
+            f"no token: cannot read {folder / TOKEN_FILE} ({error.strerror}). "
+            "Set SLOTWISE_TOKEN to the service's."
+        ) from error

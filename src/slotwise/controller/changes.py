@@ -1,0 +1,118 @@
+"""Carries out one pool's plan: journal, close, check again, resize. A restart settles what was cut short."""
+
+import json
+from collections.abc import Callable
+from dataclasses import replace
+
+import structlog
+
+from slotwise.config.pools import PoolSettings
+from slotwise.controller.pool import Pool
+from slotwise.model.clock import Clock
+from slotwise.model.errors import UnreachableError
+from slotwise.model.events import Event
+from slotwise.model.plans import PoolPlan
+from slotwise.providers.protocol import OverloadedError, OverQuotaError, Provider, RefusedError
+from slotwise.store.database import Store
+from slotwise.store.journal import PoolJournal
+
+log = structlog.get_logger()
+
+CHANGE = "change"
+"""The journal's note of a change that may be half made. It has the provider's settings, so that it can be
+settled even if the pool has since left the configuration."""
+
+
+def begin(store: Store, pool: Pool, plan: PoolPlan, now: float) -> None:
+    """Called under the lock that the snapshot was taken under, so the chosen workers are still idle."""
+    assert pool.reading
+    pool.workload.close(pool.name, plan.stop + plan.drain)
+    pool.health.note_stopping(plan.stop)
+    pool.journal.stage(CHANGE, _note(pool.settings, over=False))
+    store.emit(Event.POOL_RESIZING, pool.name, now, f"{plan.slots} -> {plan.target}")
+    # Other pools plan meanwhile, and must count these slots as asked for.
+    pool.reading = replace(pool.reading, slots=max(plan.slots, plan.target))
+
+
+def apply(store: Store, pool: Pool, plan: PoolPlan, clock: Clock) -> None:
+    """Blocks. Nothing reaches the provider before the intent is on disk."""
+    name, workload = pool.name, pool.workload
+    try:
+        with store.lock:
+            store.commit()
+        if plan.stop:
+            workload.fence(name, plan.stop, pool.provider)
+        stopped = pool.provider.resize(plan.target, plan.stop, lambda jobs: workload.still_idle(name, jobs))
+    except Exception as error:
+        with store.lock:
+            _note_failure(store, pool, plan, error, clock)
+        if isinstance(error, UnreachableError):
+            return
+        raise
+    with store.lock:
+        assert pool.reading
+        workload.stopped(name, plan.stop, stopped)
+        pool.health.stragglers = [job for job in pool.health.stragglers if job not in stopped]
+        slots = plan.target + len(plan.stop) - len(stopped)
+        pool.reading = replace(pool.reading, slots=slots, running=max(0, pool.reading.running - len(stopped)))
+        pool.journal.stage(CHANGE, None)
+        store.emit(Event.POOL_RESIZED, name, clock.time(), ", ".join(stopped) or None)
+
+
+def recover(
+    store: Store,
+    name: str,
+    pool: Pool | None,
+    clock: Clock,
+    build: Callable[[str, PoolSettings], Provider],
+) -> None:
+    """Have the provider finish or undo the last change, if that did not end well. Blocks."""
+    journal = PoolJournal(store, name)
+    note = journal.get(CHANGE)
+    if note is None:
+        if pool and pool.settings.mode == "active":
+            pool.provider.recover()
+        return
+    change = json.loads(note)
+    if pool and change["settings"] == _provider_settings(pool.settings):
+        pool.provider.recover()
+    else:
+        provider = build(name, PoolSettings.model_validate(change["settings"]))
+        try:
+            provider.recover()
+        finally:
+            provider.close()
+    with store.lock:
+        journal.stage(CHANGE, None)
+        if not change["over"]:
+            store.emit(Event.POOL_RECOVERED, name, clock.time())
+            log.info("settled a change that was cut short", pool=name)
+        store.commit()
+
+
+def _note_failure(store: Store, pool: Pool, plan: PoolPlan, error: Exception, clock: Clock) -> None:
+    log.warning("resize failed", pool=pool.name, problem=str(error))
+    pool.journal.stage(CHANGE, _note(pool.settings, over=True))
+    store.emit(Event.POOL_RESIZE_FAILED, pool.name, clock.time(), str(error))
+    if pool.reading and isinstance(error, OverQuotaError | RefusedError):
+        pool.reading = replace(pool.reading, slots=plan.slots)
+    if isinstance(error, OverloadedError):
+        pool.workload.overloaded()
+    if plan.target > plan.slots or isinstance(error, OverQuotaError):
+        pool.health.rest(
+            str(error), clock.monotonic(), pool.period, over_quota=isinstance(error, OverQuotaError)
+        )
+
+
+def _note(settings: PoolSettings, *, over: bool) -> str:
+    return json.dumps({"settings": _provider_settings(settings), "over": over})
+
+
+def _provider_settings(settings: PoolSettings) -> dict[str, object]:
+    """Only YTsaurus leaves anything to undo, and the others' settings may hold what should not be stored."""
+    if settings.provider.kind != "ytsaurus":
+        return {}
+    found = {"provider": settings.provider.model_dump(mode="json", exclude_defaults=True, exclude={"start"})}
+    if settings.spark and settings.spark.discovery_path:
+        found["spark"] = {"discovery_path": settings.spark.discovery_path}
+    return dict(found)

@@ -1,0 +1,104 @@
+"""What a pool's recent history says about starting more workers in it."""
+
+from dataclasses import dataclass, field
+
+from slotwise.model.jobs import Ending, JobState, Reading
+from slotwise.model.units import format_duration
+from slotwise.store.roster import Roster
+
+_LONGEST_REST = 300
+_SOLD_OUT_REST = 60
+_WEIGHT_OF_LATEST_BOOT = 0.3
+
+
+@dataclass(slots=True)
+class Health:
+    name: str
+    boot_time: float
+    resting: str = ""
+    over_quota: bool = False
+    rest_until: float = 0
+    """Monotonic."""
+    probing: str = ""
+    stragglers: list[str] = field(default_factory=list)
+    """Running jobs that have no worker and are not going to have one."""
+    _setbacks: int = 0
+    _accounted: set[str] = field(default_factory=set)
+    """Jobs whose end says nothing new."""
+    _failed_jobs: int | None = None
+    _short_since: float | None = None
+
+    def rest(self, why: str, now: float, period: float, *, over_quota: bool = False) -> None:
+        """Ask for nothing for a while, twice as long with each setback in a row."""
+        seconds = min(_LONGEST_REST, period * 2 ** min(self._setbacks + over_quota, 16))
+        self._setbacks += 1
+        self.resting, self.over_quota, self.rest_until = f"resting after: {why}", over_quota, now + seconds
+
+    def forgive(self) -> None:
+        self.probing, self.resting, self._setbacks = "", "", 0
+
+    def note_stopping(self, jobs: tuple[str, ...]) -> None:
+        self._accounted.update(jobs)
+
+    def review(
+        self, reading: Reading, roster: Roster, timeout: float, period: float, now: float, monotonic: float
+    ) -> None:
+        """Learn from a reading, and from the workers that have come up since the last."""
+        pool = roster.pools[self.name]
+        came_up = [member for member in pool.joined if member.job]
+        for member in came_up:
+            # A worker that was already up when first seen tells nothing of how long it took.
+            if member.ready is not None and member.ready > member.requested:
+                self.boot_time += _WEIGHT_OF_LATEST_BOOT * (member.ready - member.requested - self.boot_time)
+        if came_up:
+            self.probing, self._setbacks, self._short_since = "", 0, None
+        if monotonic >= self.rest_until or (came_up and not self.over_quota):
+            self.resting, self.over_quota = "", False
+
+        if reading.lists_all_jobs:
+            failure = self._failure_among_jobs(reading, roster, timeout, now)
+        else:
+            failure = self._failure_in_counts(reading, len(pool.members), timeout, monotonic)
+        if failure and not (came_up and not reading.lists_all_jobs):
+            self.probing = f"its workers are not coming up, so it starts one at a time. The last: {failure}"
+            self.rest(failure, monotonic, period)
+            self.resting = self.probing
+        if reading.sold_out:
+            self.resting, self.over_quota = f"the provider has no room: {reading.sold_out}", True
+            self.rest_until = monotonic + _SOLD_OUT_REST
+
+    def _failure_among_jobs(self, reading: Reading, roster: Roster, timeout: float, now: float) -> str:
+        pool, failure = roster.pools[self.name], ""
+        workerless = [job for job in reading.jobs if job.id not in pool.by_job]
+        pool.job_starts = {
+            j.id: pool.job_starts.get(j.id, now) for j in workerless if j.state is JobState.RUNNING
+        }
+        self.stragglers = [job for job, since in pool.job_starts.items() if now - since >= timeout]
+        self._accounted.intersection_update(job.id for job in reading.jobs)
+        for job in workerless:
+            if job.id in self._accounted or not (job.state is JobState.ENDED or job.id in self.stragglers):
+                continue
+            self._accounted.add(job.id)
+            if job.ending in (Ending.PREEMPTED, Ending.EXPIRED) or roster.has_hosted(self.name, job.id):
+                continue
+            if job.state is JobState.ENDED:
+                failure = f"job {job.id}: {' '.join(job.detail.split()) or job.ending or 'ended'}"
+            else:
+                failure = (
+                    f"job {job.id} brought up no worker within `connect_timeout` ({format_duration(timeout)})"
+                )
+        return failure
+
+    def _failure_in_counts(self, reading: Reading, workers: int, timeout: float, monotonic: float) -> str:
+        failed_before, self._failed_jobs = self._failed_jobs, reading.failed_jobs
+        if failed_before is not None and reading.failed_jobs > failed_before and workers < reading.slots:
+            detail = next((" ".join(job.detail.split()) for job in reading.jobs if job.detail), "")
+            return f"its jobs fail as they start{': ' + detail if detail else ''}"
+        if reading.running <= workers:
+            self._short_since = None
+        elif self._short_since is None:
+            self._short_since = monotonic
+        elif monotonic - self._short_since >= timeout:
+            self._short_since = monotonic
+            return f"a running job brought up no worker within `connect_timeout` ({format_duration(timeout)})"
+        return ""

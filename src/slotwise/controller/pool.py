@@ -1,0 +1,173 @@
+"""One pool as the controller holds it, and as the planner and the user see it."""
+
+import threading
+from dataclasses import dataclass, field
+
+from slotwise.config.pools import PoolSettings, SpytSettings
+from slotwise.controller.health import Health
+from slotwise.model.jobs import JobState, Reading
+from slotwise.model.plans import PoolPlan
+from slotwise.model.resources import CPU, Resources
+from slotwise.model.snapshots import DemandRule, PoolView, SpytRule, WorkerView
+from slotwise.model.status import PoolStatus
+from slotwise.providers.protocol import Provider
+from slotwise.scaling.schedules import in_force
+from slotwise.store.journal import PoolJournal
+from slotwise.store.pools import PoolRecord
+from slotwise.store.roster import PoolRoster
+from slotwise.workloads.protocol import Backlog, Workload
+from slotwise.workloads.tasks.workload import declared_size
+
+DRAINED = "drained"
+"""The journal's note that `slotwise drain` has emptied the pool."""
+
+_NO_JOB_IDS = (
+    "no worker carries a job id, so none could be removed safely. Give the workers the Spark resource "
+    "`jobid`: for SPYT, launch with --enable-multi-operation-mode --autoscaler-period 3650d"
+)
+
+
+@dataclass(slots=True, eq=False)
+class Pool:
+    name: str
+    settings: PoolSettings
+    period: float
+    provider: Provider
+    workload: Workload
+    roster: PoolRoster
+    journal: PoolJournal
+    record: PoolRecord
+    health: Health
+    status: PoolStatus
+    dry_run: bool
+    drained: bool
+    ticking: threading.Lock = field(default_factory=threading.Lock)
+    reading: Reading | None = None
+    """The last good one, with the changes made since."""
+    stale: str = ""
+    real_size: Resources | None = None
+    memory: object = None
+    plan: PoolPlan | None = None
+    suspended_since: float | None = None
+
+    @property
+    def size(self) -> Resources:
+        return self.real_size or declared_size(self.settings)
+
+    @property
+    def slots(self) -> int:
+        """Before the first reading, as the last controller left them."""
+        return self.reading.slots if self.reading else len(self.roster.requests) + len(self.roster.members)
+
+    @property
+    def stopping(self) -> int:
+        return sum(job.state is JobState.STOPPING for job in self.reading.jobs) if self.reading else 0
+
+    @property
+    def cost_per_hour(self) -> float:
+        return self.settings.price * (
+            max(self.slots, self.reading.running if self.reading else 0) + self.stopping
+        )
+
+    def observing(self, view: PoolView) -> str:
+        """Why its plans are not carried out. Empty if they are."""
+        if self.dry_run:
+            return "this is a dry run"
+        if self.settings.mode == "observe":
+            return 'its `mode` is "observe"'
+        if self.reading and self.reading.rival:
+            return self.reading.rival
+        return _NO_JOB_IDS if view.unlisted and view.hosting == view.unlisted and self.settings.spark else ""
+
+    def view(self, now: float) -> PoolView:
+        settings, health = self.settings, self.health
+        reading = self.reading or Reading(self.slots, len(self.roster.members))
+        schedule = in_force(settings.schedules, now) if settings.schedules else None
+        bounds = schedule.model_dump(exclude_none=True) if schedule else {}
+        most = 0 if self.drained else bounds.get("max_workers", settings.max_workers)
+
+        workers = self.workload.workers(self.name)
+        matched = sum(worker.job is not None for worker in workers)
+        unlisted = 0 if reading.lists_all_jobs else max(0, min(len(workers), reading.running) - matched)
+        abandoned = {*health.stragglers, *self.workload.abandoned(self.name)}.difference(self.roster.by_job)
+        workers += [WorkerView(job, job, Resources(0), now, closed=True) for job in sorted(abandoned)]
+        return PoolView(
+            self.name,
+            self.size,
+            self._rule(bounds.get("spare_workers")),
+            settings.price,
+            min(most, bounds.get("min_workers", settings.min_workers)),
+            most,
+            health.boot_time,
+            reading.slots,
+            reading.running,
+            self.stopping,
+            reading.job_count,
+            tuple(workers),
+            unlisted,
+            stale=self.stale,
+            resting="it is drained; undo that with `slotwise drain --undo`"
+            if self.drained
+            else health.resting,
+            over_quota=health.over_quota,
+            probing=health.probing,
+            pinned="someone else has suspended the operation" if reading.suspended else "",
+            can_drain=self.workload.can_drain,
+            memory=self.memory,
+        )
+
+    def describe(
+        self, view: PoolView, plan: PoolPlan, backlog: Backlog, now: float, seconds: float
+    ) -> PoolStatus:
+        ours = [
+            d for d in backlog.demand if (not d.pools or self.name in d.pools) and view.size.holds(d.need)
+        ]
+        usable = [worker for worker in view.workers if not worker.closed or worker.idle_since is None]
+        free = sum(max(0, worker.free.millicpus) for worker in usable)
+        cpus = len(usable) * view.size.millicpus
+        return PoolStatus(
+            self.name,
+            self.settings.provider.kind,
+            "spark" if self.settings.spark else "tasks",
+            view.price,
+            observing=self.observing(view),
+            min_workers=view.min_workers,
+            max_workers=view.max_workers,
+            slots=view.slots,
+            running=view.running,
+            planned=max(0, view.slots - view.running),
+            workers=len(view.workers),
+            busy=sum(worker.idle_since is None for worker in view.workers),
+            booting=max(0, view.slots - view.hosting),
+            unmatched=sum(worker.job is None for worker in view.workers),
+            cpus=cpus / CPU,
+            cpus_used=max(0, cpus - free) / CPU,
+            waiting=sum(demand.count for demand in ours),
+            waiting_cpus=sum(d.count * (view.size if d.alone else d.need).millicpus for d in ours) / CPU,
+            waiting_apps=backlog.waiting_apps,
+            longest_wait=backlog.longest_wait,
+            demand=plan.demand,
+            unmet=plan.unmet,
+            target=plan.target,
+            reason=plan.reason,
+            kept=plan.kept,
+            stale=self.stale,
+            last_good_tick=self.status.last_good_tick if self.stale else now,
+            tick_seconds=seconds,
+            suspended_since=self.suspended_since,
+            rival=self.reading.rival if self.reading else "",
+            boot_time=view.boot_time,
+            cost=self.roster.cost(now),
+        )
+
+    def _rule(self, scheduled_spare: int | None) -> DemandRule | SpytRule:
+        scaling = self.settings.scaling
+        if self.drained:
+            return DemandRule(idle_timeout=0)
+        if isinstance(scaling, SpytSettings):
+            return SpytRule(**scaling.model_dump(exclude={"policy"}))
+        return DemandRule(
+            None if scaling.idle_timeout == "auto" else scaling.idle_timeout,
+            scaling.wait_price,
+            scaling.spare_workers if scheduled_spare is None else scheduled_spare,
+        )

@@ -1,0 +1,94 @@
+"""One tick that takes no lock and changes nothing: the real controller, on a copy of the store."""
+
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from slotwise.client.connection import NotRunningError, living_owner
+from slotwise.config.settings import Settings
+from slotwise.controller.controller import Controller
+from slotwise.controller.pool import Pool
+from slotwise.model.errors import UnreachableError
+from slotwise.model.plans import PoolPlan
+from slotwise.model.status import PoolStatus, Waiting
+from slotwise.model.tasks import Submission
+from slotwise.store.batches import Origin
+from slotwise.store.database import DATABASE_FILE, Store
+from slotwise.workloads.tasks.intake import check_fit
+from slotwise.workloads.tasks.reasons import waiting
+from slotwise.workloads.tasks.workload import Dial
+
+
+@dataclass(frozen=True, slots=True)
+class Preview:
+    pools: list[tuple[PoolStatus, PoolPlan]]
+    waiting: list[Waiting]
+
+
+def preview(folder: Path, settings: Settings, submission: Submission | None) -> Preview:
+    controller = Controller(_copy_of_store(folder), time, folder.absolute())
+    dispatcher = controller.dispatcher
+    controller.start(settings)
+    if submission:
+        check_fit(submission, dispatcher.scheduler.escalation)
+
+    def read(pool: Pool) -> None:
+        controller.observe(pool, recover=False)
+        if not pool.stale and pool.settings.spark and pool.workload.doubts(pool.name):
+            controller.observe(pool, recover=False)
+
+    try:
+        with ThreadPoolExecutor() as threads:
+            list(threads.map(read, controller.pools.values()))
+        # The agents are connected to the live controller, if to any.
+        for session in dispatcher.sessions.values():
+            dispatcher.scheduler.set_open(session.member.id, session.member.closed is None)
+        if submission:
+            controller.intake.submit(submission, Origin())
+        dispatcher.flush()
+        pools = []
+        for pool in controller.pools.values():
+            plan, view, backlog = controller.plan_for(pool)
+            pool.workload.planned(plan)
+            own = plan.of(pool.name)
+            pools.append((replace(pool.describe(view, own, backlog, time.time(), 0), kept={}), own))
+        return Preview(pools, waiting(controller.tasks))
+    finally:
+        controller.close()
+
+
+def try_connections(settings: Settings) -> tuple[dict[str, list[str]], dict[str, str]]:
+    """By pool: what was found to work, and the first thing that did not."""
+    found: dict[str, list[str]] = {name: [] for name in settings.pools}
+    problems = {}
+    with (
+        TemporaryDirectory() as folder,
+        closing(Controller(Store.in_memory(), time, Path(folder))) as controller,
+    ):
+        controller.start(settings)
+        controller.tasks.dial = Dial(url=settings.controller.url or "", token="unused")
+        for name, pool in controller.pools.items():
+            try:
+                if pool.settings.spark:
+                    pool.workload.read(name)
+                    found[name].append("the Spark master answers, and is the leader")
+                found[name] += pool.provider.check()
+            except UnreachableError as error:
+                problems[name] = str(error)
+    return found, problems
+
+
+def _copy_of_store(folder: Path) -> Store:
+    if not (folder / DATABASE_FILE).exists():
+        return Store.in_memory()
+    with suppress(NotRunningError):
+        if (owner := living_owner(folder)).host != socket.gethostname():
+            raise UnreachableError(
+                f"{folder} belongs to {owner}, and only that host may open it. Run this there."
+            )
+    with closing(Store.read_only(folder)) as store:
+        return store.copy()

@@ -1,0 +1,45 @@
+"""Builds the provider that a pool's settings name. Each is imported only if it is used."""
+
+from typing import TYPE_CHECKING
+
+from slotwise.config.pools import PoolSettings
+from slotwise.config.ytsaurus import YtsaurusSettings
+from slotwise.model.clock import Clock
+from slotwise.providers.protocol import PoolContext, Provider
+from slotwise.store.roster import Roster
+
+if TYPE_CHECKING:
+    from slotwise.workloads.spark.workload import SparkWorkload
+
+
+def build_provider(pool: PoolSettings, context: PoolContext) -> Provider:
+    provider = pool.provider
+    if provider.kind == "local":
+        from slotwise.providers.local import local_provider
+
+        return local_provider(context)
+    if provider.kind == "slurm":
+        from slotwise.providers.slurm import slurm_provider
+
+        return slurm_provider(provider, context)
+    if provider.kind == "kubernetes":
+        from slotwise.providers.kubernetes import kubernetes_provider
+
+        return kubernetes_provider(provider, context)
+    from slotwise.providers.ytsaurus import YtsaurusProvider
+
+    return YtsaurusProvider(provider, context, pool.spark.discovery_path if pool.spark else None)
+
+
+def build_spark_workload(pool: PoolSettings, roster: Roster, clock: Clock) -> "SparkWorkload":
+    from slotwise.providers.ytsaurus import Discovery
+    from slotwise.workloads.spark import SparkCluster
+    from slotwise.workloads.spark.workload import SparkWorkload
+
+    spark = pool.spark
+    assert spark
+    if spark.discovery_path and isinstance(pool.provider, YtsaurusSettings):
+        cluster = SparkCluster(Discovery(pool.provider, spark.discovery_path, clock).master_uis, clock)
+    else:
+        cluster = SparkCluster(lambda: spark.master_uis, clock)
+    return SparkWorkload(cluster, roster, clock)

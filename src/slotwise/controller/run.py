@@ -1,0 +1,121 @@
+"""`slotwise run`: the service, for one task file, until its tasks have ended."""
+
+import time
+from typing import Literal
+
+from slotwise.config.settings import Settings
+from slotwise.controller.service import Service
+from slotwise.model.errors import InputError
+from slotwise.model.tasks import Submission
+from slotwise.scheduling.escalation import Escalation
+from slotwise.scheduling.sizing import Sizer
+from slotwise.store.batches import (
+    BatchWriter,
+    Inheritance,
+    Origin,
+    as_json,
+    tally,
+    unfinished,
+    with_descendants,
+)
+from slotwise.store.resume import inheritance, last_run
+from slotwise.workloads.tasks.intake import check_fit
+from slotwise.workloads.tasks.workload import pool_limits
+
+Restart = Literal["resume", "fresh"] | None
+
+
+def check_run(settings: Settings, submission: Submission) -> None:
+    """Refuse, before anything is started or written, a run that could not end."""
+    check_fit(submission, Escalation(settings.scheduler, pool_limits(settings, {}), Sizer()))
+    if all(pool.mode == "observe" for pool in settings.pools.values()):
+        raise InputError('every task pool has `mode = "observe"`, so no task would run. Use `slotwise plan`.')
+    prices = [pool.price for pool in settings.pools.values()]
+    if (budget := settings.controller.max_cost_per_hour) is not None and budget < min(prices):
+        raise InputError(
+            f"`controller.max_cost_per_hour` is {budget:g}, and the cheapest worker costs {min(prices):g}."
+        )
+
+
+class Run:
+    def __init__(self, service: Service, submission: Submission, file: str, restart: Restart) -> None:
+        """Store the file's tasks in place of its last run's, in one commit, and start the service."""
+        self._service = service
+        self._store = store = service.store
+        self._dispatcher = service.controller.dispatcher
+        last = last_run(store, file)
+        if last and not last.ended and restart is None:
+            done = tally(store, [last.batch])
+            raise InputError(
+                f"the last run of {submission.source} was cut off, "
+                f"with {done['succeeded']} of {sum(done.values())} "
+                "tasks done.\nAdd --resume to go on from there, or --fresh to start again."
+            )
+        inherited = (
+            inheritance(store, last.batch, submission.tasks)
+            if last and restart == "resume"
+            else Inheritance()
+        )
+        writer = BatchWriter(store, submission, time.time(), inherited)
+        with store.all_or_nothing():
+            writer.write_whole(Origin(run_file=file))
+            if last:
+                below = set(with_descendants(store, [last.batch]))
+                below -= set(with_descendants(store, parents=list(inherited.kept.values())))
+                store.write(
+                    "UPDATE tasks SET cancelled = 'a later run of its file replaced it'"
+                    " WHERE batch IN (SELECT value FROM json_each(?)) AND finished IS NULL",
+                    as_json(sorted(below)),
+                )
+        self.batch = writer.batch
+        self.kept = len(inherited.kept)
+        # A task must not start beside its own earlier self.
+        self._dispatcher.paused = True
+        service.start(self.batch)
+        with store.lock:
+            self._replaced = [
+                entry.id for entry in self._dispatcher.scheduler.tasks.values() if entry.cancelled
+            ]
+        self.advance()
+
+    def advance(self) -> bool:
+        """Do what is due, and say whether every task has ended."""
+        dispatcher, scheduler = self._dispatcher, self._dispatcher.scheduler
+        with self._store.lock:
+            if dispatcher.paused and not any(id in scheduler.tasks for id in self._replaced):
+                dispatcher.paused = False
+            scheduler.fail_misfits()
+            dispatcher.flush()
+            if scheduler.tasks and unfinished(self.counts()):
+                return False
+            # The running tasks of other batches are seen to their end; their waiting ones stay in the store.
+            dispatcher.paused = True
+            return not scheduler.fleet.running and not self._store.problem
+
+    def counts(self) -> dict[str, int]:
+        """Of the file's tasks and all that they submitted."""
+        with self._store.lock:
+            return tally(self._store, self.batches())
+
+    def batches(self) -> list[int]:
+        return with_descendants(self._store, [self.batch])
+
+    def cancel(self) -> None:
+        with self._store.lock:
+            batches = set(self.batches())
+            ids = [entry.id for entry in self._dispatcher.scheduler.tasks.values() if entry.batch in batches]
+        self._service.controller.intake.cancel(ids, "the run was interrupted")
+
+    def mark_ended(self) -> None:
+        with self._store.all_or_nothing():
+            self._store.write("UPDATE batches SET run_ended = 1 WHERE id = ?", self.batch)
+
+    def release_workers(self) -> list[str]:
+        """Take one step towards no workers, and return the pools that are not there yet."""
+        controller, left = self._service.controller, []
+        for name, pool in controller.pools.items():
+            pool.drained = True
+            controller.tick(name)
+            if not pool.status.observing and (pool.slots or pool.stale):
+                left.append(name)
+        return left

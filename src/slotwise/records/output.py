@@ -1,0 +1,62 @@
+"""What tasks printed, as far as it was kept."""
+
+from base64 import b64encode
+from typing import Any
+
+from slotwise.model.errors import InputError
+from slotwise.model.units import MB
+from slotwise.store.database import Store
+
+_PAGE_BYTES = 4 * MB
+_TAIL_BYTES, _TAIL_LINES = 4096, 10
+
+
+def page(store: Store, task: int, attempt: int | None, after: int) -> dict[str, Any]:
+    """The pieces of one attempt's output (the last's by default) that arrived after piece `after`."""
+    # Read before the pieces: an attempt's end is committed no earlier than its output.
+    found = store.row(
+        "SELECT finished IS NOT NULL, (SELECT count(*) FROM attempts WHERE task = id) FROM tasks WHERE "
+        "id = ?",
+        task,
+    )
+    if found is None:
+        raise InputError(f"there is no task {task}. `slotwise trace` lists the tasks.")
+    finished, attempts = found
+    if attempt is not None and attempt > attempts and finished:
+        raise InputError(f"task {task} had {attempts} attempts, so there is no attempt {attempt}.")
+    attempt = attempt or max(1, attempts)
+    pieces, size = [], 0
+    numbers = "SELECT number FROM output WHERE task = ? AND attempt = ? AND number > ? ORDER BY number"
+    for (number,) in list(store.rows(numbers, task, attempt, after)):
+        if size >= _PAGE_BYTES:
+            break
+        if piece := store.row("SELECT stream, position, data FROM output WHERE number = ?", number):
+            pieces.append({"stream": piece[0], "position": piece[1], "base64": b64encode(piece[2]).decode()})
+            size += len(piece[2])
+        after = number
+    return {
+        "attempt": attempt,
+        "attempts": attempts,
+        "finished": bool(finished),
+        "pieces": pieces,
+        "after": after,
+        "more": size >= _PAGE_BYTES,
+    }
+
+
+def tail(store: Store, task: int) -> str:
+    """The last lines of the last attempt: of standard output, and then of standard error."""
+    lines: list[str] = []
+    for stream in (1, 2):
+        text, start = b"", None
+        for position, length, data in store.rows(
+            "SELECT position, length(data), substr(data, -?3) FROM output WHERE task = ?1 AND stream = ?2"
+            " AND attempt = (SELECT max(attempt) FROM attempts WHERE task = ?1) ORDER BY position DESC "
+            "LIMIT 50",
+            *(task, stream, _TAIL_BYTES),
+        ):
+            if len(text) >= _TAIL_BYTES or start not in (None, position + length):
+                break
+            text, start = data + text, position
+        lines += text[-_TAIL_BYTES:].decode(errors="replace").splitlines()[-_TAIL_LINES:]
+    return "\n".join(lines)
