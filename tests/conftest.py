@@ -1,9 +1,12 @@
 """Rules for the whole suite."""
 
 import os
+from contextlib import closing
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from tests.project import Project
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
@@ -22,3 +25,10 @@ def pytest_sessionfinish(session):
     if os.environ.get("CI") and reporter and reporter.stats.get("skipped"):
         reporter.write_line("\nA test was skipped, and in CI every test must run.", red=True)
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture
+def project(tmp_path):
+    """An empty folder in which to run slotwise. All that is started in it ends with the test."""
+    with closing(Project(tmp_path)) as project:
+        yield project

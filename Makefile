@@ -1,0 +1,36 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: run run-spark test check clean
+
+run: $(VENV)/.core  ## The example: a task runs out of memory and gets a larger worker
+	$(BIN)/slotwise run config/example-tasks.toml -c config/example.toml --fresh
+	$(BIN)/slotwise trace
+
+run-spark: $(VENV)/.spark  ## A real Spark cluster goes from 0 workers to several and back (needs Java 17)
+	$(BIN)/python config/spark_demo.py
+
+test: $(VENV)/.dev  ## A test whose program is not installed is skipped, and says so
+	$(BIN)/pytest -n 2 --dist loadfile
+
+check: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+clean:
+	rm -rf $(VENV) .tools .slotwise .slotwise-dry-run
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.core: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable ".[$*]"
+	touch $@
