@@ -1,0 +1,76 @@
+"""Fills in templates. Every value is escaped, and a page may load nothing that is not in it."""
+
+import base64
+import hashlib
+import re
+import time
+from importlib.resources import files
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
+
+from slotwise.model.units import counted, format_duration, format_size
+
+_LONGEST_NAME, _LONGEST_SENTENCE = 80, 600
+_SETTING = re.compile(r"`([a-z][\w .-]*)`", re.ASCII)
+
+_STYLE, _SCRIPT = (
+    (files(__package__) / "templates" / name).read_text("utf-8") for name in ("style.css", "live.js")
+)
+
+
+def _hash_source(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+
+
+_STILL_POLICY = (
+    f"default-src 'none'; style-src {_hash_source(_STYLE)}; img-src data:; "
+    "base-uri 'none'; form-action 'none'"
+)
+LIVE_POLICY = f"{_STILL_POLICY}; script-src {_hash_source(_SCRIPT)}; connect-src 'self'"
+"""The dashboard's Content-Security-Policy."""
+
+
+def render(template: str, *, live: bool = False, **values: object) -> str:
+    policy = LIVE_POLICY if live else _STILL_POLICY
+    return _environment.get_template(template).render(values, live=live, policy=policy)
+
+
+def figure(value: float) -> str:
+    """`0.0042`, `3.14`, `12,345`."""
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}" if abs(value) >= 0.001 else f"{value:.1g}"
+
+
+def _clipped(text: str, longest: int = _LONGEST_NAME) -> str:
+    return text if len(text) <= longest else text[: longest - 1] + "…"
+
+
+def _sentence(text: str) -> Markup:
+    """Reasons put the names of settings in backticks."""
+    return Markup(_SETTING.sub(r"<code>\1</code>", str(escape(_clipped(text, _LONGEST_SENTENCE)))))
+
+
+def _moment(instant: float, form: str = "%d %b %Y, %H:%M:%S") -> str:
+    return time.strftime(form, time.localtime(instant)).removeprefix("0" if form.startswith("%d") else "")
+
+
+_environment = Environment(
+    loader=PackageLoader(__name__.rpartition(".")[0]),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_environment.globals.update(style=Markup(_STYLE), script=Markup(_SCRIPT))
+_environment.filters.update(
+    clipped=_clipped,
+    counted=counted,
+    duration=format_duration,
+    figure=figure,
+    moment=_moment,
+    sentence=_sentence,
+    size=format_size,
+    whole="{:,.0f}".format,
+    percent="{:.0%}".format,
+)
