@@ -14,6 +14,8 @@ from slotwise.agent.machine import read_text
 from slotwise.model.units import KB, MB
 
 _RUSAGE_UNIT = 1 if sys.platform == "darwin" else KB
+_LOADED = 512 * KB
+"""A smaller process was caught while its program was still being loaded, which measures nothing."""
 _EXACT_SHARE = 0.05
 """The part of the time that exact readings of one tree may take, unless its limit is in sight."""
 
@@ -35,7 +37,7 @@ class Gauge:
 
     def read(self, pids: Iterable[int]) -> int:
         """Bytes that these processes are known to hold."""
-        sizes = {pid: size for pid in pids if (size := resident(pid))}
+        sizes = {pid: size for pid in pids if (size := resident(pid)) >= _LOADED}
         self.largest = max(((size, pid) for pid, size in sizes.items()), default=(0, 0))
         used, total = self.largest[0], sum(sizes.values())
         if total > max(used, self.peak) and used <= self._limit:
