@@ -85,11 +85,21 @@ def test_repeated_and_overtaken_orders_start_nothing():
     assert worker.report().seen == 2
 
 
-def test_keys_that_never_arrived_are_reported_at_once():
+def test_keys_that_a_broken_connection_may_have_swallowed_are_reported_at_once():
     worker = Worker()
+    worker.agent.disconnected()
+    worker.agent.welcomed(WELCOME)
+    worker.report()
     worker.answer(issued=3)
     report = worker.report()
     assert (report.seen, report.holding) == (3, ())
+
+
+def test_keys_that_went_to_other_workers_wait_for_the_heartbeat():
+    worker = Worker()
+    worker.answer(issued=3)
+    assert worker.report(after=HEARTBEAT / 2) is None
+    assert worker.report(after=HEARTBEAT / 2).seen == 3
 
 
 def test_an_assignment_that_waited_too_long_is_handed_back():
@@ -105,11 +115,10 @@ def test_an_assignment_that_waited_too_long_is_handed_back():
 
 def test_a_recall_spares_a_started_task_and_a_cancel_does_not():
     worker = Worker()
-    worker.answer(*map(task, range(1, 21)), recall=(1, 3), cancel=(2, 4))
-    assert worker.started == [5, 6]
-    worker.answer(recall=(5,), cancel=(6,))
-    assert list(worker.stopped) == [6]
-    assert worker.report().holding == tuple(range(5, 21))
+    worker.answer(*map(task, range(1, 21)))
+    worker.answer(recall=(1, 3), cancel=(2, 4))
+    assert list(worker.stopped) == [2]
+    assert worker.report().holding == (1, 2, *range(5, 21))
 
 
 def test_news_is_gathered_while_plenty_is_queued_and_sent_at_once_when_little_is():

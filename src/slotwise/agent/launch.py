@@ -19,11 +19,11 @@ _PLAIN = re.compile(r" *([\w./+-]+)(?: [\w./+,:=@% -]*)?", re.ASCII)
 _SHELL_WORDS = frozenset(
     re.findall(
         r"\S+",
-        """. alias bg bind break builtin caller case cd chdir command compgen complete compopt continue coproc
-        declare dirs disown do done echo elif else enable esac eval exec exit export false fc fg fi for function
-        getopts hash help history if in jobs kill let local logout mapfile popd printf pushd pwd read readarray
-        readonly return select set shift shopt source suspend test then time times trap true type typeset ulimit
-        umask unalias unset until wait while""",
+        """. alias bg bind break builtin caller case cd chdir command compgen complete compopt continue
+        coproc declare dirs disown do done echo elif else enable esac eval exec exit export false fc fg fi
+        for function getopts hash help history if in jobs kill let local logout mapfile popd printf pushd
+        pwd read readarray readonly return select set shift shopt source suspend test then time times trap
+        true type typeset ulimit umask unalias unset until wait while""",
     )
 )
 _POSIX_SHELLS = frozenset({"sh", "bash", "dash", "ash", "ksh", "zsh"})
@@ -51,7 +51,7 @@ class Launcher:
         self._home = os.open(".", getattr(os, "O_PATH", os.O_RDONLY))
 
     def launch(self, command: Command, variables: dict[bytes, bytes]) -> tuple[int, dict[int, int]]:
-        """The new process, which leads its own group, and the pipes to read, each with its stream's number."""
+        """The new process, which leads its own group, and the pipes to read, each with its stream."""
         pipes: dict[int, int] = {}
         ends: list[int] = []
         action = f'enter the folder "{command.workdir}"'

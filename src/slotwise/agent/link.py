@@ -85,7 +85,7 @@ class Link:
             if isinstance(outcome, ssl.SSLCertVerificationError) and self._terms is None:
                 raise UnreachableError(
                     f"The certificate of the controller at {self._address.url} is not trusted: "
-                    f"{outcome.verify_message}. Give the worker its authority, and dial a name that it covers."
+                    f"{outcome.verify_message}. Set SLOTWISE_AUTHORITY, and dial a name that it covers."
                 )
             if isinstance(outcome, Exception):
                 raise outcome
@@ -138,8 +138,9 @@ class Link:
             raise UnreachableError(f"The controller at {url} refused this worker: {greeting.refusal}")
         if greeting.protocol != PROTOCOL:
             raise UnreachableError(
-                f"The controller at {url} is slotwise {greeting.version} (protocol {greeting.protocol}), but this "
-                f"worker is {self._agent.hello().version} (protocol {PROTOCOL}). Install the same version on both."
+                f"The controller at {url} is slotwise {greeting.version} (protocol {greeting.protocol}), "
+                f"but this worker is {self._agent.hello().version} (protocol {PROTOCOL}). "
+                "Install the same version on both."
             )
         self._terms = msgpack.decode(message, type=Welcome)
         self._greeted, self._give_up_at = True, inf
@@ -147,7 +148,7 @@ class Link:
         say(f"Connected to {url} as worker {self._terms.worker}.")
 
     def _patience(self) -> float:
-        """Seconds of silence after a report that mean a dead link; few enough to dial again within the lease."""
+        """Seconds without an answer that mean a dead link; few enough to dial again within the lease."""
         if self._terms is None:
             return DIAL_TIMEOUT
         return min(max(3 * self._terms.heartbeat, DIAL_TIMEOUT), self._terms.lease / 3)

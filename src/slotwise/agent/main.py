@@ -38,7 +38,7 @@ def run_worker(
     job: str | None,
     authority: str | None,
 ) -> int:
-    """Run tasks until told to leave, and return the exit status. It takes over this process's signals and children."""
+    """Run tasks until it is time to leave; return the exit status. Takes over signals and children."""
     usable, devices = usable_size(), gpu_devices(gpus)
     size = Resources(
         usable.millicpus if cpus is None else round(cpus * CPU),

@@ -54,7 +54,7 @@ class Gauge:
 
 
 class ExitPeaks:
-    """Reads the peak in a child's `ru_maxrss`, which starts out at its parent's and so means nothing below it."""
+    """Reads a child's `ru_maxrss`, which starts out at its parent's peak and so means nothing below it."""
 
     def __init__(self) -> None:
         self._inherited = 0

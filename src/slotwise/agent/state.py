@@ -30,12 +30,12 @@ _LAPSED = "the worker's lease ran out"
 
 
 class Runner(Protocol):
-    """Runs attempts. Its driver answers each `start` with one `Agent.ended`, never from inside these calls."""
+    """Runs attempts. Its driver answers each `start` with one `Agent.ended`, never from inside a call."""
 
     def start(self, assignment: Assignment) -> None: ...
 
     def stop(self, key: int, cause: Cause, evidence: str, grace: float) -> None:
-        """End the attempt within `grace` seconds. Its result has the first cause given, unless it had ended."""
+        """End the attempt within `grace` seconds. Unless it had ended, its cause is the first one given."""
 
     def guard(self, until: float) -> None:
         """Let no attempt outlive this monotonic time, even if the agent is frozen."""
@@ -57,7 +57,7 @@ class Agent:
         self._clock, self._runner, self._hello = clock, runner, hello
         self._outbox = Outbox(storage)
         self._terms: Welcome | None = None
-        self._connected = False
+        self._connected = self._may_have_missed = False
 
         self._room = hello.size
         self._queue: OrderedDict[int, tuple[float, Assignment]] = OrderedDict()
@@ -82,7 +82,7 @@ class Agent:
         now = self._clock.monotonic()
         if self._terms is None and not self._stopping:
             self._leave_at = now + 2 * welcome.lease
-        self._terms, self._connected = welcome, True
+        self._terms, self._connected, self._may_have_missed = welcome, True, True
         self._outbox.limit = welcome.output_limit
         self._heartbeat_due = now
 
@@ -195,9 +195,11 @@ class Agent:
             self._queue[assignment.key] = (now + QUEUE_PATIENCE, assignment)
         if taken:
             self._stocked = len(self._queue)
-        if seen - self._seen > len(taken):
+        # Within one connection nothing is lost, and the keys skipped are other workers'. Reporting those
+        # would keep every agent of a busy cluster talking without pause.
+        if len(taken) < len(fresh) or (self._may_have_missed and seen - self._seen > len(taken)):
             self._tell(now + GATHER)
-        self._seen = seen
+        self._seen, self._may_have_missed = seen, False
 
     def _start_queued(self, now: float) -> None:
         while self._queue:

@@ -15,7 +15,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 class Census:
-    """Who descends from whom, at about one moment. It reads only the trees asked for, where the kernel allows."""
+    """Who descends from whom. Where the kernel lists children, it reads only the trees asked for."""
 
     def __init__(self) -> None:
         self._by_parent: dict[int, list[int]] | None = None

@@ -142,8 +142,8 @@ def _upgrade(connection: socket.socket, address: Address) -> ClientProtocol:
         HTTPStatus.FORBIDDEN,
     ):
         raise DeniedError(
-            f"The controller at {address.url} refused this worker's token (HTTP {error.response.status_code}). "
-            "Start the worker with the agent token of that controller."
+            f"The controller at {address.url} refused this worker's token "
+            f"(HTTP {error.response.status_code}). Start the worker with the agent token of that controller."
         )
     if error or protocol.state is not State.OPEN:
         raise ConnectionError(str(error or "the connection was closed"))
