@@ -1,0 +1,206 @@
+"""A replay's provider and workers. They speak the real protocols, and run nothing."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
+
+from slotwise.config.pools import PoolSettings
+from slotwise.controller.controller import Controller
+from slotwise.model.jobs import Ending, Job, JobState, Reading
+from slotwise.model.messages import PROTOCOL, QUEUE_PATIENCE, Assignment, Hello, Orders, Report, Result, Start
+from slotwise.model.tasks import MEMORY_KILL_STATUS, Cause
+from slotwise.providers.protocol import PoolContext, StillIdle
+from slotwise.replay.figures import Meter
+from slotwise.replay.tasks import Task
+from slotwise.replay.timeline import Phase, Timeline
+from slotwise.workloads.tasks.agents import VERSION
+
+
+class Cluster:
+    """What the virtual pools and workers share."""
+
+    def __init__(self, timeline: Timeline, tasks: Mapping[int, Task], meter: Meter, run: int) -> None:
+        self.timeline, self.tasks, self.meter = timeline, tasks, meter
+        self.controller: Controller
+        self.on_change: Callable[[], None] = lambda: None
+        self.reporting: dict[VirtualWorker, None] = {}
+        """Workers with something to act on or to tell."""
+        self._run, self._jobs = run, 0
+
+    def provider(self, settings: PoolSettings, context: PoolContext) -> "VirtualProvider":
+        return VirtualProvider(self, context.pool, settings)
+
+    def new_job_id(self) -> str:
+        self._jobs += 1
+        return f"replay-{self._run}.{self._jobs}"
+
+    def exchange(self) -> None:
+        """Pass reports and orders until neither side has more to say."""
+        while self.reporting:
+            workers, self.reporting = self.reporting, {}
+            for worker in workers:
+                worker.report()
+            self.controller.dispatcher.flush()
+            self.on_change()
+
+
+class VirtualProvider:
+    """Never fails and always has room. A job is pending for `boot_time`, and then its worker is up."""
+
+    def __init__(self, cluster: Cluster, pool: str, settings: PoolSettings) -> None:
+        self._cluster, self._pool, self._settings = cluster, pool, settings
+        self._jobs: dict[str, Job] = {}
+        self._workers: dict[str, VirtualWorker] = {}
+
+    def observe(self, ask: Collection[str] = ()) -> Reading:
+        return Reading(
+            len(self._jobs), len(self._workers), jobs=tuple(self._jobs.values()), lists_all_jobs=True
+        )
+
+    def resize(self, slots: int, stop: Sequence[str], still_idle: StillIdle) -> list[str]:
+        stopped = list(still_idle(stop))
+        for job in stopped:
+            self._remove(job)
+        if (excess := len(self._jobs) - slots - (len(stop) - len(stopped))) > 0:
+            for job in [job for job in self._jobs if job not in self._workers][-excess:]:
+                self._remove(job)
+        for _ in range(slots - len(self._jobs)):
+            self._request()
+        return stopped
+
+    def signal(self, job: str) -> bool:
+        return False
+
+    def recover(self) -> None:
+        """No change is ever cut short."""
+
+    def check(self) -> list[str]:
+        return []
+
+    def close(self) -> None:
+        """There is no connection."""
+
+    def _request(self) -> None:
+        job, timeline = self._cluster.new_job_id(), self._cluster.timeline
+        self._jobs[job] = Job(job, JobState.PENDING)
+        self._cluster.meter.requested(job, self._settings.price, timeline.now)
+        timeline.at(timeline.now + self._settings.first_boot_time, Phase.BOOT, partial(self._boot, job))
+
+    def _boot(self, job: str) -> None:
+        if job in self._jobs:
+            self._jobs[job] = Job(job, JobState.RUNNING)
+            self._workers[job] = VirtualWorker(self._cluster, self._pool, self._settings, job)
+            if lifetime := self._settings.lifetime:
+                timeline = self._cluster.timeline
+                timeline.at(timeline.now + lifetime, Phase.BOOT, partial(self._expire, job))
+
+    def _expire(self, job: str) -> None:
+        if worker := self._workers.get(job):
+            self._remove(job)
+            worker.expire()
+
+    def _remove(self, job: str) -> None:
+        if self._jobs.pop(job, None):
+            self._workers.pop(job, None)
+            self._cluster.meter.removed(job, self._cluster.timeline.now)
+
+
+class VirtualWorker:
+    """An agent, and the controller's `Link` to it."""
+
+    def __init__(self, cluster: Cluster, pool: str, settings: PoolSettings, job: str) -> None:
+        self._cluster, self._timeline = cluster, cluster.timeline
+        self._agents = cluster.controller.tasks.agents
+        self._free = settings.size._replace(time=None)
+        self._queued: deque[tuple[Assignment, float]] = deque()
+        """Each with the time at which it is dropped."""
+        self._running: dict[int, tuple[Assignment, float]] = {}
+        """Each with its start."""
+        self._results: list[Result] = []
+        self._seen = self._reports = 0
+        self._gone = False
+        hello = Hello(
+            PROTOCOL,
+            VERSION,
+            identity=job,
+            pool=pool,
+            job=job,
+            host="replay",
+            size=self._free,
+            clock=self._timeline.time(),
+        )
+        session, greeting = self._agents.greet(hello, self)
+        assert session, greeting.refusal
+        self._session = session
+        self._stir()
+
+    def send(self, orders: Orders) -> None:
+        self._seen = max(self._seen, orders.issued)
+        if orders.assign or orders.recall or orders.cancel:
+            self._queued.extend((each, self._timeline.now + QUEUE_PATIENCE) for each in orders.assign)
+            if dropped := {*orders.recall, *orders.cancel}:
+                self._queued = deque(each for each in self._queued if each[0].key not in dropped)
+            self._stir()
+
+    def close(self) -> None:
+        self._gone = True
+
+    def report(self) -> None:
+        if self._gone:
+            return
+        starts, results, self._results = self._start_what_fits(), tuple(self._results), []
+        holding = (*self._running, *(assignment.key for assignment, _ in self._queued))
+        self._reports += 1
+        self._agents.receive(self._session, Report(self._reports, self._seen, holding, starts, (), results))
+
+    def expire(self) -> None:
+        self.report()
+        for assignment, start in self._running.values():
+            self._meter(assignment, start, succeeded=False)
+        self._running.clear()
+        self._agents.lose(self._session, "its job reached the end of its `lifetime`", Ending.EXPIRED)
+        self._stir()
+
+    def _stir(self) -> None:
+        self._cluster.reporting[self] = None
+
+    def _start_what_fits(self) -> tuple[Start, ...]:
+        timeline, queued, starts = self._timeline, self._queued, []
+        while queued and self._free.holds(queued[0][0].given):
+            assignment, _ = queued.popleft()
+            task = self._cluster.tasks[assignment.task]
+            task.waited += timeline.now - task.waiting_since
+            self._free = self._free.minus(assignment.given)
+            self._running[assignment.key] = assignment, timeline.now
+            starts.append(Start(assignment.key, timeline.time()))
+            timeline.at(
+                timeline.now + task.job.logged.run_time, Phase.END, partial(self._end, assignment.key)
+            )
+        while queued and round(queued[0][1], 6) <= timeline.now:
+            queued.popleft()
+        if queued:
+            timeline.at(queued[0][1], Phase.END, self._stir)
+        return tuple(starts)
+
+    def _end(self, key: int) -> None:
+        if key not in self._running:
+            return
+        assignment, start = self._running.pop(key)
+        task, given = self._cluster.tasks[assignment.task], assignment.given
+        self._free = self._free.plus(given)
+        peak, run_time = None if self._free.memory is None else task.peak, task.job.logged.run_time
+        if (peak or 0) <= (given.memory or math.inf):
+            result = Result(key, 0, run_time, peak)
+        else:
+            # As in life, a killed attempt shows only that it reached its limit.
+            result = Result(key, MEMORY_KILL_STATUS, run_time, given.memory, cause=Cause.MEMORY)
+        self._results.append(result)
+        self._meter(assignment, start, succeeded=result.cause is None)
+        self._stir()
+
+    def _meter(self, assignment: Assignment, start: float, *, succeeded: bool) -> None:
+        task, now = self._cluster.tasks[assignment.task], self._timeline.now
+        task.waiting_since = now
+        memory = None if self._free.memory is None else assignment.given.memory
+        self._cluster.meter.attempted(task.peak, memory, now - start, succeeded=succeeded)

@@ -1,0 +1,153 @@
+"""Replays a log through the real controller, on a virtual clock and a virtual cluster."""
+
+import math
+from functools import partial
+from pathlib import Path
+
+from slotwise.config.pools import DemandSettings, LocalSettings
+from slotwise.config.settings import Settings
+from slotwise.controller.controller import Controller
+from slotwise.model.events import Event
+from slotwise.model.tasks import Command, Status, Submission, TaskSpec
+from slotwise.model.units import DAY
+from slotwise.replay.cluster import Cluster
+from slotwise.replay.figures import Figures, Meter
+from slotwise.replay.logs import Log
+from slotwise.replay.state import REPLAYS, replay_store
+from slotwise.replay.tasks import Job, Jobs, Task
+from slotwise.replay.ticks import Ticks
+from slotwise.replay.timeline import Phase, Timeline
+from slotwise.scheduling.entries import Entry
+from slotwise.store.batches import Origin
+from slotwise.store.database import Store
+
+__all__ = ["Figures", "simulate"]
+
+_WEEK = 7 * DAY
+_UNDATED_START = 1_704_067_200
+"""Monday 1 January 2024, 00:00 UTC."""
+_MOST_FRUITLESS_STEPS = 20_000
+"""Schedules and lifetimes keep a cluster astir for ever, even one that will never start what waits."""
+_COMMAND = Command("(replayed)", "")
+
+
+def simulate(log: Log, settings: Settings, state: Path | None = None) -> Figures:
+    """With `state`, go on from what earlier replays left in that folder, and leave this one's there too."""
+    with replay_store(state) as store:
+        return Replay(log, settings, store).run()
+
+
+class Replay:
+    def __init__(self, log: Log, settings: Settings, store: Store) -> None:
+        self._settings, self._store, self._source = _virtual(settings), store, log.format
+        self._number = store.get(REPLAYS, 0) + 1
+        self._timeline = Timeline(_epoch(log, store))
+        self._meter = Meter()
+        self._tasks: dict[int, Task] = {}
+        """Those that have arrived and not ended, by id."""
+        self._arriving: list[Job] = []
+        self._jobs_due = 0
+        self._last_end = 0.0
+        self._cluster = Cluster(self._timeline, self._tasks, self._meter, self._number)
+        controller = Controller(store, self._timeline, Path(), providers=self._cluster.provider)
+        self._controller = self._cluster.controller = controller
+        self._ticks = Ticks(controller, self._timeline)
+        self._cluster.on_change = self._ticks.stir
+        controller.dispatcher.on_finish = self._finished
+        controller.dispatcher.input_size = lambda id: self._tasks[id].job.logged.input_size
+        store.emit(Event.CONTROLLER_STARTED, self._number, self._timeline.time(), "a replay")
+        controller.start(self._settings)
+        self._jobs = Jobs(log, controller.dispatcher.scheduler.escalation)
+
+    def run(self) -> Figures:
+        for job in self._jobs.all:
+            if not job.blockers and not job.left_out:
+                self._expect(job)
+        self._ticks.stir()
+        fleet, fruitless = self._controller.dispatcher.scheduler.fleet, 0
+        while self._jobs.unfinished and fruitless < _MOST_FRUITLESS_STEPS and self._timeline.step():
+            if self._arriving:
+                self._submit()
+            self._cluster.exchange()
+            fruitless = 0 if fleet.running or self._jobs_due else fruitless + 1
+        end = self._last_end
+        self._give_up()
+        self._shut_down()
+        return self._meter.figures(self._jobs, _wait_price(self._settings), end)
+
+    def _expect(self, job: Job) -> None:
+        self._jobs_due += 1
+        self._timeline.at(job.logged.arrival, Phase.ARRIVE, partial(self._arrive, job))
+
+    def _arrive(self, job: Job) -> None:
+        self._jobs_due -= 1
+        self._arriving.append(job)
+
+    def _submit(self) -> None:
+        """The jobs of one instant are one batch."""
+        tasks = [task for job in self._arriving for task in job.tasks]
+        self._arriving.clear()
+        specs = []
+        for id, task in enumerate(tasks, self._store.get("last_task", 0) + 1):
+            self._tasks[id], task.waiting_since = task, self._timeline.now
+            inputs = () if task.job.logged.input_size is None else ("(logged)",)
+            specs.append(TaskSpec(task.request, _COMMAND, inputs=inputs))
+        self._controller.intake.submit(Submission(specs, self._source), Origin())
+        self._ticks.stir()
+
+    def _finished(self, entry: Entry, status: Status, reason: str) -> None:
+        task, self._last_end = self._tasks.pop(entry.id), self._timeline.now
+        if status is Status.SUCCEEDED:
+            for job in self._jobs.succeeded(task, self._timeline.now):
+                self._expect(job)
+        elif status is Status.CANCELLED:
+            self._jobs.leave_out(task, reason)
+        elif entry.progress.losses > self._settings.scheduler.max_lost:
+            self._jobs.leave_out(task, "outlasts its workers' `lifetime`")
+        else:
+            self._jobs.leave_out(task, "uses more memory than any worker with its CPUs has")
+
+    def _give_up(self) -> None:
+        dispatcher, outlooks = self._controller.dispatcher, self._controller.tasks.outlooks
+        for queue in list(dispatcher.scheduler.queues):
+            obstacle = outlooks[queue].obstacle if queue in outlooks else ""
+            reason = "no worker ever came for it" + (f" ({obstacle})" if obstacle else "")
+            dispatcher.cancel(list(queue.entries.values()), reason)
+        dispatcher.flush()
+
+    def _shut_down(self) -> None:
+        """As `run` ends: the workers are released at once."""
+        controller, store = self._controller, self._store
+        for name, pool in controller.pools.items():
+            pool.drained = True
+            controller.tick(name)
+            controller.tick(name)
+        controller.close()
+        store.emit(Event.CONTROLLER_STOPPED, self._number, self._timeline.time())
+        store.put("controller", self._number)
+        store.put(REPLAYS, self._number)
+        store.commit()
+
+
+def _virtual(settings: Settings) -> Settings:
+    """Every pool runs the log's tasks, and nothing leaves the process."""
+    plain = {"mode": "active", "spark": None, "provider": LocalSettings()}
+    pools = {
+        name: pool.model_copy(update=plain | {"boot_time": pool.first_boot_time})
+        for name, pool in settings.pools.items()
+    }
+    records = settings.records.model_copy(update={"push": None})
+    return settings.model_copy(update={"pools": pools, "records": records})
+
+
+def _epoch(log: Log, store: Store) -> float:
+    """A later replay in one folder follows the last by whole weeks, so that schedules fall as before."""
+    start = _UNDATED_START if log.start is None else log.start
+    (last,) = store.row("SELECT max(time) FROM events")
+    return start if last is None or last < start else start + (math.floor((last - start) / _WEEK) + 1) * _WEEK
+
+
+def _wait_price(settings: Settings) -> float:
+    rules = [pool.scaling for pool in settings.pools.values()]
+    prices = [rule.wait_price for rule in rules if isinstance(rule, DemandSettings)]
+    return max(prices, default=DemandSettings().wait_price)
