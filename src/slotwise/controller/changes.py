@@ -27,7 +27,6 @@ def begin(store: Store, pool: Pool, plan: PoolPlan, now: float) -> None:
     """Called under the lock that the snapshot was taken under, so the chosen workers are still idle."""
     assert pool.reading
     pool.workload.close(pool.name, plan.stop + plan.drain)
-    pool.health.note_stopping(plan.stop)
     pool.journal.stage(CHANGE, _note(pool.settings, over=False))
     store.emit(Event.POOL_RESIZING, pool.name, now, f"{plan.slots} -> {plan.target}")
     # Other pools plan meanwhile, and must count these slots as asked for.

@@ -1,38 +1,32 @@
 """One tick of one pool: observe, plan, journal, apply. It has no threads or timers of its own."""
 
-import secrets
-from collections.abc import Callable, Hashable
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import structlog
 
 from slotwise.config.pools import PoolSettings
 from slotwise.config.settings import Settings
 from slotwise.controller import changes
-from slotwise.controller.health import Health
-from slotwise.controller.pool import DRAINED, Pool
-from slotwise.controller.providers import build_provider, build_spark_workload
+from slotwise.controller.assembly import Assembly
+from slotwise.controller.pool import Pool
+from slotwise.controller.providers import build_provider
 from slotwise.model.clock import Clock
 from slotwise.model.errors import UnreachableError
 from slotwise.model.plans import Plan, PoolPlan
 from slotwise.model.snapshots import PoolView, Snapshot
-from slotwise.model.status import PoolStatus
 from slotwise.providers.protocol import OverloadedError, PoolContext, Provider
 from slotwise.scaling.planner import plan as make_plan
 from slotwise.store.database import Store
-from slotwise.store.journal import PoolJournal
-from slotwise.store.pools import PoolRecord
 from slotwise.store.roster import Roster
-from slotwise.workloads.protocol import Backlog, Workload
+from slotwise.workloads.protocol import Backlog
 from slotwise.workloads.tasks.dispatcher import Dispatcher
 from slotwise.workloads.tasks.intake import Intake
 from slotwise.workloads.tasks.workload import TaskWorkload
-
-if TYPE_CHECKING:
-    from slotwise.workloads.spark.workload import SparkWorkload
 
 log = structlog.get_logger()
 
@@ -57,10 +51,9 @@ class Controller:
         self.wake: Callable[[str], None] = lambda pool: None
         """Asks for a pool's next tick to come early."""
         self.dispatcher.on_demand = self._wake_task_pools
-        self._folder, self._providers = folder, providers
-        self._spark: dict[Hashable, SparkWorkload] = {}
-        self._owner: str = store.get("owner") or secrets.token_hex(6)
-        store.put("owner", self._owner)
+        self._assembly = Assembly(self.tasks, folder, providers, dry_run)
+        self._turns: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+        """By name, so that calls to a provider do not overlap even across a reload."""
 
     def start(self, settings: Settings) -> None:
         """Take up the settings, and the workers and tasks that the store holds."""
@@ -72,18 +65,7 @@ class Controller:
     def configure(self, settings: Settings) -> None:
         """A pool that is no longer named is left as it stands."""
         with self.store.lock:
-            # Built first, so that a provider which cannot be leaves the old settings whole.
-            providers = {
-                name: self._provider(name, pool)
-                for name, pool in settings.pools.items()
-                if name not in self.pools or self.pools[name].settings != pool
-            }
-            self.settings = settings
-            workloads = self._workloads(settings)
-            self.pools = {
-                name: self._pool(name, pool, providers.get(name), workloads[name])
-                for name, pool in settings.pools.items()
-            }
+            self.pools, self.settings = self._assembly.pools(settings, self.pools), settings
             for (name,) in list(self.store.rows("SELECT name FROM pools WHERE status IS NOT NULL")):
                 if name not in self.pools:
                     self.store.write("UPDATE pools SET status = NULL WHERE name = ?", name)
@@ -92,12 +74,19 @@ class Controller:
 
     def tick(self, name: str) -> Plan | None:
         """Blocks while the pool's provider and workload answer. None if there is no such pool any more."""
-        pool = self.pools.get(name)
-        if pool is None:
-            return None
-        with pool.ticking:
+        with self._turn(name):
+            pool = self.pools.get(name)
+            if pool is None:
+                return None
             began = self.clock.monotonic()
-            self.observe(pool)
+            try:
+                self.observe(pool)
+            except Exception as error:
+                # Other pools must not go on leaving work to this one.
+                with self.store.lock:
+                    pool.stale = f"its tick failed: {error!r}"
+                    pool.status = replace(pool.status, stale=pool.stale)
+                raise
             with self.store.lock:
                 if self.pools.get(name) is not pool:
                     return None
@@ -110,13 +99,14 @@ class Controller:
 
     def observe(self, pool: Pool, *, recover: bool = True) -> None:
         began, problems, reading = self.clock.monotonic(), [], None
+        doubts: Collection[str] = ()
         try:
             pool.workload.read(pool.name)
         except UnreachableError as error:
             problems.append(error)
         try:
             if recover and not self.dry_run:
-                changes.recover(self.store, pool.name, pool, self.clock, self._provider)
+                changes.recover(self.store, pool.name, pool, self.clock, self._assembly.provider)
             with self.store.lock:
                 doubts = pool.workload.doubts(pool.name)
             reading = pool.provider.observe(doubts)
@@ -131,9 +121,14 @@ class Controller:
             elif was_stale and not pool.stale:
                 log.info("the pool can be read again", pool=pool.name)
             pool.reading = reading or pool.reading
-            if reading and not pool.stale:
-                pool.workload.settle(pool.name, reading, began)
-                self._review(pool)
+            if reading is None or pool.stale or self.pools.get(pool.name) is not pool:
+                return
+            pool.workload.settle(pool.name, reading, began)
+            self._review(pool)
+            in_doubt = not (doubts or reading.lists_all_jobs) and pool.workload.doubts(pool.name)
+        if in_doubt:
+            # The counts have just cast doubt on whose some jobs are. No plan is made before that is known.
+            self.observe(pool, recover=False)
 
     def plan_for(self, pool: Pool) -> tuple[Plan, PoolView, Backlog]:
         """The plan for all pools of this one's workload, from their last readings. Needs the lock."""
@@ -159,8 +154,8 @@ class Controller:
             ]
         for name in names:
             if name not in self.pools and not self.dry_run:
-                with suppress(UnreachableError):
-                    changes.recover(self.store, name, None, self.clock, self._provider)
+                with self._turn(name), suppress(UnreachableError):
+                    changes.recover(self.store, name, None, self.clock, self._assembly.provider)
 
     def close(self) -> None:
         with self.store.lock:
@@ -168,8 +163,11 @@ class Controller:
                 pool.record.save(pool.status, pool.memory, self.clock.time())
                 pool.provider.close()
             self.dispatcher.save_learned()
-        for workload in self._spark.values():
-            workload.disconnect()
+        self._assembly.close()
+
+    def _turn(self, name: str) -> threading.Lock:
+        with self.store.lock:
+            return self._turns[name]
 
     def _decide(self, pool: Pool, began: float) -> tuple[Plan, bool]:
         plan, view, backlog = self.plan_for(pool)
@@ -215,6 +213,7 @@ class Controller:
                 if plan.stop and peer is not pool and peer.health.over_quota:
                     # Room has just been made.
                     peer.health.rest_until = 0
+                    self._wake(peer)
                 elif pool.health.resting and peer is not pool and peer.workload is pool.workload:
                     self._wake(peer)
             self.dispatcher.flush()
@@ -248,68 +247,6 @@ class Controller:
     def _wake(self, pool: Pool) -> None:
         if pool.settings.scaling.policy != "spyt" and not pool.stale:
             self.wake(pool.name)
-
-    def _workloads(self, settings: Settings) -> dict[str, Workload]:
-        """Pools that name one Spark master share one workload, and so are planned together."""
-        clusters: dict[Hashable, dict[str, PoolSettings]] = {}
-        for name, pool in settings.pools.items():
-            if pool.spark:
-                found_by = (
-                    (pool.spark.discovery_path, repr(pool.provider)) if pool.spark.discovery_path else None
-                )
-                clusters.setdefault(found_by or frozenset(pool.spark.master_uis), {})[name] = pool
-        workloads: dict[str, Workload] = dict.fromkeys(settings.task_pools, self.tasks)
-        self._spark = {
-            key: self._spark.get(key)
-            or build_spark_workload(next(iter(pools.values())), self.roster, self.clock)
-            for key, pools in clusters.items()
-        }
-        for key, pools in clusters.items():
-            self._spark[key].pools = pools
-            workloads |= dict.fromkeys(pools, self._spark[key])
-        return workloads
-
-    def _provider(self, name: str, settings: PoolSettings) -> Provider:
-        context = PoolContext(
-            name,
-            self._owner,
-            max([settings.max_workers, *(schedule.max_workers or 0 for schedule in settings.schedules)]),
-            self._folder / "pools" / name,
-            lambda: self.pools[name].workload.launch(name, settings),
-            PoolJournal(self.store, name),
-            self.clock,
-        )
-        return self._providers(settings, context)
-
-    def _pool(self, name: str, settings: PoolSettings, provider: Provider | None, workload: Workload) -> Pool:
-        old, period = self.pools.get(name), settings.period or self.settings.controller.period
-        if old and provider is None:
-            old.period, old.workload = period, workload
-            return old
-        assert provider
-        record = old.record if old else PoolRecord(self.store, name, self.clock.time())
-        journal, roster = PoolJournal(self.store, name), self.roster.pools[name]
-        roster.price = settings.price
-        last = old.status if old else record.last_status
-        status = PoolStatus(
-            name, settings.provider.kind, "spark" if settings.spark else "tasks", settings.price
-        )
-        pool = Pool(
-            *(name, settings, period, provider, workload, roster, journal, record),
-            Health(name, settings.first_boot_time),
-            replace(status, last_good_tick=last.last_good_tick if last else None),
-            self.dry_run,
-            drained=journal.get(DRAINED) is not None,
-            memory=old.memory if old else record.last_memory,
-        )
-        if old:
-            # A tick of the old settings may be under way, and two must never overlap.
-            pool.ticking = old.ticking
-            if (old.settings.size, old.settings.provider) == (settings.size, settings.provider):
-                pool.real_size, pool.reading = old.real_size, old.reading
-        if last and last.boot_time and (old is None or old.settings.boot_time == settings.boot_time):
-            pool.health.boot_time = last.boot_time
-        return pool
 
 
 def _move(plan: PoolPlan) -> tuple[object, ...]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from slotwise.model.jobs import Ending, JobState, Reading
+from slotwise.model.jobs import Ending, Job, JobState, Reading
 from slotwise.model.units import format_duration
 from slotwise.store.roster import Roster
 
@@ -35,10 +35,7 @@ class Health:
         self.resting, self.over_quota, self.rest_until = f"resting after: {why}", over_quota, now + seconds
 
     def forgive(self) -> None:
-        self.probing, self.resting, self._setbacks = "", "", 0
-
-    def note_stopping(self, jobs: tuple[str, ...]) -> None:
-        self._accounted.update(jobs)
+        self.probing, self.resting, self.over_quota, self._setbacks = "", "", False, 0
 
     def review(
         self, reading: Reading, roster: Roster, timeout: float, period: float, now: float, monotonic: float
@@ -79,7 +76,7 @@ class Health:
             if job.id in self._accounted or not (job.state is JobState.ENDED or job.id in self.stragglers):
                 continue
             self._accounted.add(job.id)
-            if job.ending in (Ending.PREEMPTED, Ending.EXPIRED) or roster.has_hosted(self.name, job.id):
+            if _was_taken_away(job) or roster.has_hosted(self.name, job.id):
                 continue
             if job.state is JobState.ENDED:
                 failure = f"job {job.id}: {' '.join(job.detail.split()) or job.ending or 'ended'}"
@@ -102,3 +99,10 @@ class Health:
             self._short_since = monotonic
             return f"a running job brought up no worker within `connect_timeout` ({format_duration(timeout)})"
         return ""
+
+
+def _was_taken_away(job: Job) -> bool:
+    # A job that slotwise stopped or withdrew has exited with nothing to tell.
+    return job.ending in (Ending.PREEMPTED, Ending.EXPIRED) or (
+        job.ending is Ending.EXITED and not job.detail
+    )

@@ -1,7 +1,6 @@
 """One pool as the controller holds it, and as the planner and the user see it."""
 
-import threading
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from slotwise.config.pools import PoolSettings, SpytSettings
 from slotwise.controller.health import Health
@@ -21,6 +20,7 @@ from slotwise.workloads.tasks.workload import declared_size
 DRAINED = "drained"
 """The journal's note that `slotwise drain` has emptied the pool."""
 
+_SUSPENDED = "someone else has suspended the operation; it can shrink once they resume it"
 _NO_JOB_IDS = (
     "no worker carries a job id, so none could be removed safely. Give the workers the Spark resource "
     "`jobid`: for SPYT, launch with --enable-multi-operation-mode --autoscaler-period 3650d"
@@ -41,7 +41,6 @@ class Pool:
     status: PoolStatus
     dry_run: bool
     drained: bool
-    ticking: threading.Lock = field(default_factory=threading.Lock)
     reading: Reading | None = None
     """The last good one, with the changes made since."""
     stale: str = ""
@@ -111,7 +110,7 @@ class Pool:
             else health.resting,
             over_quota=health.over_quota,
             probing=health.probing,
-            pinned="someone else has suspended the operation" if reading.suspended else "",
+            pinned=_SUSPENDED if reading.suspended else "",
             can_drain=self.workload.can_drain,
             memory=self.memory,
         )

@@ -5,13 +5,13 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from slotwise.client.connection import NotRunningError, living_owner
 from slotwise.config.settings import Settings
 from slotwise.controller.controller import Controller
-from slotwise.controller.pool import Pool
 from slotwise.model.errors import UnreachableError
 from slotwise.model.plans import PoolPlan
 from slotwise.model.status import PoolStatus, Waiting
@@ -36,14 +36,9 @@ def preview(folder: Path, settings: Settings, submission: Submission | None) -> 
     if submission:
         check_fit(submission, dispatcher.scheduler.escalation)
 
-    def read(pool: Pool) -> None:
-        controller.observe(pool, recover=False)
-        if not pool.stale and pool.settings.spark and pool.workload.doubts(pool.name):
-            controller.observe(pool, recover=False)
-
     try:
         with ThreadPoolExecutor() as threads:
-            list(threads.map(read, controller.pools.values()))
+            list(threads.map(partial(controller.observe, recover=False), controller.pools.values()))
         # The agents are connected to the live controller, if to any.
         for session in dispatcher.sessions.values():
             dispatcher.scheduler.set_open(session.member.id, session.member.closed is None)

@@ -47,24 +47,26 @@ class Ticker:
         """The first run is at once. Naming a job again with the same period changes nothing."""
         with self._lock:
             job = self._jobs.get(name)
-            if job and job.period == period:
+            if self._stopping or (job and job.period == period):
                 return
             job = self._jobs[name] = job or _Job(run, period, gap)
             job.period, job.gap = period, gap
-        self._scheduler.add_job(
-            self._run,
-            "interval",
-            args=[name, job],
-            seconds=period,
-            id=name,
-            replace_existing=True,
-            next_run_time=datetime.now(UTC),
-        )
+            self._scheduler.add_job(
+                self._run,
+                "interval",
+                args=[name, job],
+                seconds=period,
+                id=name,
+                replace_existing=True,
+                next_run_time=datetime.now(UTC),
+            )
 
     def remove(self, name: str) -> None:
         with self._lock:
-            del self._jobs[name]
-            self._scheduler.remove_job(name)
+            # A stopping scheduler holds its own lock until the jobs end, and they need this one.
+            if not self._stopping:
+                del self._jobs[name]
+                self._scheduler.remove_job(name)
 
     def wake(self, name: str) -> None:
         with self._lock:

@@ -8,9 +8,10 @@ from slotwise.model.clock import Clock
 from slotwise.model.errors import InputError
 from slotwise.model.jobs import JobState, Launch, Reading
 from slotwise.model.plans import Plan
-from slotwise.model.snapshots import WorkerView
+from slotwise.model.resources import CPU, Resources
+from slotwise.model.snapshots import Demand, WorkerView
 from slotwise.providers.protocol import Provider, RefusedError
-from slotwise.store.roster import Roster
+from slotwise.store.roster import Member, Roster
 from slotwise.workloads.protocol import Backlog
 from slotwise.workloads.spark.cluster import ClusterReading, SparkCluster
 from slotwise.workloads.spark.launch import spark_launch
@@ -64,8 +65,7 @@ class SparkWorkload:
             if member.identity not in ours:
                 self._roster.stop(member, "released" if member.closed else "it left the Spark cluster", now)
         for id, worker in ours.items():
-            size = worker.size._replace(time=self.pools[pool].lifetime)
-            member = roster.members.get(id) or self._roster.join(pool, id, worker.job, "", size, now)
+            member = roster.members.get(id) or self._join(pool, worker, now)
             self._roster.note_idle(member, None if worker.busy else member.idle_since or now)
             if worker.closed:
                 self._roster.close(member, now)
@@ -78,9 +78,8 @@ class SparkWorkload:
         for worker in self._seen.workers:
             if member := members.get(worker.id):
                 idle_since = None if worker.busy else member.idle_since or now
-                views.append(
-                    WorkerView(member.id, worker.job, worker.free, idle_since, worker.closed, worker.keep)
-                )
+                state = idle_since, worker.closed, worker.keep, member.expires
+                views.append(WorkerView(member.id, worker.job, worker.free, *state))
             elif is_first and worker.job not in self._gone and not self._is_member(worker):
                 views.append(
                     WorkerView(worker.id, None, worker.free, None if worker.busy else now, worker.closed)
@@ -92,7 +91,8 @@ class SparkWorkload:
         return ()
 
     def backlog(self) -> Backlog:
-        return Backlog(self._seen.demand, self._seen.waiting_apps, self._seen.longest_wait)
+        replacements = filter(None, map(self._replacements, self.pools))
+        return Backlog((*self._seen.demand, *replacements), self._seen.waiting_apps, self._seen.longest_wait)
 
     def planned(self, plan: Plan) -> None:
         """Spark places its own executors."""
@@ -125,6 +125,24 @@ class SparkWorkload:
 
     def disconnect(self) -> None:
         self._cluster.close()
+
+    def _join(self, pool: str, worker: SparkWorker, now: float) -> Member:
+        lifetime = self.pools[pool].lifetime
+        started = self._roster.pools[pool].job_starts.get(worker.job or "", now)
+        size, expires = worker.size._replace(time=lifetime), lifetime and started + lifetime
+        return self._roster.join(pool, worker.id, worker.job, "", size, now, expires)
+
+    def _replacements(self, pool: str) -> Demand | None:
+        """A fresh worker for each busy one that is about to expire, ready for Spark to move executors to."""
+        settings, now = self.pools[pool], self._clock.time()
+        if settings.lifetime is None:
+            return None
+        notice = min(2 * settings.first_boot_time, settings.lifetime / 4)
+        count = sum(
+            member.idle_since is None and now < (member.expires or 0) <= now + notice
+            for member in self._roster.pools[pool].members.values()
+        )
+        return Demand(Resources(CPU), count, "replacements", (pool,), alone=True) if count else None
 
     def _workers_of(self, pool: str, reading: Reading) -> list[SparkWorker]:
         states = {job.id: job.state for job in reading.jobs}

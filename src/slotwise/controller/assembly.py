@@ -1,0 +1,128 @@
+"""Builds pools from their settings, keeping what was learned under the settings before."""
+
+import secrets
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from slotwise.config.pools import PoolSettings
+from slotwise.config.settings import Settings
+from slotwise.controller.health import Health
+from slotwise.controller.pool import DRAINED, Pool
+from slotwise.controller.providers import build_spark_workload
+from slotwise.model.status import PoolStatus
+from slotwise.providers.protocol import PoolContext, Provider
+from slotwise.store.journal import PoolJournal
+from slotwise.store.pools import PoolRecord
+from slotwise.workloads.protocol import Workload
+from slotwise.workloads.tasks.workload import TaskWorkload
+
+if TYPE_CHECKING:
+    from slotwise.workloads.spark.workload import SparkWorkload
+
+_HOW_MANY = {"mode", "price", "min_workers", "max_workers", "boot_time", "period", "scaling", "schedules"}
+"""A pool's keys that leave each of its workers as it was."""
+
+
+class Assembly:
+    def __init__(
+        self,
+        tasks: TaskWorkload,
+        folder: Path,
+        providers: Callable[[PoolSettings, PoolContext], Provider],
+        dry_run: bool,
+    ) -> None:
+        dispatcher = tasks.dispatcher
+        self._store, self._roster, self._clock = dispatcher.store, dispatcher.roster, dispatcher.clock
+        self._tasks, self._folder, self._providers, self._dry_run = tasks, folder, providers, dry_run
+        self._spark: dict[Hashable, SparkWorkload] = {}
+        self._workloads: dict[str, Workload] = {}
+        """By pool. A removed pool stays, since its last tick may still be starting jobs."""
+        self._owner: str = self._store.get("owner") or secrets.token_hex(6)
+        self._store.put("owner", self._owner)
+
+    def pools(self, settings: Settings, old: Mapping[str, Pool]) -> dict[str, Pool]:
+        """A pool whose settings are the same is the same object. Needs the lock."""
+        # Built first, so that a provider which cannot be leaves the old pools whole.
+        providers = {
+            name: self.provider(name, pool)
+            for name, pool in settings.pools.items()
+            if name not in old or old[name].settings != pool
+        }
+        self._assign_workloads(settings)
+        pools = {}
+        for name, pool in settings.pools.items():
+            period = pool.period or settings.controller.period
+            if name in providers:
+                pools[name] = self._pool(name, pool, period, providers[name], old.get(name))
+            else:
+                pools[name], old[name].period = old[name], period
+        return pools
+
+    def provider(self, name: str, settings: PoolSettings) -> Provider:
+        context = PoolContext(
+            name,
+            self._owner,
+            max([settings.max_workers, *(schedule.max_workers or 0 for schedule in settings.schedules)]),
+            self._folder / "pools" / name,
+            lambda: self._workloads[name].launch(name, settings),
+            PoolJournal(self._store, name),
+            self._clock,
+        )
+        return self._providers(settings, context)
+
+    def close(self) -> None:
+        for workload in self._spark.values():
+            workload.disconnect()
+
+    def _assign_workloads(self, settings: Settings) -> None:
+        """Pools that name one Spark master share one workload, and so are planned together."""
+        clusters: dict[Hashable, dict[str, PoolSettings]] = {}
+        for name, pool in settings.pools.items():
+            if pool.spark:
+                path = pool.spark.discovery_path
+                key: Hashable = (path, repr(pool.provider)) if path else frozenset(pool.spark.master_uis)
+                clusters.setdefault(key, {})[name] = pool
+        self._spark = {
+            key: self._spark.get(key)
+            or build_spark_workload(next(iter(pools.values())), self._roster, self._clock)
+            for key, pools in clusters.items()
+        }
+        self._workloads |= dict.fromkeys(settings.task_pools, self._tasks)
+        for key, pools in clusters.items():
+            self._spark[key].pools = pools
+            self._workloads |= dict.fromkeys(pools, self._spark[key])
+
+    def _pool(
+        self, name: str, settings: PoolSettings, period: float, provider: Provider, old: Pool | None
+    ) -> Pool:
+        record = old.record if old else PoolRecord(self._store, name, self._clock.time())
+        journal, roster = PoolJournal(self._store, name), self._roster.pools[name]
+        roster.price = settings.price
+        last = old.status if old else record.last_status
+        status = PoolStatus(
+            name, settings.provider.kind, "spark" if settings.spark else "tasks", settings.price
+        )
+        pool = Pool(
+            *(name, settings, period, provider, self._workloads[name], roster, journal, record),
+            old.health if old else Health(name, (last and last.boot_time) or settings.first_boot_time),
+            replace(status, last_good_tick=last.last_good_tick if last else None),
+            self._dry_run,
+            drained=journal.get(DRAINED) is not None,
+            memory=old.memory if old else record.last_memory,
+        )
+        if old:
+            _carry_over(old, pool)
+        return pool
+
+
+def _carry_over(old: Pool, new: Pool) -> None:
+    before, after = old.settings, new.settings
+    if (before.size, before.provider) == (after.size, after.provider):
+        new.real_size, new.reading = old.real_size, old.reading
+    if before.first_boot_time != after.first_boot_time:
+        new.health.boot_time = after.first_boot_time
+    if before.model_dump(exclude=_HOW_MANY) != after.model_dump(exclude=_HOW_MANY):
+        # The change may be the cure.
+        new.health.forgive()

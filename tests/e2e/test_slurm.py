@@ -1,0 +1,44 @@
+"""The controller on real Slurm."""
+
+import tomllib
+
+import pytest
+
+from tests.e2e.round_trips import attempts, configure, spark_round_trip
+from tests.slurm_cluster import cancel_all, slurm, slurm_cluster
+from tests.spark_cluster import RealSpark
+from tests.support import ROOT, wait_until
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with slurm_cluster():
+        yield
+
+
+@pytest.fixture(autouse=True)
+def empty_queue(cluster):
+    yield
+    cancel_all()
+
+
+def test_the_example_goes_from_no_workers_to_several_and_back(project):
+    pools = tomllib.loads((ROOT / "config/example.toml").read_text())["pools"]
+    configure(
+        project, **{name: pool | {"provider": "slurm", "lifetime": "30m"} for name, pool in pools.items()}
+    )
+    project.slotwise("config", "check", "--connect")
+    assert not slurm("squeue", "--noheader", "--states=all", "--partition=main").count("small")
+
+    project.slotwise("run", ROOT / "config/example-tasks.toml")
+    assert attempts(project, "index") == [("small", "memory"), ("large", None)]
+    workers = project.trace("--workers")
+    assert len(workers) >= 3
+    assert all(worker["stopped"] for worker in workers)
+    wait_until(lambda: not slurm("squeue", "--noheader"), "an empty queue")
+
+
+def test_a_spark_job_goes_from_no_workers_to_several_and_back(project, tmp_path):
+    with RealSpark(tmp_path) as spark:
+        spark_round_trip(project, spark, "slurm")
+        wait_until(lambda: not slurm("squeue", "--noheader"), "an empty queue")
