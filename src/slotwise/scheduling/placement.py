@@ -1,6 +1,6 @@
 """One pass over the ready tasks, in order, that starts those that can start."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
 from slotwise.model.resources import Resources
@@ -34,8 +34,6 @@ class Placement:
         self.reservation: Reservation | None = None
         self.growing: frozenset[str] = frozenset()
         """Pools in which a worker is booting or can be started."""
-        self.stranded: Queue | None = None
-        """A blocked queue for which supervisors leave no worker large enough."""
         self._queued_priority = 0
 
     @property
@@ -50,17 +48,19 @@ class Placement:
         if not queue.shape.request.supervisor:
             # One ordinary task may always run beside the supervisors.
             return max(count, running == len(self.supervisors.placed))
+        if self.supervisors.awaited not in (None, queue.head):
+            return 0
         return max(min(count, self._under_cap(queue)), self.supervisors.extends_chain(queue.head))
 
     def run(self, now: float) -> None:
         queues, order, freed = self.queues, self.queues.order, self.fleet.freed
         claimant: Queue | None = None
-        self.stranded, index = None, 0
+        index = 0
         while index < len(order) and (freed or len(queues.blocked) < len(order)):
             queue = order[index]
             if not self.allowance(queue):
                 # It misses this look at the freed room, so it is owed a full one later.
-                if not self.supervisors.placed:
+                if not (self.supervisors.placed or self.supervisors.awaited):
                     queues.blocked.clear()
                     break
                 queues.blocked.discard(queue)
@@ -72,8 +72,6 @@ class Placement:
                     claimant = queue
             index += 1
         freed.clear()
-        if claimant and self.supervisors.placed and not self._reserve(claimant, now):
-            self.stranded = claimant
 
     def demand(self) -> list[tuple[Queue, Demand]]:
         """What waits for room, most urgent first. Work above a limit or a cap asks for no worker."""
@@ -99,7 +97,7 @@ class Placement:
                 found.append((queue, demand))
         return found
 
-    def queue_ahead(self, worker: Worker, now: float) -> None:
+    def queue_ahead(self, worker: Worker, now: float, may: Callable[[Entry], bool]) -> None:
         """Give a worker that is full of short tasks more of the same, to start as those end."""
         queues, limit = self.queues, self.limit
         # With one priority among the ready tasks, none can be overtaken by a lower one while it is queued.
@@ -123,7 +121,7 @@ class Placement:
             return
         depth = worker.running * (1 + min(_MOST_QUEUED_PER_LANE, int(_SHORT_SECONDS / max(typical, 1e-6))))
         self._queued_priority = queue.head.priority
-        while len(worker.tasks) < depth and queues.order and queues.order[0] is queue:
+        while len(worker.tasks) < depth and queues.order and queues.order[0] is queue and may(queue.head):
             queue.head.tries += 1
             self._assign(queue, worker)
 
@@ -139,6 +137,8 @@ class Placement:
 
     def dequeue(self, entry: Entry) -> None:
         self.queues.remove(entry)
+        if self.supervisors.awaited is entry:
+            self.supervisors.awaited = None
         if self.reservation and self.reservation.entry is entry:
             self.drop_reservation()
 
@@ -266,10 +266,10 @@ class Placement:
         children = {PLAIN_CHILD} | {
             other.need
             for other in self.queues
-            if other.head.parent is not None and other.pools and not other.shape.request.supervisor
+            if other.shape.is_child and other.pools and not other.shape.request.supervisor
         }
         allowed, _ = self._supervisor_room(queue)
-        must_run = not supervisors.placed or supervisors.extends_chain(queue.head)
+        must_run = supervisors.all_wait_for(queue.head)
         fit = [w for w in candidates if supervisors.hosts(w) or w.pool in allowed]
         safe = [w for w in fit if supervisors.leaves_room(w, queue.need, children, pools)]
         return iter([w for w in safe if supervisors.hosts(w)] or safe or (fit if must_run else []))

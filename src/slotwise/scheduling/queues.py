@@ -26,6 +26,7 @@ class Shape(NamedTuple):
     reached: Progress
     alone: bool
     input_size: int | None
+    is_child: bool
     parent: int | None
     """Only a supervisor's, since it decides who may exceed the cap."""
 
@@ -126,6 +127,7 @@ class Queues:
             FRESH if fresh else Progress(progress.millicpus, progress.memory, progress.time),
             not fresh and self._escalation.runs_alone(progress),
             rounded_input(entry.input_size),
+            entry.parent is not None,
             entry.parent if request.supervisor else None,
         )
 

@@ -1,8 +1,7 @@
 """The life of every unfinished task. Stimuli come in as calls, and instructions go out in a list."""
 
 import heapq
-from collections import deque
-from collections.abc import Iterable
+from collections import Counter, deque
 
 from slotwise.config.settings import SchedulerSettings
 from slotwise.model.resources import Resources
@@ -32,6 +31,8 @@ class Scheduler:
         self.delayed: list[tuple[float, int]] = []
         self._turning: dict[Worker, None] = {}
         """Workers on which a task has just succeeded."""
+        self._children: Counter[int | None] = Counter()
+        """Unfinished tasks, by their supervisor."""
         self._learned = False
         self._last_suspect = 0
         """Tasks up to this id start one by one: one of them may have killed the worker it was queued on."""
@@ -69,6 +70,7 @@ class Scheduler:
     def add(self, entry: Entry) -> None:
         """Know of a task. It goes nowhere until it is released or adopted."""
         self.tasks[entry.id] = entry
+        self._children[entry.parent] += 1
         self.gates.join(entry)
         self.held += entry.priority < 1
 
@@ -165,30 +167,36 @@ class Scheduler:
             self._learned = False
             self.queues.resize(learned_only=True)
         self.placement.run(now)
-        if self.placement.stranded:
-            self._evict_for(self.placement.stranded.head, self.placement.stranded.pools)
-        if not self.fail_fast and self.queues.order and self.queues.order[0].head.id > self._last_suspect:
-            for worker in self._turning:
-                self.placement.queue_ahead(worker, now)
+        if 0 < len(self.placement.supervisors.placed) == self.fleet.running:
+            self._break_deadlock()
+        for worker in self._turning:
+            self.placement.queue_ahead(worker, now, self._may_queue_ahead)
         self._turning.clear()
 
-    def ancestors(self, parent: int | None) -> Iterable[Entry]:
-        while parent is not None and (entry := self.tasks.get(parent)):
-            yield entry
-            parent = entry.parent
+    def _may_queue_ahead(self, entry: Entry) -> bool:
+        return entry.id > self._last_suspect and entry.batch not in self.fail_fast
 
-    def _evict_for(self, child: Entry, pools: frozenset[str]) -> None:
-        """Break a deadlock: only supervisors run, and they leave a waiting child no room anywhere."""
-        placed = self.placement.supervisors.placed
-        if (
-            child.parent is None
-            or self.fleet.running > len(placed)
-            or any(self.tasks[id].evicted for id in placed)
-        ):
+    def _break_deadlock(self) -> None:
+        """Only supervisors run. If all of them wait for tasks that can get no room, one gives way."""
+        placement, supervisors = self.placement, self.placement.supervisors
+        placed = [self.tasks[id] for id in supervisors.placed]
+        if any(entry.evicted or entry.cancelled or not self._children[entry.id] for entry in placed):
             return
-        own = set(self.ancestors(child.parent))
-        others = [self.tasks[id] for id, (host, _) in placed.items() if host.pool in pools and host.open]
-        if victim := next((entry for entry in reversed(others) if entry not in own), None):
+        children = [queue for queue in self.queues if queue.shape.is_child and queue.pools]
+        room_is_coming = not all(worker.open for worker in self.fleet.workers.values()) or any(
+            queue.shape.is_child and placement.growing.intersection(demand.pools)
+            for queue, demand in placement.demand()
+        )
+        if not children or room_is_coming:
+            return
+        deepest = max(
+            (queue.head for queue in children), key=lambda entry: len(supervisors.above(entry.parent))
+        )
+        child = supervisors.awaited or deepest
+        own = supervisors.above(child.parent)
+        victim = next((entry for entry in reversed(placed) if entry.id not in own), None)
+        supervisors.awaited = child if victim else None
+        if victim:
             victim.evicted = True
             self._out.append(Kill(victim))
 
@@ -223,6 +231,9 @@ class Scheduler:
                 continue
             self.placement.dequeue(entry)
             self.held -= entry.priority < 1
+            self._children[entry.parent] -= 1
+            if not self._children[entry.parent]:
+                del self._children[entry.parent]
             self._out.append(Finish(entry, status, reason))
             for waiter, may_run in self.gates.leave(entry, status is Status.SUCCEEDED):
                 if waiter.cancelled:

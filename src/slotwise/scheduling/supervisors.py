@@ -14,24 +14,39 @@ PLAIN_CHILD = Resources(CPU)
 class Supervisors:
     def __init__(self) -> None:
         self.placed: dict[int, tuple[Worker, Resources]] = {}
+        self.awaited: Entry | None = None
+        """A task for which supervisors were evicted. No other starts before it."""
+        self._parents: dict[int, int | None] = {}
         self._beside: dict[Worker, Resources] = {}
         """What the supervisors leave of each worker that hosts some."""
         self._chain: list[int] = []
         """Those over the cap, each the parent of the next."""
 
     def add(self, entry: Entry, worker: Worker, room: Resources, *, over_cap: bool) -> None:
-        self.placed[entry.id] = worker, room
+        self.placed[entry.id], self._parents[entry.id] = (worker, room), entry.parent
         self._beside[worker] = self.room_beside(worker).minus(room)
         if over_cap:
             self._chain.append(entry.id)
 
     def remove(self, entry: Entry) -> None:
         worker, room = self.placed.pop(entry.id)
+        del self._parents[entry.id]
         self._beside[worker] = self._beside[worker].plus(room)
         if self._beside[worker] == worker.size:
             del self._beside[worker]
         if entry.id in self._chain:
             self._chain.remove(entry.id)
+
+    def above(self, parent: int | None) -> list[int]:
+        """A supervisor, its own, and so on up, as far as they are placed."""
+        line = []
+        while parent is not None and parent in self.placed:
+            line.append(parent)
+            parent = self._parents[parent]
+        return line
+
+    def all_wait_for(self, entry: Entry) -> bool:
+        return len(self.above(entry.parent)) == len(self.placed)
 
     def hosts(self, worker: Worker) -> bool:
         return worker in self._beside

@@ -1,11 +1,11 @@
 """Carries out the scheduler's instructions: records them, commits, and only then tells the agents."""
 
 import glob
-import os
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Protocol
 
 import structlog
@@ -258,7 +258,7 @@ def size_of_files(patterns: Iterable[str]) -> int | None:
     """None if the controller sees none of them, as when it shares no file system with the workers."""
     sizes = []
     for pattern in patterns:
-        for path in [pattern] if os.path.exists(pattern) else glob.iglob(pattern):  # noqa: PTH110, PTH207
+        for path in glob.iglob(pattern):  # noqa: PTH207 (pathlib takes no absolute pattern)
             with suppress(OSError):
-                sizes.append(os.stat(path).st_size)  # noqa: PTH116
+                sizes.append(Path(path).stat().st_size)
     return sum(sizes) if sizes else None

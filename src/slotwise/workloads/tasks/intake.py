@@ -151,13 +151,11 @@ class Intake:
 
     def _check_room_beside_supervisors(self, submission: Submission, parent: int | None) -> None:
         """A task that only its own supervisors' room could hold would make them wait for ever."""
-        escalation, placed = self._scheduler.escalation, self._scheduler.placement.supervisors.placed
+        escalation, supervisors = self._scheduler.escalation, self._scheduler.placement.supervisors
         hosts: dict[str, dict[str, Resources]] = {}
-        for ancestor in self._scheduler.ancestors(parent):
-            if ancestor.id in placed:
-                worker, room = placed[ancestor.id]
-                rooms = hosts.setdefault(worker.pool, {})
-                rooms[worker.id] = rooms.get(worker.id, worker.size).minus(room)
+        for worker, room in map(supervisors.placed.__getitem__, supervisors.above(parent)):
+            rooms = hosts.setdefault(worker.pool, {})
+            rooms[worker.id] = rooms.get(worker.id, worker.size).minus(room)
         if not hosts:
             return
         for request in dict.fromkeys(task.request for task in submission.tasks):
