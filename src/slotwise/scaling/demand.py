@@ -48,6 +48,9 @@ def plan_demand(load: Load, rule: DemandRule, packing: Packing, now: float) -> t
         # One that is in the way of a fresh worker here is replaced, so the floor does not hold it.
         if urgent > 0 and (surplus > 0 or target > most or (load.short and worker.expires)):
             urgent -= 1
+        elif _is_expiring(worker, pool, now) and (extra or load.booting) and (worker.expires or 0) > now:
+            release.keep([worker], "about to expire, and kept until its replacement is up")
+            continue
         elif _is_expiring(worker, pool, now):
             why = why or "it is about to expire"
             surplus += 1
@@ -69,7 +72,7 @@ def plan_demand(load: Load, rule: DemandRule, packing: Packing, now: float) -> t
     if early := sum(worker.job in release.stopped for worker in unused) - overdue:
         reasons.append(f"releasing {counted(early, 'idle worker')} early, because {why}")
 
-    release.drain_above(most, target)
+    release.drain_above(int(min(most, _within_budget(pool, packing))), target)
     can_start, obstacle = load.can_start(packing.budget)
     if load.held_back or load.crowded_out or (most and not can_start and (pool.resting or pool.probing)):
         reasons.append(f"no more can start: {obstacle}")
@@ -80,15 +83,26 @@ def plan_demand(load: Load, rule: DemandRule, packing: Packing, now: float) -> t
         demand=coming + load.short,
         unmet=load.held_back,
     )
-    expiries = (worker.expires - pool.boot_time for worker in pool.workers if worker.expires is not None)
+    expiries = (worker.expires - _notice(pool) for worker in pool.workers if worker.expires is not None)
     return plan, min([next_change, *(when for when in expiries if when > now)])
 
 
+def _within_budget(pool: PoolView, packing: Packing) -> float:
+    """The most workers that a lowered budget leaves the pool. What it gives up, the next pool need not."""
+    if packing.budget > -1e-9 or not pool.price:
+        return math.inf
+    given_up = min(pool.slots + pool.stopping, math.ceil(-packing.budget / pool.price - 1e-9))
+    packing.budget = min(0, packing.budget + given_up * pool.price)
+    return pool.slots + pool.stopping - given_up
+
+
+def _notice(pool: PoolView) -> float:
+    """How long before a worker expires its replacement is asked for. A boot may take longer than usual."""
+    return min(2 * pool.boot_time, (pool.size.time or 0) / 2)
+
+
 def _is_expiring(worker: WorkerView, pool: PoolView, now: float) -> bool:
-    """It ends before a replacement could be up."""
-    if worker.expires is None or pool.size.time is None:
-        return False
-    return worker.expires - now <= min(pool.boot_time, pool.size.time / 2)
+    return worker.expires is not None and worker.expires - now <= _notice(pool)
 
 
 def _must_go(load: Load, packing: Packing, above_bound: int) -> tuple[int, str]:

@@ -22,7 +22,7 @@ class Release:
         """Those that a policy may stop, longest idle first."""
         for worker in pool.workers:
             if worker.job is None:
-                self._kept[worker.id] = "not matched to a job of this pool"
+                self._kept[worker.id] = "not matched to a job of this pool, so only you can stop it"
             elif worker.keep:
                 self._kept[worker.job] = worker.keep
             elif worker.idle_since is None:
@@ -80,7 +80,7 @@ class Release:
         return PoolPlan(
             pool.name,
             pool.slots,
-            max(target, pool.slots) if pool.pinned else target,
+            max(target, pool.slots if pool.pinned else min(pool.slots, pool.hosting - len(self.stopped))),
             reason,
             stop=tuple(self.stopped),
             drain=tuple(self._drained),

@@ -1,14 +1,17 @@
 """Which of a pool's schedules is in force."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from functools import lru_cache
+from itertools import takewhile
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim
 
 from slotwise.config.pools import Schedule
-from slotwise.model.units import MINUTE
+from slotwise.model.units import HOUR, MINUTE
+
+_CLOCK_CHANGE = 3 * HOUR
 
 
 def in_force(schedules: Sequence[Schedule], now: float) -> Schedule | None:
@@ -27,7 +30,14 @@ def next_firing(schedules: Sequence[Schedule], now: float) -> float | None:
 @lru_cache(maxsize=1024)
 def _firing(schedule: Schedule, minute: int, *, last: bool) -> float | None:
     """The last firing up to this minute, or the first after it."""
-    start = minute * MINUTE + MINUTE // 2
-    firings = CronSim(schedule.cron, datetime.fromtimestamp(start, ZoneInfo(schedule.timezone)), reverse=last)
-    # In the hour that repeats when the clocks go back, local order is not the order of instants.
-    return next((when for firing in firings if ((when := firing.timestamp()) < start) == last), None)
+    now, zone = minute * MINUTE + MINUTE // 2, ZoneInfo(schedule.timezone)
+
+    def firings(start: float, *, reverse: bool = False) -> Iterator[float]:
+        found = CronSim(schedule.cron, datetime.fromtimestamp(start, zone), reverse=reverse)
+        return (firing.timestamp() for firing in found)
+
+    # Around a change of the clocks only the forward walk is exact, so it starts well before any.
+    if not last:
+        return next((when for when in firings(now - _CLOCK_CHANGE) if when > now), None)
+    recent = list(takewhile(lambda when: when < now, firings(now - _CLOCK_CHANGE)))
+    return recent[-1] if recent else next(firings(now - _CLOCK_CHANGE, reverse=True), None)

@@ -69,15 +69,12 @@ def plan_spyt(pool: PoolView, rule: SpytRule, waiting_apps: int, affordable: int
         reason += f"; {pool.resting or pool.probing or '`controller.max_cost_per_hour` allows no more'}"
 
     release = Release(pool)
-    excess = pool.slots - target
-    if excess > 0:
-        # The stock rule would cut below its busy workers and have them preempted. This stops at them.
-        stopped = release.stop(release.idle[:excess])
-        target = pool.slots - stopped - release.withdraw(excess - stopped)
+    release.stop(release.idle[: max(0, pool.slots - target)])
     release.keep(
         release.idle, "free, within `max_free_workers`" if proposal is None else "free, for a later step"
     )
-    target = max(0, min(target, pool.slots - len(release.stopped)) if release.stopped else target)
+    # The stock rule would cut below its busy workers and have them preempted. This stops at them.
+    target = max(target, min(pool.slots, max(pool.running, pool.hosting) - len(release.stopped)), 0)
     release.drain_above(most, target)
     plan = release.plan(
         target,

@@ -1,0 +1,172 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from slotwise.model.snapshots import Demand, DemandRule, SpytRule
+from tests.scaling.pools import NOW, busy, idle, planned, pool, room, targets, waiting
+
+
+def test_it_asks_for_all_that_is_needed_in_one_step_from_zero():
+    assert targets(planned(pool(), demand=[waiting(41)])) == [11]
+
+
+def test_memory_binds_as_well_as_cpus():
+    assert targets(planned(pool(), demand=[waiting(6, cpus=1, gigabytes=8)])) == [3]
+
+
+def test_live_booting_and_requested_workers_are_filled_before_more_are_asked_for():
+    result = planned(pool(busy(free=2), booting=1, unstarted=1), demand=[waiting(10)])
+    assert targets(result) == [3]
+    assert (result.outlooks[0].live, result.outlooks[0].booting) == (2, 8)
+    assert targets(planned(pool(busy(free=2), booting=1, unstarted=1), demand=[waiting(11)])) == [4]
+
+
+def test_shapes_share_new_workers():
+    assert targets(planned(pool(), demand=[waiting(2, cpus=3), waiting(2, cpus=1)])) == [2]
+
+
+def test_unstarted_requests_are_withdrawn_before_any_live_worker_goes():
+    (result,) = planned(pool(idle(999), unstarted=3), demand=[waiting(2)]).pools
+    assert (result.target, result.stop) == (1, ())
+    assert list(result.kept.values()) == ["needed for waiting work"]
+
+
+def test_it_goes_to_zero_in_one_step():
+    (result,) = planned(pool(idle(61), idle(70), idle(500))).pools
+    assert (result.target, len(result.stop)) == (0, 3)
+
+
+def test_a_short_lull_releases_nothing_and_the_plan_says_when_to_look_again():
+    result = planned(pool(idle(45)))
+    assert not result.pools[0].changes
+    assert list(result.pools[0].kept.values()) == ["idle for 45s; `idle_timeout` is 1m"]
+    assert result.next_change == NOW + 15
+
+
+def test_before_anything_is_learned_auto_waits_no_longer_than_the_break_even():
+    rule = DemandRule(wait_price=2)
+    assert targets(planned(pool(idle(91), boot_time=30, rule=rule))) == [0]
+
+
+def test_min_and_spare_workers_are_kept_and_started():
+    assert targets(planned(pool(idle(99), idle(99), idle(99), min_workers=2))) == [2]
+    assert targets(planned(pool(min_workers=2))) == [2]
+    spare = DemandRule(60, spare_workers=2)
+    assert targets(planned(pool(busy(), rule=spare))) == [3]
+    assert targets(planned(pool(busy(), booting=2, rule=spare))) == [3]
+    assert targets(planned(pool(busy(), idle(99), idle(99), idle(99), rule=spare))) == [3]
+
+
+def test_work_that_can_never_fit_starts_nothing():
+    result = planned(pool(), demand=[waiting(5, cpus=8)])
+    assert targets(result) == [0]
+    assert "no pool has workers that hold 8 CPUs" in result.outlooks[0].obstacle
+
+
+@pytest.mark.parametrize(("tasks", "expected"), [(1, [1, 0]), (16, [0, 1]), (18, [1, 1]), (30, [0, 2])])
+def test_the_cheapest_way_to_hold_what_waits_is_taken(tasks, expected):
+    pools = pool(name="small", cpus=2, price=1), pool(name="large", cpus=16, price=6)
+    assert targets(planned(*pools, demand=[waiting(tasks)])) == expected
+
+
+def test_many_shapes_together_make_a_large_worker_the_cheaper():
+    pools = pool(name="small", cpus=2, price=1), pool(name="large", cpus=16, price=6)
+    assert targets(planned(*pools, demand=[waiting(2, name=str(kind)) for kind in range(8)])) == [0, 1]
+
+
+def test_a_free_worker_that_is_paid_for_beats_a_cheaper_new_one():
+    pools = pool(name="small", price=1), pool(idle(999), name="large", price=50)
+    assert targets(planned(*pools, demand=[waiting(1)])) == [0, 1]
+
+
+def test_a_resting_pool_is_passed_over_for_the_next_that_fits():
+    pools = pool(name="cheap", resting="sold out", over_quota=True), pool(name="dear", price=3)
+    assert targets(planned(*pools, demand=[waiting(4)])) == [0, 1]
+
+
+def test_idle_workers_of_another_size_make_room_for_a_pool_over_quota():
+    pools = pool(idle(1), busy()), pool(name="large", cpus=16, resting="quota", over_quota=True)
+    assert targets(planned(*pools, demand=[waiting(1, cpus=16)])) == [1, 0]
+    assert targets(planned(*pools)) == [2, 0]
+
+
+def test_a_probing_pool_starts_one_worker_at_a_time():
+    assert targets(planned(pool(probing="broken"), demand=[waiting(40)])) == [1]
+    assert targets(planned(pool(probing="broken", unstarted=5), demand=[waiting(40)])) == [1]
+
+
+def test_the_bound_that_holds_work_back_is_named():
+    result = planned(pool(max_workers=2), demand=[waiting(12)])
+    assert (result.pools[0].unmet, result.pools[0].demand) == (4, 3)
+    assert result.outlooks[0].obstacle == 'pool "main": it is at `max_workers` (2)'
+    assert "job_count (1)" in planned(pool(job_count=1), demand=[waiting(12)]).outlooks[0].obstacle
+
+
+def test_the_budget_counts_booting_and_draining_workers_and_is_named():
+    result = planned(
+        pool(busy(closed=True), booting=1, stopping=1, price=0.1), demand=[waiting(99)], budget=0.5
+    )
+    assert targets(result) == [4]
+    assert "`controller.max_cost_per_hour`" in result.outlooks[0].obstacle
+
+
+def test_lowered_bounds_stop_idle_workers_and_drain_busy_ones():
+    workers = idle(1), busy(free=3), busy(), busy()
+    (result,) = planned(pool(*workers, max_workers=2)).pools
+    assert (result.stop, result.drain, result.target) == ((workers[0].job,), (workers[1].job,), 3)
+
+
+def test_a_worker_near_its_end_is_replaced_ahead_of_time():
+    old = busy(expires=NOW + 30)
+    (result,) = planned(pool(old, size=room(4, 16, time=3600), min_workers=1, boot_time=60)).pools
+    assert (result.target, result.stop) == (2, ())
+
+
+def test_an_idle_worker_with_too_little_time_left_gives_way_to_a_fresh_one():
+    old = idle(1, expires=NOW + 600)
+    full = pool(old, size=room(4, 16, time=3600), max_workers=1, min_workers=1)
+    assert planned(full, demand=[Demand(room(1, time=1800), 1)]).pools[0].stop == (old.job,)
+
+
+@pytest.mark.parametrize("trouble", [{"stale": "the master does not answer"}, {"pinned": "suspended"}])
+def test_an_unknown_or_suspended_pool_never_shrinks(trouble):
+    assert not planned(pool(idle(999), unstarted=2, **trouble)).pools[0].changes
+
+
+workers = st.lists(
+    st.one_of(
+        st.builds(
+            idle, st.sampled_from([0, 500]), keep=st.sampled_from(["", "runs a driver"]), closed=st.booleans()
+        ),
+        st.builds(idle, st.just(500), job=st.none()),
+        st.builds(busy, st.integers(0, 3), closed=st.booleans()),
+    ),
+    max_size=8,
+)
+rules = st.one_of(
+    st.builds(DemandRule, st.sampled_from([None, 0, 60]), spare_workers=st.integers(0, 2)),
+    st.builds(SpytRule, *[st.integers(0, 4)] * 5),
+)
+
+
+@given(
+    workers,
+    rules,
+    st.integers(0, 3),
+    st.integers(0, 3),
+    st.integers(0, 10),
+    st.lists(st.builds(waiting, st.integers(1, 30), st.integers(1, 5), alone=st.booleans()), max_size=3),
+    st.none() | st.integers(0, 9),
+)
+def test_every_plan_is_safe_and_explains_itself(workers, rule, booting, unstarted, most, demand, budget):
+    view = pool(
+        *workers, rule=rule, booting=booting, unstarted=unstarted, max_workers=most, min_workers=min(1, most)
+    )
+    (result,) = planned(view, demand=demand, budget=budget, waiting_apps=len(demand)).pools
+    removable = {w.job for w in workers if w.job and w.idle_since is not None and not w.keep}
+    assert set(result.stop) <= removable
+    assert result.target >= view.running - len(result.stop)
+    assert result.target <= max(view.slots, min(most, 99 if budget is None else budget))
+    assert {*result.kept, *result.stop} == {worker.job or worker.id for worker in workers}
+    assert result.reason
+    assert all(result.kept.values())
