@@ -1,5 +1,129 @@
-"""Commands: records."""
+"""Commands that print and check the records. They work whether or not the service runs."""
+
+import sys
+from collections.abc import Iterator
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from slotwise.cli.options import AnyConfig, Batch, Json, Names, State, Url
+from slotwise.cli.terminal import say, show, show_json
+from slotwise.model.errors import InputError
+
+if TYPE_CHECKING:
+    from slotwise.cli.source import Source
+
 commands = typer.Typer()
+
+
+class Format(StrEnum):
+    TSV = "tsv"
+    JSON = "json"
+    NEXTFLOW = "nextflow"
+
+
+@commands.command()
+def trace(
+    names: Names = None,
+    batch: Batch = None,
+    format: Annotated[
+        Format, typer.Option("--format", case_sensitive=False, help="On a terminal, tsv is a shorter table.")
+    ] = Format.TSV,
+    raw: Annotated[bool, typer.Option("--raw", help="Plain numbers for times and sizes.")] = False,
+    workers: Annotated[bool, typer.Option("--workers", help="List the workers instead.")] = False,
+    state: State = None,
+    url: Url = None,
+    as_json: Json = False,
+    config: AnyConfig = None,
+) -> None:
+    """Print what each task asked for, was given and used."""
+    from slotwise.cli.source import Source
+
+    if as_json and format is Format.NEXTFLOW:
+        raise InputError("--json and --format nextflow name two formats. Give one of them.")
+    if workers and (names or batch is not None):
+        raise InputError("--workers lists every worker, so it takes no task and no --batch.")
+    format, source = Format.JSON if as_json else format, Source(state, url, names, batch)
+    chunks = (_workers if workers else _tasks)(source, format, raw)
+    if format is Format.TSV and sys.stdout.isatty() and not raw:
+        from shutil import get_terminal_size
+
+        from slotwise.records.tables import aligned
+
+        for line in aligned(chunks, get_terminal_size().columns):
+            show(line)
+    else:
+        sys.stdout.buffer.writelines(chunks)
+    sys.stdout.flush()
+
+
+def _tasks(source: "Source", format: Format, raw: bool) -> Iterator[bytes]:
+    if source.service:
+        return source.service.stream("/v1/trace", format=format, raw=raw, **source.query)
+    from slotwise.records.allocation import stored_allocation
+    from slotwise.records.formats import of_tasks
+
+    return of_tasks(source.store, source.selection, stored_allocation(source.store), format.value, raw=raw)
+
+
+def _workers(source: "Source", format: Format, raw: bool) -> Iterator[bytes]:
+    if source.service:
+        return source.service.stream("/v1/trace/workers", format=format, raw=raw)
+    from slotwise.records.formats import of_workers
+
+    return of_workers(source.store, format.value, raw=raw)
+
+
+@commands.command()
+def audit(
+    file: Annotated[
+        Path | None, typer.Argument(metavar="[FILE]", help="Exported events. [default: the state folder's]")
+    ] = None,
+    export: Annotated[
+        Path | None, typer.Option("--export", metavar="FILE", help="Also write the events, as JSON Lines.")
+    ] = None,
+    state: State = None,
+    url: Url = None,
+    as_json: Json = False,
+    config: AnyConfig = None,
+) -> None:
+    """Count the events, and check that the record is whole."""
+    from slotwise.cli.source import Source
+    from slotwise.records.tables import audit_text
+
+    if file and export:
+        raise InputError("--export writes a state folder's events, so it takes no FILE to check.")
+    if file:
+        from slotwise.records.exports import audit_file
+
+        found = audit_file(file)
+    else:
+        source = Source(state, url)
+        if export:
+            _export(source, export)
+        found = _audit(source)
+    if export != Path("-"):
+        show_json(found) if as_json else show(audit_text(found))
+    if not found["ok"]:
+        raise typer.Exit(1)
+
+
+def _audit(source: "Source") -> Any:
+    if source.service:
+        return source.service.get("/v1/audit")
+    from slotwise.records.audit import audit_store
+
+    return audit_store(source.store, live=False)
+
+
+def _export(source: "Source", path: Path) -> None:
+    from slotwise.records.exports import exported, save
+
+    chunks = source.service.stream("/v1/events") if source.service else exported(source.store)
+    if path == Path("-"):
+        sys.stdout.buffer.writelines(chunks)
+    else:
+        save(chunks, path)
+        say(f"Wrote the events to {path}.")

@@ -121,3 +121,10 @@ class Event(Enum):
     ATTEMPT_ENDED = Declaration(
         "attempt", "ended", _REQUIRED, ("started",), "Its process tree is gone, or its worker is.", final=True
     )
+
+
+CATALOGUE: dict[str, dict[str, Declaration]] = {
+    entity: {event.value.name: event.value for event in Event if event.value.entity == entity}
+    for entity in dict.fromkeys(event.value.entity for event in Event)
+}
+"""By entity, and then by name."""

@@ -1,0 +1,43 @@
+"""What a task that has not run yet would be given, with or without a running controller."""
+
+from collections.abc import Callable
+from functools import cache
+
+import msgspec
+
+from slotwise.config.settings import SchedulerSettings
+from slotwise.model.resources import Resources
+from slotwise.model.tasks import Progress, Request
+from slotwise.scheduling.capacity import PoolLimit
+from slotwise.scheduling.escalation import Escalation
+from slotwise.scheduling.sizing import Sizer
+from slotwise.store.database import Store
+from slotwise.store.ledger import Ledger
+
+Allocate = Callable[[Request, Progress, int | None], Resources]
+
+_KEY = "allocation_basis"
+
+
+class _Basis(msgspec.Struct):
+    memory: str = "declared"
+    pools: dict[str, PoolLimit] = {}
+
+
+def save_basis(store: Store, escalation: Escalation) -> None:
+    """Keep what allocations depend on, for a reader with no controller. Needs the lock."""
+    basis = msgspec.json.encode(_Basis(escalation.settings.memory, dict(escalation.pools))).decode()
+    if basis != store.get(_KEY):
+        store.put(_KEY, basis)
+
+
+def stored_allocation(store: Store) -> Allocate:
+    """As the last controller would have decided it. Nothing is read until a task needs it."""
+
+    @cache
+    def escalation() -> Escalation:
+        basis = msgspec.json.decode(store.get(_KEY, "{}"), type=_Basis)
+        settings = SchedulerSettings.model_validate({"memory": basis.memory})
+        return Escalation(settings, basis.pools, Sizer(Ledger(store).learned("memory")))
+
+    return lambda request, progress, input_size: escalation().allocation(request, progress, input_size)

@@ -1,0 +1,228 @@
+"""Keeps the state folder bounded. Each sweep is a generator that holds the lock only within a small step."""
+
+from collections.abc import Generator, Iterator
+from typing import Any
+
+from slotwise.config.settings import RecordsSettings
+from slotwise.store.batches import PART, as_json, delete_batch, tally, unfinished
+from slotwise.store.database import Store
+from slotwise.store.ledger import MOST_KINDS
+
+MOST_ROWS = 1_000_000
+"""Of workers, of samples and of decisions. Past it the oldest go early, as in a pool that never rests."""
+GRACE = 5
+"""Seconds for which a finished batch stays even past `max_tasks`, so that whoever waits for it sees its end."""
+
+_OUTPUT_PIECES = 200
+_IN = "IN (SELECT value FROM json_each(?))"
+
+
+class Retention:
+    def __init__(self, store: Store, own_run: int | None = None) -> None:
+        """`own_run` is the batch of the `run` that this service is. All of it stays."""
+        self._store, self._own_run = store, own_run
+        self._deleting: int | None = None
+
+    def trim_output(self, most: int) -> Iterator[None]:
+        """The oldest goes first."""
+        while (excess := self._rows("SELECT value FROM meta WHERE key = 'output_bytes'")[0][0] - most) > 0:
+            last = None
+            for number, size in self._rows(f"SELECT number, length(data) FROM output LIMIT {_OUTPUT_PIECES}"):
+                if excess > 0:
+                    last, excess = number, excess - size
+            if last is None:
+                return
+            self._write("DELETE FROM output WHERE number <= ?", last)
+            yield
+
+    def sweep(self, settings: RecordsSettings, now: float) -> Iterator[None]:
+        cutoff = now - settings.keep
+        yield from self._batches(settings, now)
+        yield from self._workers(self._horizon("workers", "requested", cutoff))
+        yield from self._samples(self._horizon("samples", "time", cutoff))
+        # Each change of a pool has its decision, so the two are kept equally long.
+        horizon = self._horizon("decisions", "time", cutoff)
+        yield from self._pool_events(horizon)
+        yield from self._delete_all(
+            "decisions", f"SELECT rowid FROM ({_first('decisions')}) WHERE time < ?", horizon
+        )
+        yield from self._controllers(cutoff)
+        yield from self._learned()
+        if settings.push is None:
+            yield from self._outbox()
+
+    def _batches(self, settings: RecordsSettings, now: float) -> Iterator[None]:
+        yield from self._delete_batch()
+        excess = yield from self._excess(settings.max_tasks)
+        cutoff, after = now - settings.keep, 0
+        while batches := self._rows(
+            "SELECT batches.id, batches.submitted, parent IS NOT NULL AND finished IS NULL"
+            " FROM batches LEFT JOIN tasks ON tasks.id = parent"
+            " WHERE batches.id > ? AND accepted ORDER BY batches.id LIMIT 100",
+            after,
+        ):
+            if excess <= 0 and all(submitted >= cutoff for _, submitted, _ in batches):
+                return
+            for batch, submitted, supervised in batches:
+                # A supervisor that is retried would run again what has gone, so its batches never go early.
+                before = max(cutoff, now - GRACE) if excess > 0 and not supervised else cutoff
+                if submitted < before:
+                    excess -= yield from self._retire(batch, before, pushes=settings.push is not None)
+            after = batches[-1][0]
+            yield
+
+    def _excess(self, most: int) -> Generator[None, None, int]:
+        """How many more finished tasks there are than `most`."""
+        [(span,)] = self._rows("SELECT (SELECT max(id) FROM tasks) - (SELECT min(id) FROM tasks) + 1")
+        count, after = 0, 0
+        while (span or 0) > most and after is not None:
+            [(after, some)] = self._rows(
+                "SELECT max(batch), total(finished) FROM (SELECT batch,"
+                " sum(count * (status NOT IN ('waiting', 'held', 'running'))) AS finished"
+                f" FROM tallies WHERE batch > ? GROUP BY batch ORDER BY batch LIMIT {PART})",
+                after,
+            )
+            count += int(some)
+            yield
+        return count - most
+
+    def _retire(self, batch: int, before: float, *, pushes: bool) -> Generator[None, None, int]:
+        """Delete a batch if nothing needs it. Returns how many tasks went."""
+        with self._store.lock:
+            counts = tally(self._store, [batch])
+            if unfinished(counts) or self._is_of_own_run(batch):
+                return 0
+        # From the last task, which is the likeliest to have ended lately. Descendants go before their parents.
+        below = 2**62
+        while below is not None:
+            [(below, needed)] = self._rows(
+                "SELECT min(id), max(finished >= ? OR ? AND id IN (SELECT task FROM outbox)"
+                " OR EXISTS (SELECT 1 FROM batches WHERE parent = part.id)) FROM"
+                f" (SELECT id, finished FROM tasks WHERE batch = ? AND id < ? ORDER BY id DESC LIMIT {PART}) AS part",
+                *(before, pushes, batch, below),
+            )
+            yield
+            if needed:
+                return 0
+        # From here it does not exist for any reader, and a restart would finish the deletion.
+        self._write("UPDATE batches SET accepted = 0 WHERE id = ?", batch)
+        self._deleting = batch
+        yield from self._delete_batch()
+        return sum(counts.values())
+
+    def _is_of_own_run(self, batch: int) -> bool:
+        while self._own_run is not None and batch != self._own_run:
+            above = self._store.row(
+                "SELECT batch FROM tasks WHERE id = (SELECT parent FROM batches WHERE id = ?)", batch
+            )
+            if above is None:
+                return False
+            batch = above[0]
+        return batch == self._own_run
+
+    def _delete_batch(self) -> Iterator[None]:
+        """Also what is left of one, after a full disk has ended a sweep."""
+        if self._deleting is not None:
+            yield from delete_batch(self._store, self._deleting)
+        self._deleting = None
+
+    def _workers(self, cutoff: float) -> Iterator[None]:
+        after = 0
+        while rows := self._rows(
+            f"SELECT rowid, id, requested, stopped FROM workers WHERE rowid > ? LIMIT {PART}", after
+        ):
+            if old := [id for _, id, _, stopped in rows if stopped is not None and stopped < cutoff]:
+                with self._store.all_or_nothing():
+                    self._store.write(
+                        f"DELETE FROM events WHERE entity = 'worker' AND id {_IN}", as_json(old)
+                    )
+                    self._store.write(f"DELETE FROM workers WHERE id {_IN}", as_json(old))
+            yield
+            after, _, requested, _ = rows[-1]
+            if requested >= cutoff:
+                return
+
+    def _samples(self, cutoff: float) -> Iterator[None]:
+        """A pool's last sample before the cutoff stays, since it holds until the next."""
+        yield from self._delete_all(
+            "samples",
+            f"WITH old AS (SELECT * FROM ({_first('samples')}) WHERE time < ?)"
+            " SELECT rowid FROM old WHERE rowid NOT IN (SELECT max(rowid) FROM old GROUP BY pool)",
+            cutoff,
+        )
+
+    def _pool_events(self, cutoff: float) -> Iterator[None]:
+        """Whole changes only, so that what is left is a legal sequence."""
+        for (pool,) in self._rows("SELECT name FROM pools"):
+            yield from self._delete_all(
+                "events",
+                "WITH part AS (SELECT number, time, event FROM events WHERE entity = 'pool' AND id = ?"
+                f" AND event != 'added' ORDER BY number LIMIT {PART}) SELECT number FROM part"
+                " WHERE number <= (SELECT max(number) FROM part WHERE time < ? AND event != 'resizing')",
+                *(pool, cutoff),
+            )
+
+    def _controllers(self, cutoff: float) -> Iterator[None]:
+        old = self._rows(
+            "SELECT id FROM events WHERE entity = 'controller' AND event IN ('stopped', 'crashed') AND time < ?",
+            cutoff,
+        )
+        for start in range(0, len(old), PART):
+            ids = as_json([id for (id,) in old[start : start + PART]])
+            self._write(f"DELETE FROM events WHERE entity = 'controller' AND id {_IN}", ids)
+            yield
+        yield from self._delete_all(
+            "events",
+            "SELECT number FROM events WHERE entity = 'controller' AND event = 'reloaded' AND time < ?"
+            f" AND id = (SELECT value || '' FROM meta WHERE key = 'controller') LIMIT {PART}",
+            cutoff,
+        )
+
+    def _learned(self) -> Iterator[None]:
+        """The scheduler itself keeps only the kinds that it has seen most lately."""
+        for topic, count in self._rows("SELECT topic, count(*) FROM learned GROUP BY topic"):
+            for excess in range(count - MOST_KINDS, 0, -PART):
+                self._write(
+                    "DELETE FROM learned WHERE topic = ?1 AND kind IN"
+                    " (SELECT kind FROM learned WHERE topic = ?1 ORDER BY updated LIMIT ?2)",
+                    *(topic, min(excess, PART)),
+                )
+                yield
+
+    def _outbox(self) -> Iterator[None]:
+        """A record stays as long as its task does, in case pushing is switched on again."""
+        after = 0
+        while rows := self._rows(
+            f"SELECT task, task IN (SELECT id FROM tasks) FROM outbox WHERE task > ? LIMIT {PART}", after
+        ):
+            if gone := [task for task, exists in rows if not exists]:
+                self._write(f"DELETE FROM outbox WHERE task {_IN}", as_json(gone))
+            after = rows[-1][0]
+            yield
+
+    def _horizon(self, table: str, column: str, cutoff: float) -> float:
+        """The cutoff, or a later one that leaves the table about `MOST_ROWS` rows."""
+        found = self._rows(
+            f"SELECT {column} FROM {table} WHERE rowid <= (SELECT max(rowid) FROM {table}) - ?"
+            " ORDER BY rowid DESC LIMIT 1",
+            MOST_ROWS,
+        )
+        return max([cutoff, *(time for (time,) in found)])
+
+    def _delete_all(self, table: str, some_rowids: str, *parameters: object) -> Iterator[None]:
+        while rows := self._rows(some_rowids, *parameters):
+            self._write(f"DELETE FROM {table} WHERE rowid {_IN}", as_json([rowid for (rowid,) in rows]))
+            yield
+
+    def _rows(self, sql: str, *parameters: object) -> list[Any]:
+        with self._store.lock:
+            return list(self._store.rows(sql, *parameters))
+
+    def _write(self, sql: str, *parameters: object) -> None:
+        with self._store.all_or_nothing():
+            self._store.write(sql, *parameters)
+
+
+def _first(table: str) -> str:
+    """These tables have no index of time, but their rows are in its order."""
+    return f"SELECT rowid, time, pool FROM {table} ORDER BY rowid LIMIT {PART}"
