@@ -6,13 +6,14 @@ from slotwise.model.plans import PoolPlan
 from slotwise.model.snapshots import DemandRule, PoolView, WorkerView
 from slotwise.model.units import counted, format_duration
 from slotwise.scaling.keep_alive import idle_timeout
-from slotwise.scaling.packing import Load, Packing, affordable
+from slotwise.scaling.packing import Load, Packing
 from slotwise.scaling.release import Release, most_workers
 
 
 def plan_demand(load: Load, rule: DemandRule, packing: Packing, now: float) -> tuple[PoolPlan, float]:
     """The plan, and the earliest time at which it could be another."""
-    pool, most = load.pool, most_workers(load.pool)
+    pool = load.pool
+    most, bound = _bound(pool, packing)
     release, reasons = Release(pool), []
     if release.stopped:
         reasons.append(f"releasing {counted(len(release.stopped), 'drained worker')}")
@@ -41,7 +42,7 @@ def plan_demand(load: Load, rule: DemandRule, packing: Packing, now: float) -> t
         reasons.append(f"withdrawing {counted(withdrawn, 'unstarted request')}")
 
     timeout, next_change = idle_timeout(pool, rule), math.inf
-    urgent, why = _must_go(load, packing, target - most)
+    urgent, why = (target - most, bound) if target > most else _in_the_way(load, packing)
     overdue = 0
     for worker in unused:
         idle = now - (now if worker.idle_since is None else worker.idle_since)
@@ -72,7 +73,8 @@ def plan_demand(load: Load, rule: DemandRule, packing: Packing, now: float) -> t
     if early := sum(worker.job in release.stopped for worker in unused) - overdue:
         reasons.append(f"releasing {counted(early, 'idle worker')} early, because {why}")
 
-    release.drain_above(int(min(most, _within_budget(pool, packing))), target)
+    if drained := release.drain_above(most, target):
+        reasons.append(f"draining {counted(drained, 'busy worker')}, because {bound}")
     can_start, obstacle = load.can_start(packing.budget)
     if load.held_back or load.crowded_out or (most and not can_start and (pool.resting or pool.probing)):
         reasons.append(f"no more can start: {obstacle}")
@@ -87,13 +89,17 @@ def plan_demand(load: Load, rule: DemandRule, packing: Packing, now: float) -> t
     return plan, min([next_change, *(when for when in expiries if when > now)])
 
 
-def _within_budget(pool: PoolView, packing: Packing) -> float:
-    """The most workers that a lowered budget leaves the pool. What it gives up, the next pool need not."""
-    if packing.budget > -1e-9 or not pool.price:
-        return math.inf
-    given_up = min(pool.slots + pool.stopping, math.ceil(-packing.budget / pool.price - 1e-9))
-    packing.budget = min(0, packing.budget + given_up * pool.price)
-    return pool.slots + pool.stopping - given_up
+def _bound(pool: PoolView, packing: Packing) -> tuple[int, str]:
+    """The most workers that the pool may have now, and why no more."""
+    most = most_workers(pool)
+    if packing.budget < -1e-9 and pool.price:
+        # The budget has been lowered. What this pool gives up, the next need not.
+        paid = pool.slots + pool.stopping
+        given_up = min(paid, math.ceil(-packing.budget / pool.price - 1e-9))
+        packing.budget = min(0, packing.budget + given_up * pool.price)
+        if paid - given_up < most:
+            return paid - given_up, "the cost is above `controller.max_cost_per_hour`"
+    return most, f"the pool may have only {most} now" if most else "the pool is being emptied"
 
 
 def _notice(pool: PoolView) -> float:
@@ -105,13 +111,9 @@ def _is_expiring(worker: WorkerView, pool: PoolView, now: float) -> bool:
     return worker.expires is not None and worker.expires - now <= _notice(pool)
 
 
-def _must_go(load: Load, packing: Packing, above_bound: int) -> tuple[int, str]:
+def _in_the_way(load: Load, packing: Packing) -> tuple[int, str]:
     """How many idle workers should not wait for their timeout, and why."""
     pool = load.pool
-    if above_bound > 0:
-        return above_bound, f"the pool may have only {most} now" if (
-            most := most_workers(pool)
-        ) else "the pool is being emptied"
     if load.short and pool.size.time is not None:
         return load.short, "waiting work needs a worker with more time left"
     for other in packing.loads.values():
@@ -120,8 +122,6 @@ def _must_go(load: Load, packing: Packing, above_bound: int) -> tuple[int, str]:
             if not other.pool.over_quota and not pool.price:
                 continue
             return len(pool.workers), f'pool "{other.pool.name}" needs the room'
-    if packing.budget < -1e-9 and pool.price:
-        return max(1, affordable(-packing.budget, pool)), "the cost is above `controller.max_cost_per_hour`"
     return 0, ""
 
 

@@ -50,10 +50,10 @@ class Release:
         pool = self._pool
         return 0 if pool.pinned else max(0, min(count, pool.slots - max(pool.running, pool.hosting)))
 
-    def drain_above(self, most: int, target: int) -> None:
-        """Close the emptiest busy workers that lowered bounds leave over."""
+    def drain_above(self, most: int, target: int) -> int:
+        """Close the emptiest busy workers that a lowered bound leaves over, and say how many."""
         if target <= most or self._pool.pinned or not self._pool.can_drain:
-            return
+            return 0
         staying = [w for w in self._pool.workers if w.job and w.job not in self.stopped and not w.keep]
         excess = min(target, self._pool.hosting - len(self.stopped)) - most - sum(w.closed for w in staying)
         busy = sorted(
@@ -63,6 +63,7 @@ class Release:
             assert worker.job
             self._drained.append(worker.job)
             self._kept[worker.job] = f"draining, because the pool may have only {most} now"
+        return len(self._drained)
 
     def plan(
         self,

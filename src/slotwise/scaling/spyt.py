@@ -75,7 +75,8 @@ def plan_spyt(pool: PoolView, rule: SpytRule, waiting_apps: int, affordable: int
     )
     # The stock rule would cut below its busy workers and have them preempted. This stops at them.
     target = max(target, min(pool.slots, max(pool.running, pool.hosting) - len(release.stopped)), 0)
-    release.drain_above(most, target)
+    if drained := release.drain_above(most, target):
+        reason += f"; draining {counted(drained, 'busy worker')}"
     plan = release.plan(
         target,
         reason,
