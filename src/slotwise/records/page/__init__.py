@@ -1,5 +1,7 @@
 """The dashboard, the report and plots: HTML pages that hold all that they need."""
 
+from slotwise.records.page.html import LIVE_POLICY
+from slotwise.records.page.overview import Dashboard, report_page
 from slotwise.records.page.scatter import scatter_page
 
-__all__ = ["scatter_page"]
+__all__ = ["LIVE_POLICY", "Dashboard", "report_page", "scatter_page"]

@@ -9,7 +9,7 @@ from importlib.resources import files
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from slotwise.model.units import counted, format_duration, format_size
+from slotwise.model.units import DAY, HOUR, counted, format_duration, format_size
 
 _LONGEST_NAME, _LONGEST_SENTENCE = 80, 600
 _SETTING = re.compile(r"`([a-z][\w .-]*)`", re.ASCII)
@@ -41,6 +41,11 @@ def figure(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}" if abs(value) >= 0.001 else f"{value:.1g}"
 
 
+def _hours(seconds: float) -> str:
+    """Workers' time, which is priced by the hour however long it is."""
+    return format_duration(seconds) if seconds < DAY else f"{seconds / HOUR:,.0f}h"
+
+
 def _clipped(text: str, longest: int = _LONGEST_NAME) -> str:
     return text if len(text) <= longest else text[: longest - 1] + "…"
 
@@ -68,9 +73,9 @@ _environment.filters.update(
     counted=counted,
     duration=format_duration,
     figure=figure,
+    hours=_hours,
     moment=_moment,
     sentence=_sentence,
     size=format_size,
     whole="{:,.0f}".format,
-    percent="{:.0%}".format,
 )

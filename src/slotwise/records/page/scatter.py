@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from slotwise.records.page.axes import number_axis
+from slotwise.records.page.axes import Axis, number_axis
 from slotwise.records.page.html import render
 
 # In percent of the plot at its narrowest.
@@ -27,14 +27,13 @@ class _Label:
 
     def covers(self, other: "_Label") -> bool:
         (left, right), (other_left, other_right) = self.extent, other.extent
-        return abs(self.y - other.y) < _LINE_HEIGHT and left <= other_right and other_left <= right
+        return abs(self.y - other.y) < _LINE_HEIGHT and left < other_right and other_left < right
 
 
 def scatter_page(title: str, points: Sequence[tuple[str, float, float]], x_label: str, y_label: str) -> str:
     """Points are (label, x, y). Where labels crowd, the earlier are drawn; a table below has them all."""
     drawn = [point for point in points if math.isfinite(point[1]) and math.isfinite(point[2])]
-    xs, ys = [0, *(x for _, x, _ in drawn)], [0, *(y for _, _, y in drawn)]
-    across, up = number_axis(min(xs), max(xs) * 1.05, 7), number_axis(min(ys), max(ys) * 1.05, 6)
+    across, up = _around([x for _, x, _ in drawn]), _around([y for _, _, y in drawn])
     dots = [(text, across.at(x), round(100 - up.at(y), 2)) for text, x, y in drawn]
     labels: list[_Label] = []
     for dot in [dot for dot in dots if dot[0]][:_MOST_LABELS]:
@@ -52,6 +51,12 @@ def scatter_page(title: str, points: Sequence[tuple[str, float, float]], x_label
         x_label=x_label,
         y_label=y_label,
     )
+
+
+def _around(values: Sequence[float]) -> Axis:
+    low, high = min(values, default=0), max(values, default=0)
+    margin = 0.05 * (high - low or abs(high))
+    return number_axis(max(0, low - margin) if low >= 0 else low - margin, high + margin, 7)
 
 
 def _places(text: str, x: float, y: float) -> Iterator[_Label]:

@@ -1,0 +1,94 @@
+"""What each kind of task was given and used, and what each pool cost."""
+
+from typing import NamedTuple
+
+from slotwise.store.database import Store
+
+
+class Kind(NamedTuple):
+    """Sums over attempts that have ended. What none of them has is None."""
+
+    name: str
+    tasks: int
+    attempts: int
+    seconds: float
+    cpu_seconds: float
+    """Allocated."""
+    measured: int
+    """Attempts with a peak."""
+    mean_memory: float | None
+    mean_peak: float | None
+    most_peak: int | None
+    least_memory: int | None
+    most_memory: int | None
+    declared_memory: int | None
+    """The least that a task asked to start with. None if any has its size learned."""
+    first_memory: int | None
+    """The least that a first attempt was given."""
+    succeeded: int
+    good_peak: int | None
+    good_seconds: float | None
+    """These two are the most that an attempt which succeeded took."""
+    short_of_memory: int
+    short_of_time: int
+    """These two are tasks whose first attempt ran out."""
+    memory_kills: int
+    memory_kill_seconds: float
+    time_kills: int
+    time_kill_seconds: float
+    most_time_share: float | None
+    """Of its limit, by an attempt that succeeded."""
+    least_millicpus: int
+    most_cpus_used: float | None
+    """The mean over an attempt that succeeded."""
+    lost: int
+
+
+_KINDS = """
+    WITH declared AS MATERIALIZED (
+        SELECT id,
+            iif(json_extract(body, '$.learn_memory'), 0, json_extract(body, '$.memory.rungs[0]')) AS size
+        FROM requests WHERE id >= (SELECT min(request) FROM tasks WHERE id BETWEEN ?1 AND ?2)
+    ), ended AS (
+        SELECT name, size, attempts.*, coalesce(run_time, complete - start) AS took
+        FROM attempts CROSS JOIN tasks ON tasks.id = task LEFT JOIN declared ON declared.id = request
+        WHERE task BETWEEN ?1 AND ?2 AND complete IS NOT NULL
+    )
+    SELECT name, sum(attempt = 1), count(*), total(took), total(took * millicpus) / 1000 AS allocated,
+        count(peak_memory), avg(memory), avg(peak_memory), max(peak_memory), min(memory), max(memory),
+        nullif(min(size), 0), min(iif(attempt = 1, memory, NULL)),
+        sum(cause IS NULL), max(iif(cause IS NULL, peak_memory, NULL)), max(iif(cause IS NULL, took, NULL)),
+        sum(attempt = 1 AND cause IS 'memory'), sum(attempt = 1 AND cause IS 'time'),
+        sum(cause IS 'memory'), total(iif(cause = 'memory', took, 0)),
+        sum(cause IS 'time'), total(iif(cause = 'time', took, 0)),
+        max(iif(cause IS NULL, took / time, NULL)),
+        min(millicpus), max(iif(cause IS NULL, cpu_time / took, NULL)), sum(cause IS 'lost')
+    FROM ended GROUP BY name ORDER BY allocated DESC, name
+"""
+
+
+def read_kinds(store: Store, first_task: int = 0) -> list[Kind]:
+    """Those that took the most CPU time come first."""
+    (last_task,) = store.row("SELECT max(task) FROM attempts")
+    return [Kind(*row) for row in store.rows(_KINDS, first_task, last_task)]
+
+
+class Bill(NamedTuple):
+    """A worker is paid from its request to its stop."""
+
+    pool: str
+    workers: int
+    seconds: float
+    booting_seconds: float
+    cost: float
+
+
+def read_bills(store: Store, now: float) -> list[Bill]:
+    rows = store.rows(
+        "SELECT pool, count(ready), total(paid), total(coalesce(ready - requested, paid)),"
+        " total(paid * price) / 3600"
+        " FROM (SELECT *, max(0, coalesce(stopped, ?) - requested) AS paid FROM workers)"
+        " GROUP BY pool ORDER BY pool",
+        now,
+    )
+    return [Bill(*row) for row in rows]

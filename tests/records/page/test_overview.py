@@ -1,0 +1,122 @@
+from dataclasses import replace
+
+import pytest
+
+from slotwise.model.units import DAY, GB, HOUR, MB
+from slotwise.records.page import Dashboard, overview
+from tests.records.page.records import START, Records, text_of
+
+
+def dashboard(records, now=1000, window="day"):
+    return Dashboard().page(records.store, replace(records.status(), running=True), START + now, window)
+
+
+both_pages = pytest.mark.parametrize("page_of", [dashboard, Records.report], ids=["dashboard", "report"])
+
+
+@both_pages
+def test_an_empty_store_makes_a_page(page_of):
+    assert "No pool has been read yet" in page_of(Records())
+
+
+@both_pages
+def test_a_spark_service_shows_nothing_about_tasks(page_of):
+    records = Records()
+    records.pool(workload="spark")
+    records.sample(0, 2, 2, 1)
+    page = page_of(records)
+    assert 'class="busy" d="M0' in page
+    assert text_of(page, "waiting") is text_of(page, "memory") is None
+    assert "Succeeded" not in text_of(page, "tiles")
+
+
+@both_pages
+@pytest.mark.parametrize(
+    ("state", "words"),
+    [
+        ({"stale": "no answer", "last_good_tick": START + 700}, "last good reading is 5m old: no answer"),
+        ({"stale": "no answer"}, "never been read: no answer"),
+        ({"suspended_since": START + 940}, "suspended for 1m"),
+        ({"rival": "SPYT's autoscaler is on"}, "Something else scales it: SPYT's autoscaler is on"),
+        ({"observing": 'its `mode` is "observe"'}, 'not carried out: its mode is "observe"'),
+        (
+            {"kept": {"a": "busy", "b": "holds shuffle data", "c": "busy"}},
+            "2 busy a, c 1 holds shuffle data b",
+        ),
+    ],
+)
+def test_a_pool_says_what_is_amiss_and_why_workers_stay(page_of, state, words):
+    records = Records()
+    records.pool(**state)
+    records.sample(1000, 1, 1, 1)
+    assert words in text_of(page_of(records), "pool-main")
+
+
+@both_pages
+def test_only_decisions_that_were_not_carried_out_are_marked(page_of):
+    records = Records()
+    records.decision(1, 0, 2, "starting 2 workers")
+    records.decision(2, 2, 1, "releasing 1 worker", dry_run=True)
+    page = page_of(records)
+    assert text_of(page, "decision-1").endswith("main 0 → 2 starting 2 workers")
+    assert text_of(page, "decision-2").endswith("main 2 → 1 dry run releasing 1 worker")
+
+
+@both_pages
+def test_memory_is_the_mean_of_what_was_measured_and_unknown_is_not_zero(page_of):
+    records = Records()
+    for attempt in ({"peak_memory": GB}, {"peak_memory": 3 * GB}, {}):
+        records.task("align", attempt, asks=8 * GB)
+    records.task("brief", {})
+    assert "align 3 8 GB 2 GB 3 GB brief 1 no limit unknown" in text_of(page_of(records), "memory")
+
+
+def test_a_stopped_services_workers_are_paid_until_its_last_record():
+    records = Records()
+    records.worker(0, 60, HOUR, price=3)
+    records.worker(0, 60, None, price=3)
+    records.event(2 * HOUR, "controller", "stopped")
+    assert "main 2 3h 2m 9 " in text_of(records.report(), "cost")
+
+
+def test_attempts_that_run_at_once_are_drawn_in_different_rows():
+    records = Records()
+    records.worker(0, 0, 200)
+    records.event(200, "controller", "stopped")
+    records.task("a", {"start": 0, "cause": "memory"}, {"start": 100})
+    records.task("b", {"start": 50})
+    page = records.report()
+    assert '<rect class="memory" x="0%" width="50.0%" y="3.0"' in page
+    assert '<rect class="succeeded" x="50.0%" width="50.0%" y="3.0"' in page
+    assert '<rect class="succeeded" x="25.0%" width="50.0%" y="12.0"' in page
+
+
+def test_a_report_of_months_is_summed_by_kind_and_stays_small():
+    records = Records()
+    records.months_of_work(12_000)
+    page = records.report()
+    assert len(page) < MB / 2
+    assert all(row in text_of(page, "timeline") for row in ("Pool main", "kind-0", "other kinds"))
+    assert "the latest 1,000" in text_of(page, "decisions")
+
+
+def test_the_dashboards_work_does_not_grow_with_the_store(monkeypatch):
+    for bound in ("_LIVE_SAMPLES", "_LIVE_ATTEMPTS"):
+        monkeypatch.setattr(overview, bound, 200)
+
+    def steps(tasks):
+        records, counted = Records(), []
+        records.months_of_work(tasks)
+        records.store.commit()
+        records.store._db.set_progress_handler(lambda: counted.append(1), 100)
+        assert "have ended, from task" in dashboard(records, 100 * DAY, "week")
+        return len(counted)
+
+    assert steps(6000) < 1.2 * steps(2000)
+
+
+def test_a_pool_that_last_changed_before_the_period_is_drawn_as_it_stood():
+    records = Records()
+    records.pool()
+    records.sample(0, 2, 2, 2)
+    assert 'class="busy" d="M0 100V0h600V100"' in dashboard(records, 30 * DAY, "hour")
