@@ -19,7 +19,10 @@ class Site:
     def __init__(self, folder):
         self.clock = VirtualClock()
         self.cloud = Cloud(self.clock)
-        self.controller = Controller(Store.in_memory(), self.clock, folder, providers=self.cloud.provider)
+        self.provider = self.cloud.provider
+        self.controller = Controller(
+            Store.in_memory(), self.clock, folder, providers=lambda *pool: self.provider(*pool)
+        )
         self.cloud.agents = self.controller.tasks.agents
         self.controller.start(Settings())
 

@@ -157,3 +157,40 @@ def test_an_outage_is_named_changes_nothing_and_is_recovered_from(project, spyt,
     setattr(part, switch, False)
     wait_until(lambda: spyt.operation.user_slots == 0, "the shrink")
     assert service.log().count("can be read again") == 1
+
+
+def test_two_operations_on_one_master_each_get_the_work_that_fits_and_lose_only_their_own_workers(
+    project, spyt
+):
+    operations = {
+        name: spyt.yt.cluster.start_workers(slots=0, alias=f"*{name}") for name in ("small", "large")
+    }
+    project.configure(
+        "".join(
+            f"""
+            [pools.{name}]
+            period = 0.2
+            cpus = {cpus}
+            price = {cpus * cpus}
+            max_workers = 2
+            provider = {{ kind = "ytsaurus", proxy = "{spyt.yt.url}", operation = "*{name}" }}
+            spark = {{ master_ui = "{spyt.master.ui}" }}
+            scaling = {{ idle_timeout = 0 }}
+            """
+            for name, cpus in (("small", 1), ("large", 4))
+        )
+    )
+    narrow = spyt.master.add_application(max_cores=1, executor_cores=1)
+    wide = spyt.master.add_application(max_cores=4, executor_cores=4)
+
+    def add_worker(job):
+        cores, app = (4, wide) if job.operation is operations["large"] else (1, narrow)
+        spyt.workers[job.id] = worker = spyt.master.add_worker(job.id, cores=cores)
+        spyt.master.run_executor(app, worker)
+
+    spyt.start = add_worker
+    project.serve()
+    wait_until(lambda: [project.pool(name)["busy"] for name in operations] == [1, 1], "a worker in each")
+    spyt.master.end_application(wide)
+    wait_until(lambda: operations["large"].user_slots == 0, "the large worker to go")
+    assert (len(spyt.yt.cluster.jobs), len(operations["small"].running)) == (2, 1)

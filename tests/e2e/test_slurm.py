@@ -22,13 +22,18 @@ def empty_queue(cluster):
     cancel_all()
 
 
+def all_jobs():
+    return slurm("squeue", "--noheader", "--states=all", "--format=%i")
+
+
 def test_the_example_goes_from_no_workers_to_several_and_back(project):
     pools = tomllib.loads((ROOT / "config/example.toml").read_text())["pools"]
     configure(
         project, **{name: pool | {"provider": "slurm", "lifetime": "30m"} for name, pool in pools.items()}
     )
+    before = all_jobs()
     project.slotwise("config", "check", "--connect")
-    assert not slurm("squeue", "--noheader", "--states=all", "--partition=main").count("small")
+    assert all_jobs() == before
 
     project.slotwise("run", ROOT / "config/example-tasks.toml")
     assert attempts(project, "index") == [("small", "memory"), ("large", None)]

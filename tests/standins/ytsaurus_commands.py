@@ -61,7 +61,7 @@ class Commands:
             raise YtError(1916, f"Job {job_id} or operation {operation.id} not found")
         return {"job_id": job.id, "operation_id": operation.id, **_described(job)}
 
-    def list_jobs(self, state=None, job_state=None, limit=1000, offset=0, **which):
+    def list_jobs(self, state=None, job_state=None, limit=1000, offset=0, sort_order=None, **which):
         operation, state = self._operation(which, missing=1915), state or job_state
         jobs = operation.running.values() if state in ("running", "waiting") else self.cluster.jobs.values()
         rows = [
@@ -69,6 +69,7 @@ class Commands:
             for job in jobs
             if job.operation is operation and state in (None, job.state) and self._is_known(job)
         ]
+        rows = rows[::-1] if sort_order == "descending" else rows
         return {"jobs": [] if self.listing_errors else rows[offset:][:limit], "errors": self.listing_errors}
 
     def start_operation(self, operation_type, spec, mutation_id=None, retry=False, **_):

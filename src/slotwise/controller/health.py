@@ -27,6 +27,8 @@ class Health:
     """Jobs whose end says nothing new."""
     _failed_jobs: int | None = None
     _short_since: float | None = None
+    _probing_since: float = 0
+    _first_listed: dict[str, float] = field(default_factory=dict)
 
     def rest(self, why: str, now: float, period: float, *, over_quota: bool = False) -> None:
         """Ask for nothing for a while, twice as long with each setback in a row."""
@@ -55,8 +57,9 @@ class Health:
         if reading.lists_all_jobs:
             failure = self._failure_among_jobs(reading, roster, timeout, now)
         else:
-            failure = self._failure_in_counts(reading, len(pool.members), timeout, monotonic)
+            failure = self._failure_in_counts(reading, roster, timeout, monotonic)
         if failure and not (came_up and not reading.lists_all_jobs):
+            self._probing_since = self._probing_since if self.probing else monotonic
             self.probing = f"its workers are not coming up, so it starts one at a time. The last: {failure}"
             self.rest(failure, monotonic, period)
             self.resting = self.probing
@@ -79,18 +82,30 @@ class Health:
             if _was_taken_away(job) or roster.has_hosted(self.name, job.id):
                 continue
             if job.state is JobState.ENDED:
-                failure = f"job {job.id}: {' '.join(job.detail.split()) or job.ending or 'ended'}"
+                failure = _last_words(job)
             else:
                 failure = (
                     f"job {job.id} brought up no worker within `connect_timeout` ({format_duration(timeout)})"
                 )
         return failure
 
-    def _failure_in_counts(self, reading: Reading, workers: int, timeout: float, monotonic: float) -> str:
+    def _failure_in_counts(self, reading: Reading, roster: Roster, timeout: float, monotonic: float) -> str:
+        """For a provider that restarts failed jobs itself, and lists some only now and then."""
         failed_before, self._failed_jobs = self._failed_jobs, reading.failed_jobs
+        workers = len(roster.pools[self.name].members)
+        workerless = [job for job in reading.jobs if not roster.has_hosted(self.name, job.id)]
+        running = [job.id for job in workerless if job.state is JobState.RUNNING]
+        if running:
+            self._first_listed = {job: self._first_listed.get(job, monotonic) for job in running}
+        self.stragglers = [job for job in running if monotonic - self._first_listed[job] >= timeout]
         if failed_before is not None and reading.failed_jobs > failed_before and workers < reading.slots:
-            detail = next((" ".join(job.detail.split()) for job in reading.jobs if job.detail), "")
-            return f"its jobs fail as they start{': ' + detail if detail else ''}"
+            if failed := [job for job in workerless if job.state is JobState.ENDED]:
+                # Until the others have had time to boot, one bad host may be all that is wrong.
+                if self.probing and monotonic - self._probing_since >= 2 * self.boot_time:
+                    self.stragglers = running
+                return _last_words(failed[0])
+            if not any(job.state is JobState.ENDED for job in reading.jobs):
+                return "its jobs fail as they start"
         if reading.running <= workers:
             self._short_since = None
         elif self._short_since is None:
@@ -99,6 +114,10 @@ class Health:
             self._short_since = monotonic
             return f"a running job brought up no worker within `connect_timeout` ({format_duration(timeout)})"
         return ""
+
+
+def _last_words(job: Job) -> str:
+    return f"job {job.id}: {' '.join(job.detail.split()) or job.ending or 'ended'}"
 
 
 def _was_taken_away(job: Job) -> bool:

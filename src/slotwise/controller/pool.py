@@ -88,7 +88,9 @@ class Pool:
         workers = self.workload.workers(self.name)
         matched = sum(worker.job is not None for worker in workers)
         unlisted = 0 if reading.lists_all_jobs else max(0, min(len(workers), reading.running) - matched)
-        abandoned = {*health.stragglers, *self.workload.abandoned(self.name)}.difference(self.roster.by_job)
+        # A job that seems to have no worker may host one of those that name no job.
+        stragglers = () if unlisted else health.stragglers
+        abandoned = {*stragglers, *self.workload.abandoned(self.name)}.difference(self.roster.by_job)
         workers += [WorkerView(job, job, Resources(0), now, closed=True) for job in sorted(abandoned)]
         return PoolView(
             self.name,

@@ -69,7 +69,7 @@ class Provider(Protocol):
     def observe(self, ask: Collection[str] = ()) -> Reading:
         """Read the pool, changing nothing. A failed or partial reading raises; it is never empty.
 
-        A provider that does not list its jobs looks up those in `ask`.
+        A provider that does not list its jobs looks up those in `ask`, and may add others.
         """
 
     def resize(self, slots: int, stop: Sequence[str], still_idle: StillIdle) -> list[str]:

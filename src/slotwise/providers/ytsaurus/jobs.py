@@ -12,6 +12,7 @@ from slotwise.providers.ytsaurus.wire import Code, codes_of, words_of
 
 _REMEMBERED = 100_000
 _ROOM_FOR_STALE_ROWS = 1000
+_MOST_FAILURES = 20
 
 
 class Jobs:
@@ -49,6 +50,19 @@ class Jobs:
         """Every job that holds a slot now. It is fresher than the counters, and costs the server more."""
         # In this order, a job that starts between the two calls is in both lists, not in neither.
         return self._listed(operation, "waiting") | self._listed(operation, "running")
+
+    def latest_failures(self, operation: Operation, count: int) -> list[Job]:
+        """Newest first. A server with no archive has none to show."""
+        reply = self._proxy.read(
+            "list_jobs",
+            operation_id=operation.id,
+            job_state="failed",
+            sort_field="finish_time",
+            sort_order="descending",
+            limit=min(count, _MOST_FAILURES),
+        )
+        with self._proxy.understanding(f"the failed jobs of {operation.id}"):
+            return [_ended(row["id"], row) for row in reply["jobs"]]
 
     def abort(self, job: str) -> None:
         """Never repeated: by then the worker might be busy."""

@@ -8,6 +8,7 @@ from slotwise.config.spyt_import import stock_autoscaler_is_at_work
 from slotwise.config.ytsaurus import YtsaurusSettings
 from slotwise.model.jobs import Job, JobState, Reading
 from slotwise.providers.protocol import PoolContext, RefusedError, StillIdle, UnavailableError
+from slotwise.providers.ytsaurus.census import Census
 from slotwise.providers.ytsaurus.discovery import DiscoveryPath
 from slotwise.providers.ytsaurus.jobs import Jobs
 from slotwise.providers.ytsaurus.operations import Operation, Operations
@@ -41,18 +42,20 @@ class YtsaurusProvider:
         )
         self._discovery = DiscoveryPath(self._proxy, self._operations, discovery_path or "")
         self._discovered: str | None = None
+        self._census = Census(self._jobs, clock, owned=self._owned is not None)
 
     def observe(self, ask: Collection[str] = ()) -> Reading:
         operation = self._operation()
         jobs = self._look_up(operation, ask)
         if operation is None or operation.ended:
             return Reading(slots=0, running=0, job_count=self._context.max_workers, jobs=jobs)
+        unasked = self._census.take(operation)
         return Reading(
             slots=self._operations.slots(operation),
             running=self._running(operation),
             job_count=max(operation.job_count, self._context.max_workers if self._owned else 0),
-            jobs=jobs,
-            failed_jobs=operation.failed,
+            jobs=tuple({job.id: job for job in (*unasked, *jobs)}.values()),
+            failed_jobs=self._census.failed or 0,
             suspended=operation.suspended and not self._suspension.is_ours(operation),
             rival=self._rival(operation),
             sold_out=_WAITS_FOR_ITS_TURN if operation.state == "pending" else "",

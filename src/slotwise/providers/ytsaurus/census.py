@@ -1,0 +1,37 @@
+"""Listings, now and then, of what the counts cannot tell: why jobs fail, and which have no worker."""
+
+from slotwise.model.clock import Clock
+from slotwise.model.jobs import Job, JobState
+from slotwise.providers.protocol import ProviderError
+from slotwise.providers.ytsaurus.jobs import Jobs
+from slotwise.providers.ytsaurus.operations import Operation
+
+# A listing is dear for the server.
+_SECONDS_WHILE_FAILING, _SECONDS_WHILE_RUNNING = 30, 300
+
+
+class Census:
+    """Running jobs are listed only in an `owned` operation. In another, one with no worker that slotwise
+    can see may still be at work, and must not be stopped for it."""
+
+    def __init__(self, jobs: Jobs, clock: Clock, *, owned: bool) -> None:
+        self.failed: int | None = None
+        """The operation's failures, as far as they have been listed."""
+        self._jobs, self._clock, self._owned = jobs, clock, owned
+        self._taken = float("-inf")
+
+    def take(self, operation: Operation) -> list[Job]:
+        now = self._clock.monotonic()
+        if self.failed is None or operation.failed < self.failed or operation.state != "running":
+            self.failed = operation.failed
+        failures, lists_running = operation.failed - self.failed, self._owned and operation.running
+        wait = _SECONDS_WHILE_FAILING if failures else _SECONDS_WHILE_RUNNING
+        if not (failures or lists_running) or now - self._taken < wait:
+            return []
+        self.failed, self._taken = operation.failed, now
+        try:
+            alive = sorted(self._jobs.alive(operation)) if self._owned else ()
+            failed = self._jobs.latest_failures(operation, failures) if failures else ()
+        except ProviderError:
+            return []  # They only explain the counts, which stand without them.
+        return [*(Job(job, JobState.RUNNING) for job in alive), *failed]
