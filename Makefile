@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: run run-spark test check clean
+.PHONY: run run-spark test check bench clean
 
 run: $(VENV)/.core  ## The example: a task runs out of memory and gets a larger worker
 	$(BIN)/slotwise run config/example-tasks.toml -c config/example.toml --fresh
@@ -20,6 +20,9 @@ check: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: $(VENV)/.bench  ## The figures in docs/performance.md; about 20 minutes
+	$(BIN)/python -m benchmarks
 
 clean:
 	rm -rf $(VENV) .tools .slotwise .slotwise-dry-run
