@@ -43,7 +43,7 @@ def schedule_chores(controller: Controller, ticker: Ticker) -> None:
 
 
 def finish(controller: Controller) -> None:
-    """Call it once the ticker has stopped. What cannot be pushed in a few seconds waits for the next start."""
+    """For when the ticker has stopped. What is not pushed in a few seconds waits for the next start."""
     store, clock, pushing = controller.store, controller.clock, _Pushing(controller)
     with store.lock, suppress(StoreError):
         _save_basis(controller)

@@ -1,7 +1,7 @@
 """Says whether a record of events is whole: counts, faults, what still runs, and gaps left by crashes."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from slotwise.model.events import CATALOGUE
@@ -38,10 +38,11 @@ class Audit:
         self._tries: Counter[int] = Counter()
         self._stopped_workers: set[str] = set()
         self._open_controller: tuple[History, Sequence] | None = None
-        self._lone_ending = False
+        self._lacks_last = False
+        """Nothing in the record follows from the event that the latest fault lacks."""
 
     def check(self, histories: Iterable[History]) -> None:
-        checks = {
+        checks: dict[str, Callable[[History], object]] = {
             "controller": self._controller,
             "pool": self._pool,
             "worker": self._worker,
@@ -59,9 +60,9 @@ class Audit:
     def note_damage(self, line: int, problem: str) -> None:
         self._violation({"entity": "line", "id": str(line), "event": None, "problem": problem})
 
-    def note_torn_line(self, line: int) -> None:
-        """Called last. The torn line accounts for one absent ending, but not for more."""
-        if self._violation_count == 1 and self._lone_ending:
+    def note_torn_line(self, line: int, legible: Mapping[str, str]) -> None:
+        """Called last. It accounts for one absent event, if that can have been the last of the file."""
+        if self._violation_count == 1 and self._lacks_last and legible.items() <= self._violations[0].items():
             ending = self._violations.pop()
             self._violation_count = 0
             self._lacking.clear()
@@ -114,9 +115,7 @@ class Audit:
 
     def _pool(self, history: History) -> None:
         sequence = self._walk(history)
-        self._close(
-            history._replace(expects=()), sequence, "no change is under way" * (SETTLED in history.expects)
-        )
+        self._close(history, sequence)
         if times := sequence.counts.get("recovered"):
             self._gap(history, f"had {times} of its changes cut short by a crash, and settled afterwards")
 
@@ -130,14 +129,15 @@ class Audit:
         if history.tries:
             self._tries[history.tries] += 1
         starts, attempts = sequence.counts.get("started", 0), history.attempts
-        if not is_open:
+        evidence = ""
+        if sequence.last != "started" and starts >= len(attempts):
+            evidence = f"its task has `{sequence.last}` after it"
+        elif not sequence.is_open:
             evidence = "its task has ended"
-        else:
-            evidence = "" if sequence.last == "started" else "its task waits for another"
-        for attempt in attempts[:-1]:
-            self._attempt(attempt, "a later attempt began")
-        ended = bool(attempts) and not self._attempt(attempts[-1], evidence)
-        if sequence.faults:
+        ended = False
+        for attempt in attempts:
+            ended = self._attempt(attempt, evidence if attempt is attempts[-1] else "a later attempt began")
+        if sequence.faults or not sequence.counts:
             return
         if starts < len(attempts):
             problem = f"has {starts} `started` for {len(attempts)} attempts"
@@ -145,18 +145,21 @@ class Audit:
         elif starts > len(attempts):
             absent = {f"{history.id}.{n + 1}" for n in range(starts)} - {attempt.id for attempt in attempts}
             for id in sorted(absent):
-                self._fault(History("attempt", id, ()), Fault("has no events, but its task does", "started"))
-        elif ended and not evidence:
+                fault = Fault("has no events, although its task has started it", "started")
+                self._fault(History("attempt", id, ()), fault, is_last=sequence.last == "started")
+        elif is_open and ended and not evidence:
             self._running["task"] -= 1
-            self._fault(history, sequence.unended("its attempt has ended"), is_ending=True)
+            self._fault(history, sequence.unended("its attempt has ended"), is_last=True)
 
     def _attempt(self, history: History, evidence: str = "") -> bool:
+        """Returns whether its end is recorded."""
         sequence = self._walk(history)
         if any(event.detail == Cause.LOST for event in history.events):
             self._gap(history, "was lost with its worker, so its result is unknown")
         if not evidence and history.worker in self._stopped_workers:
             evidence = f"its worker, {history.worker}, has stopped"
-        return self._close(history, sequence, evidence)
+        self._close(history, sequence, evidence)
+        return not sequence.is_open
 
     def _walk(self, history: History) -> Sequence:
         sequence, counts = Sequence(history), self._counts[history.entity]
@@ -178,14 +181,14 @@ class Audit:
                 self._fault(history, Fault(f"has no `{name}`, which the state folder says it had", name))
         if not sequence.is_open:
             return False
-        if evidence or ending or not sequence.counts:
-            self._fault(history, sequence.unended(evidence or _RECORDED, ending), is_ending=True)
+        if evidence or ending or SETTLED in history.expects or not sequence.counts:
+            self._fault(history, sequence.unended(evidence or _RECORDED, ending), is_last=not evidence)
             return False
         self._running[history.entity] += 1
         return True
 
-    def _fault(self, history: History, fault: Fault, *, is_ending: bool = False) -> None:
-        self._lone_ending = is_ending
+    def _fault(self, history: History, fault: Fault, *, is_last: bool = False) -> None:
+        self._lacks_last = is_last
         if fault.missing:
             self._lacking[history.entity, fault.event] += 1
         self._violation(

@@ -24,6 +24,7 @@ LONGEST_LINE = MB
 
 _MOST_LINES_BEFORE_AN_EVENT = 100
 _ATTEMPT_ID = re.compile(r"(\d+)\.\d+")
+_TORN_FIELD = re.compile(r'"(entity|id)"\s*:\s*"([^"]*)"')
 _ORDER = {entity: position for position, entity in enumerate(CATALOGUE)}
 _Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 
@@ -80,9 +81,10 @@ def audit_file(path: Path) -> dict[str, Any]:
     audit = Audit()
     reader = _Reader(path, audit)
     for (order, _, _), rows in groupby(_sorted_on_disk(reader.rows(), keys=7), itemgetter(0, 1, 2)):
-        audit.check(_family(rows, reader.has_tasks) if order == _ORDER["task"] else [_history(rows)])
+        audit.check(_histories(order, rows, reader.has_tasks))
     if reader.torn:
-        audit.note_torn_line(reader.torn)
+        place, text = reader.torn
+        audit.note_torn_line(place, dict(_TORN_FIELD.findall(text)))
     return audit.result()
 
 
@@ -96,13 +98,16 @@ def _history(rows: Iterator[Row]) -> History:
     return History(first.entity, id, events, first.expects, first.worker, first.tries)
 
 
-def _family(rows: Iterator[Row], has_tasks: bool) -> list[History]:
-    """A task with its attempts; or attempts alone, in a file of nothing else."""
+def _histories(order: int, rows: Iterator[Row], has_tasks: bool) -> list[History]:
+    """One entity; a task with its attempts; or, in a file without tasks, one task's attempts."""
+    if order == _ORDER["pool"]:
+        # The one history that can be too long to hold.
+        return [_history(rows)]
     histories = [_history(iter(list(own))) for _, own in groupby(rows, itemgetter(4))]
     first, *rest = histories = [history._replace(events=list(history.events)) for history in histories]
     if first.entity == "task":
         return [first._replace(attempts=tuple(rest))]
-    if has_tasks:
+    if has_tasks and order == _ORDER["task"]:
         return [History("task", first.id.partition(".")[0], (), attempts=tuple(histories))]
     return histories
 
@@ -113,11 +118,11 @@ class _Reader:
     def __init__(self, path: Path, audit: Audit) -> None:
         self._path, self._audit = path, audit
         self.has_tasks = False
-        self.torn: int | None = None
+        self.torn: tuple[int, str] | None = None
         """A line that is cut short, as long as no other has followed it."""
 
     def rows(self) -> Iterator[Row]:
-        """Each begins with a key that brings an entity's events together, in order, and attempts to their task."""
+        """Each begins with a key that orders an entity's events, and puts attempts after their task."""
         number = 0
         for place, text, line in self._events():
             id, order = str(line.id), _ORDER[line.entity]
@@ -131,7 +136,7 @@ class _Reader:
         found, first_problem = False, "it is empty"
         for count, (place, text) in enumerate(self._lines()):
             if self.torn:
-                self._audit.note_damage(self.torn, "is cut short, or is not JSON")
+                self._audit.note_damage(self.torn[0], "is cut short, or is not JSON")
                 self.torn = None
             line = _parsed(text)
             if isinstance(line, _Line):
@@ -142,7 +147,7 @@ class _Reader:
             if not found and count >= _MOST_LINES_BEFORE_AN_EVENT:
                 break
             if line == _NOT_JSON and text.startswith(("{", "\0")):
-                self.torn = place
+                self.torn = place, text
             elif found or "}" in text:  # Anything else is a title.
                 self._audit.note_damage(place, line)
         if not found:

@@ -11,7 +11,7 @@ from slotwise.store.ledger import MOST_KINDS
 MOST_ROWS = 1_000_000
 """Of workers, of samples and of decisions. Past it the oldest go early, as in a pool that never rests."""
 GRACE = 5
-"""Seconds for which a finished batch stays even past `max_tasks`, so that whoever waits for it sees its end."""
+"""Seconds that a finished batch stays even past `max_tasks`, so that whoever waits sees it end."""
 
 _OUTPUT_PIECES = 200
 _IN = "IN (SELECT value FROM json_each(?))"
@@ -92,13 +92,14 @@ class Retention:
             counts = tally(self._store, [batch])
             if unfinished(counts) or self._is_of_own_run(batch):
                 return 0
-        # From the last task, which is the likeliest to have ended lately. Descendants go before their parents.
+        # From the last task, the likeliest to have ended lately. A batch outstays its descendants.
         below = 2**62
         while below is not None:
             [(below, needed)] = self._rows(
                 "SELECT min(id), max(finished >= ? OR ? AND id IN (SELECT task FROM outbox)"
-                " OR EXISTS (SELECT 1 FROM batches WHERE parent = part.id)) FROM"
-                f" (SELECT id, finished FROM tasks WHERE batch = ? AND id < ? ORDER BY id DESC LIMIT {PART}) AS part",
+                " OR EXISTS (SELECT 1 FROM batches WHERE parent = part.id))"
+                " FROM (SELECT id, finished FROM tasks WHERE batch = ? AND id < ?"
+                f" ORDER BY id DESC LIMIT {PART}) AS part",
                 *(before, pushes, batch, below),
             )
             yield
@@ -164,7 +165,8 @@ class Retention:
 
     def _controllers(self, cutoff: float) -> Iterator[None]:
         old = self._rows(
-            "SELECT id FROM events WHERE entity = 'controller' AND event IN ('stopped', 'crashed') AND time < ?",
+            "SELECT id FROM events WHERE entity = 'controller'"
+            " AND event IN ('stopped', 'crashed') AND time < ?",
             cutoff,
         )
         for start in range(0, len(old), PART):

@@ -122,7 +122,7 @@ _TASKS = f"""
     WHERE t.id IN (SELECT id FROM tasks WHERE id > ? AND id <= ? AND {{}} ORDER BY id LIMIT {PAGE})
     ORDER BY t.id, attempt
 """
-_ATTEMPT, _MEASURED, _GIVEN = slice(15, 22), slice(22, 26), slice(26, 31)
+_ATTEMPT, _GIVEN = slice(15, 26), slice(26, 31)
 _WORKERS = f"""
     SELECT rowid, id, pool, requested, ready, stopped, closed, reason, job, host, price,
         price * max(0, stopped - requested) / 3600
@@ -152,12 +152,18 @@ def _task(rows: list[Row], allocate: Allocate) -> TaskRecord:
 
 
 def _attempt(row: Row, requested: Requested) -> Attempt:
-    attempt, worker, pool, start, complete, exit, cause = row[_ATTEMPT]
-    peak, cpu_time, run_time, evidence = row[_MEASURED]
+    attempt, worker, pool, start, complete, exit, cause, peak, cpu_time, run_time, evidence = row[_ATTEMPT]
     given = Resources(*row[_GIVEN])
     return Attempt(
         *(attempt, worker, pool, start, complete, exit, cause),
-        *(given.cpus, given.memory, _whole(given.time), peak, cpu_time, run_time, requested, evidence),
+        cpus=given.cpus,
+        memory=given.memory,
+        time=_whole(given.time),
+        peak_rss=peak,
+        cpu_time=cpu_time,
+        run_time=run_time,
+        requested=requested,
+        evidence=evidence,
     )
 
 
