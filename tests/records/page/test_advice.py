@@ -54,7 +54,7 @@ def test_time_limits_that_are_hit_or_nearly_hit_are_named():
     killed, retried = {"cause": "time", "time": 100}, {"time": 1000, "run_time": 480}
     assert "took up to 8m. Start time at 10m" in advice(killed, retried)
     assert "has used up to 95% of its time limit" in advice({"time": 100, "run_time": 95})
-    assert advice({"time": 200}) == NONE
+    assert advice({"time": 200}) == advice({"time": 50}) == NONE
 
 
 def test_cpus_that_stay_idle_are_named():

@@ -73,9 +73,10 @@ def _too_little_time(kind: Kind) -> tuple[str, str] | None:
             took, limit = format_duration(kind.good_seconds), _roomy_time(kind.good_seconds)
             return finding, f"Those that succeeded took up to {took}. Start `time` at {limit}."
         return finding, "Start `time` higher."
-    if not kind.time_kills and kind.most_time_share and kind.most_time_share >= 0.9:
+    # A replay lets attempts run past their limit, and then the limit says nothing.
+    if not kind.time_kills and kind.most_time_share and 0.9 <= kind.most_time_share < 1:
         return (
-            f"has used up to {min(1, kind.most_time_share):.0%} of its time limit.",
+            f"has used up to {kind.most_time_share:.0%} of its time limit.",
             "Raise `time`, or a slower run will be killed.",
         )
     return None
