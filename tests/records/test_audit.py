@@ -179,6 +179,13 @@ def test_a_file_saved_by_an_editor_gives_the_same_result(ended, check, encoding,
     assert check(["Events of Monday", *export(ended)], encoding, ending) == check(export(ended))
 
 
+def test_an_array_with_an_event_a_line_and_retyped_words_gives_the_same_result(ended, check):
+    lines = [
+        line.replace('"attempt"', '" Attempt"').replace('"started"', '"STARTED"') for line in export(ended)
+    ]
+    assert check(["[", ",\n".join(lines), "]"]) == check(export(ended))
+
+
 def test_a_file_torn_within_its_last_line_is_survived_and_the_line_named(ended, check):
     *lines, last = export(ended)
     for length in range(1, len(last)):
@@ -209,6 +216,10 @@ def test_a_torn_line_does_not_excuse_what_it_cannot_have_been(ended, check, lost
 def test_damage_within_a_file_is_a_fault_with_its_line(ended, check, line):
     lines = export(ended)
     assert faults(check([*lines[:5], line, *lines[5:]])) == [("line", "6", None)]
+
+
+def test_a_last_line_that_is_whole_but_wrong_is_not_excused_as_torn(ended, check):
+    assert faults(check([*export(ended), '{"time": 1,}'])) == [("line", "23", None)]
 
 
 def test_an_event_outside_the_catalogue_is_a_fault(ended, check):

@@ -3,7 +3,9 @@ import threading
 import pytest
 from structlog.testing import capture_logs
 
-from slotwise.config.settings import PushSettings
+from slotwise.config.settings import PushSettings, RecordsSettings, Settings
+from slotwise.controller.chores import LAST_PUSH_SECONDS, finish
+from slotwise.controller.controller import Controller
 from slotwise.records.push import LONGEST_PAUSE, Pusher
 from tests.standins.platform import platform
 from tests.support import free_port
@@ -92,3 +94,13 @@ def test_a_failure_is_logged_once_and_without_secrets(story, pusher, tmp_path, t
             story.clock.sleep(LONGEST_PAUSE)
     assert len(logs) == 1 and "s3cret" not in str(logs)
     assert len(story.column("SELECT task FROM outbox")) == 5
+
+
+def test_an_exiting_service_pushes_what_it_can_in_a_few_seconds(story, pusher, endpoint):
+    controller = Controller(story.store, story.clock, story.folder)
+    push = PushSettings(url=endpoint.url, batch_size=1)
+    controller.configure(Settings(records=RecordsSettings(push=push)))
+    endpoint.answer = lambda body: story.clock.sleep(LAST_PUSH_SECONDS / 2) or 200
+    with capture_logs() as logs:
+        finish(controller)
+    assert (ids(endpoint.tasks), logs[-1]["count"]) == ([1, 2], 3)

@@ -1,21 +1,25 @@
 """Commands that print and check the records. They work whether or not the service runs."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from enum import StrEnum
+from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
 from slotwise.cli.options import AnyConfig, Batch, Json, Names, State, Url
 from slotwise.cli.terminal import say, show, show_json
-from slotwise.model.errors import InputError
+from slotwise.model.errors import InputError, UnreachableError
 
 if TYPE_CHECKING:
     from slotwise.cli.source import Source
 
 commands = typer.Typer()
+
+_Answer = TypeVar("_Answer")
 
 
 class Format(StrEnum):
@@ -45,8 +49,9 @@ def trace(
         raise InputError("--json and --format nextflow name two formats. Give one of them.")
     if workers and (names or batch is not None):
         raise InputError("--workers lists every worker, so it takes no task and no --batch.")
-    format, source = Format.JSON if as_json else format, Source(state, url, names, batch)
-    chunks = (_workers if workers else _tasks)(source, format, raw)
+    format = Format.JSON if as_json else format
+    ask = partial(_workers if workers else _tasks, format=format, raw=raw)
+    chunks = _asked(partial(Source, state, url, names, batch), ask)
     if format is Format.TSV and sys.stdout.isatty() and not raw:
         from shutil import get_terminal_size
 
@@ -61,7 +66,7 @@ def trace(
 
 def _tasks(source: "Source", format: Format, raw: bool) -> Iterator[bytes]:
     if source.service:
-        return source.service.stream("/v1/trace", format=format, raw=raw, **source.query)
+        return _begun(source.service.stream("/v1/trace", format=format, raw=raw, **source.query))
     from slotwise.records.allocation import stored_allocation
     from slotwise.records.formats import of_tasks
 
@@ -70,7 +75,7 @@ def _tasks(source: "Source", format: Format, raw: bool) -> Iterator[bytes]:
 
 def _workers(source: "Source", format: Format, raw: bool) -> Iterator[bytes]:
     if source.service:
-        return source.service.stream("/v1/trace/workers", format=format, raw=raw)
+        return _begun(source.service.stream("/v1/trace/workers", format=format, raw=raw))
     from slotwise.records.formats import of_workers
 
     return of_workers(source.store, format.value, raw=raw)
@@ -100,10 +105,10 @@ def audit(
 
         found = audit_file(file)
     else:
-        source = Source(state, url)
+        find = partial(Source, state, url)
         if export:
-            _export(source, export)
-        found = _audit(source)
+            _export(_asked(find, _events), export)
+        found = _asked(find, _audit)
     if export != Path("-"):
         show_json(found) if as_json else show(audit_text(found))
     if not found["ok"]:
@@ -118,12 +123,35 @@ def _audit(source: "Source") -> Any:
     return audit_store(source.store, live=False)
 
 
-def _export(source: "Source", path: Path) -> None:
-    from slotwise.records.exports import exported, save
+def _events(source: "Source") -> Iterator[bytes]:
+    from slotwise.records.exports import exported
 
-    chunks = source.service.stream("/v1/events") if source.service else exported(source.store)
+    return _begun(source.service.stream("/v1/events") if source.service else exported(source.store))
+
+
+def _asked(find: Callable[[], "Source"], ask: Callable[["Source"], _Answer]) -> _Answer:
+    source = find()
+    try:
+        return ask(source)
+    except UnreachableError:
+        # A run ends its service with its tasks.
+        if source.service is None or (source := find()).service:
+            raise
+        return ask(source)
+
+
+def _begun(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """A refusal comes with the first chunk, so it comes before anything is printed or overwritten."""
+    return chain([next(chunks, b"")], chunks)
+
+
+def _export(chunks: Iterator[bytes], path: Path) -> None:
     if path == Path("-"):
         sys.stdout.buffer.writelines(chunks)
-    else:
-        save(chunks, path)
-        say(f"Wrote the events to {path}.")
+        return
+    try:
+        with path.open("wb") as file:
+            file.writelines(chunks)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written ({error.strerror}); name another file") from None
+    say(f"Wrote the events to {path}.")

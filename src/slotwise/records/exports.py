@@ -4,6 +4,7 @@ import io
 import json
 import re
 import sqlite3
+import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from itertools import chain, groupby, islice
@@ -40,6 +41,14 @@ class _Line(msgspec.Struct, omit_defaults=True, gc=False):
     worker: str | None = None
     tries: _Count = 0
 
+    def __post_init__(self) -> None:
+        if self.event not in CATALOGUE.get(self.entity, ()):
+            self.entity, self.event = _as_meant(self.entity), _as_meant(self.event)
+
+
+def _as_meant(word: str) -> str:
+    return unicodedata.normalize("NFKC", word).strip(". ").lower()
+
 
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(_Line, strict=False).decode
@@ -65,16 +74,6 @@ def _line(history: History, event: Occurrence) -> bytes:
             *(history.expects, history.worker, history.tries),
         )
     )
-
-
-def save(chunks: Iterator[bytes], path: Path) -> None:
-    # Everything has been read by the first chunk, so a refusal leaves an earlier file as it was.
-    first = next(chunks, b"")
-    try:
-        with path.open("wb") as file:
-            file.writelines(chain([first], chunks))
-    except OSError as error:
-        raise InputError(f"{path}: cannot be written ({error.strerror}); name another file") from None
 
 
 def audit_file(path: Path) -> dict[str, Any]:
@@ -103,8 +102,8 @@ def _histories(order: int, rows: Iterator[Row], has_tasks: bool) -> list[History
     if order == _ORDER["pool"]:
         # The one history that can be too long to hold.
         return [_history(rows)]
-    histories = [_history(iter(list(own))) for _, own in groupby(rows, itemgetter(4))]
-    first, *rest = histories = [history._replace(events=list(history.events)) for history in histories]
+    each = (_history(own) for _, own in groupby(rows, itemgetter(4)))
+    first, *rest = histories = [history._replace(events=list(history.events)) for history in each]
     if first.entity == "task":
         return [first._replace(attempts=tuple(rest))]
     if has_tasks and order == _ORDER["task"]:
@@ -146,7 +145,7 @@ class _Reader:
             first_problem = first_problem if count else f"line {place} {line}"
             if not found and count >= _MOST_LINES_BEFORE_AN_EVENT:
                 break
-            if line == _NOT_JSON and text.startswith(("{", "\0")):
+            if line == _NOT_JSON and text.startswith(("{", "\0")) and not text.endswith("}"):
                 self.torn = place, text
             elif found or "}" in text:  # Anything else is a title.
                 self._audit.note_damage(place, line)
@@ -157,7 +156,7 @@ class _Reader:
             )
 
     def _lines(self) -> Iterator[tuple[int, str]]:
-        """All but blank lines, comments and the fences of pasted text."""
+        """All but blank lines, comments, and what an array or pasted text has around its lines."""
         try:
             with self._path.open("rb") as file:
                 text = io.TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4]), "replace")
@@ -167,8 +166,8 @@ class _Reader:
                             f"{self._path}, line {place}: it is longer than the limit of "
                             f"{format_size(LONGEST_LINE)}. The file needs one event a line."
                         )
-                    line = line.lstrip("\ufeff").strip()
-                    if line and not line.startswith(("#", "```")):
+                    line = line.lstrip("\ufeff").strip().removesuffix(",")
+                    if line not in ("", "[", "]") and not line.startswith(("#", "```")):
                         yield place, line
         except OSError as error:
             raise InputError(

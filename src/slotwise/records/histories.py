@@ -53,7 +53,7 @@ _TASKS = f"""
         {_EVENTS.format("entity = 'attempt' AND id > tasks.id || '.' AND id < tasks.id || '/'")},
         (SELECT json_group_array(json_array(task || '.' || attempt, worker, complete IS NOT NULL))
             FROM attempts WHERE task = id)
-    FROM tasks WHERE id > ? AND id <= ? AND batch NOT IN (SELECT id FROM batches WHERE NOT accepted)
+    FROM tasks WHERE id > ? AND id <= ? AND (SELECT accepted FROM batches WHERE batches.id = batch)
     ORDER BY id LIMIT {PAGE}
 """
 _CONTROLLERS = """
