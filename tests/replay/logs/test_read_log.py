@@ -71,7 +71,7 @@ def test_what_is_not_a_log_is_refused_with_the_file_and_the_cause(read, content,
 def test_a_missing_file_and_a_folder_are_refused(tmp_path):
     with pytest.raises(InputError, match="No such file"):
         read_log(tmp_path / "absent")
-    with pytest.raises(InputError, match="this is a folder"):
+    with pytest.raises(InputError, match="a folder with no slotwise state"):
         read_log(tmp_path)
 
 

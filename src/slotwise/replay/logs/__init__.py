@@ -6,7 +6,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from slotwise.model.errors import InputError
-from slotwise.replay.logs import nextflow, sacct, spark, swf, wfformat
+from slotwise.replay.logs import nextflow, sacct, spark, state, swf, wfformat
 from slotwise.replay.logs.lines import Line, read_lines
 from slotwise.replay.logs.log import Arrive, Log, LoggedJob, Rows, assemble
 
@@ -18,12 +18,12 @@ _LONGEST_PREAMBLE = 1000
 
 
 def read_log(path: Path, *, limit: int | None = None, arrive: Arrive = "submit") -> Log:
-    """The jobs in the first `limit` rows of a log. Raises InputError."""
+    """The jobs in the first `limit` rows of a log or a state folder. Raises InputError."""
     if limit is not None and limit < 1:
         raise InputError(f"a limit of {limit} rows leaves nothing to replay; give 1 or more")
     try:
         if path.is_dir():
-            raise InputError("this is a folder; name a log in it")
+            return assemble(state.read(path, arrive, limit), limit)
         with closing(read_lines(path)) as lines:
             return assemble(_recognise(lines, arrive), limit)
     except InputError as error:
@@ -47,5 +47,6 @@ def _recognise(lines: Iterator[Line], arrive: Arrive) -> Rows:
         raise InputError("the file is empty; name a log with jobs in it")
     raise InputError(
         "this is not a log that slotwise knows. It reads the Standard Workload Format (18 numbers a row), "
-        "Nextflow traces and `sacct --parsable2` (both with their header), WfFormat and Spark event logs"
+        "Nextflow traces and `sacct --parsable2` (both with their header), WfFormat, Spark event logs "
+        "and its own state folder"
     )
