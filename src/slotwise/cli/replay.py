@@ -1,4 +1,4 @@
-"""`simulate`."""
+"""`simulate` and `tune`."""
 
 from dataclasses import asdict
 from enum import StrEnum
@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from slotwise.cli.options import Json, settings_in_force
-from slotwise.cli.terminal import say, show, show_json, table
+from slotwise.cli.options import Config, Json, configuration_file, settings_in_force
+from slotwise.cli.terminal import say, show, show_json
 from slotwise.model.errors import InputError
-from slotwise.model.units import HOUR, format_duration
+from slotwise.model.units import parse_duration
 
 if TYPE_CHECKING:
-    from slotwise.replay.simulator import Figures
+    from slotwise.replay.logs import Log
 
 commands = typer.Typer()
 
@@ -23,7 +23,9 @@ class Arrival(StrEnum):
     START = "start"
 
 
-LogFile = Annotated[Path, typer.Argument(metavar="LOG", help="A workload log. Its format is recognised.")]
+LogFile = Annotated[
+    Path, typer.Argument(metavar="LOG", help="A workload log, whose format is recognised, or a state folder.")
+]
 Limit = Annotated[int | None, typer.Option("--limit", metavar="N", help="Take only the log's first N rows.")]
 Arrive = Annotated[
     Arrival, typer.Option("--arrive", case_sensitive=False, help="Which logged time a task arrives at.")
@@ -50,56 +52,90 @@ def simulate(
             "--state", metavar="DIR", help="Keep the records, and what was learned, in this folder."
         ),
     ] = None,
+    plot: Annotated[
+        Path | None,
+        typer.Option("--plot", metavar="FILE", help="Write a page that plots cost against waiting."),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Replay a log under a configuration, and show the cost and the waiting."""
+    from slotwise.cli import comparison
     from slotwise.cli.logging import silence_logging
     from slotwise.replay import simulator
-    from slotwise.replay.logs import read_log
 
     silence_logging()
-    files: list[Path | None] = [*configs] if configs else [None]
+    files = [*configs] if configs else [configuration_file(None)]
     if state and len(files) > 1:
         raise InputError("--state keeps the replay of one configuration. Give one -c, or leave --state out.")
+    if plot:
+        comparison.check_plot_file(plot)
     settings = [settings_in_force(file) for file in files]
-    jobs = read_log(log, limit=limit, arrive="start" if arrive is Arrival.START else "submit")
-    names = [str(file or "") for file in files]
-    results = [simulator.simulate(jobs, each, state) for each in settings]
+    jobs = _read(log, limit, arrive)
+    if files == [None]:
+        size = settings[0].pools["local"].size
+        say(f"With no configuration, this replays on one worker like this machine ({size}). See -c.")
+    results = [
+        (str(file or "this machine"), simulator.simulate(jobs, each, state))
+        for file, each in zip(files, settings, strict=True)
+    ]
     if not as_json:
-        show(_table(names, results))
+        show(comparison.figures_table(results))
     elif len(results) == 1:
-        show_json(asdict(results[0]))
+        show_json(asdict(results[0][1]))
     else:
-        show_json([{"config": name} | asdict(figures) for name, figures in zip(names, results, strict=True)])
-    for name, figures in zip(names, results, strict=True):
-        for reason, count in figures.left_out_reasons.items():
-            say(f"{f'{name}: ' if len(names) > 1 else ''}{count:,} left out: {reason}")
+        show_json([{"config": name} | asdict(figures) for name, figures in results])
+    comparison.tell_left_out([(name, figures.left_out_reasons) for name, figures in results])
+    if plot:
+        comparison.write_plot(plot, log, results)
 
 
-def _table(names: list[str], results: list["Figures"]) -> str:
-    columns = [_column(figures) for figures in results]
-    rows = [[label, *(column[label] for column in columns)] for label in columns[0]]
-    return table(["", *names], rows).lstrip("\n")
+@commands.command()
+def tune(
+    log: LogFile,
+    config: Config = None,
+    max_wait: Annotated[
+        str | None,
+        typer.Option(
+            "--max-wait",
+            metavar="DURATION",
+            help="Seek the least cost at which 95% of tasks wait at most this long, not the least loss.",
+        ),
+    ] = None,
+    trials: Annotated[int, typer.Option("--trials", metavar="N", min=1, help="Candidates to replay.")] = 16,
+    limit: Limit = None,
+    arrive: Arrive = Arrival.SUBMIT,
+    write: Annotated[bool, typer.Option("--write", help="Apply the diff to the configuration.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Search for scaling settings that would have served a log better."""
+    from slotwise.cli import tuning
+    from slotwise.cli.comparison import tell_left_out
+    from slotwise.cli.logging import silence_logging
+    from slotwise.replay.tuning import search
+    from slotwise.replay.tuning.goal import Goal
+    from slotwise.replay.tuning.rewrite import ConfigurationFile
+
+    silence_logging()
+    try:
+        goal = Goal(None if max_wait is None else parse_duration(max_wait))
+    except ValueError as error:
+        raise InputError(f"--max-wait: {error}") from None
+    if (path := configuration_file(config)) is None:
+        raise InputError("there is no slotwise.toml here to tune. Name a configuration with -c.")
+    settings, file = settings_in_force(path), ConfigurationFile(path)
+    jobs = _read(log, limit, arrive)
+    tell_left_out([("", jobs.left_out)])
+    with tuning.progress(goal, trials) as on_progress:
+        found = search.tune(jobs, settings, goal, trials, on_progress)
+    diff = file.diff(found.best) if found.improved else ""
+    tuning.conclude(found, diff, as_json=as_json)
+    if diff and write:
+        file.write(found.best)
+    if diff:
+        say(f"Wrote {path}" if write else "Add --write to apply this.")
 
 
-def _column(figures: "Figures") -> dict[str, str]:
-    quality = figures.memory_quality
-    return {
-        "tasks": f"{figures.tasks:,}",
-        "left out": f"{figures.left_out:,}",
-        "cost": f"{figures.cost:,.2f}",
-        "worker time": _hours(figures.worker_seconds),
-        "floor": _hours(figures.floor),
-        "waste": _hours(figures.waste),
-        "waiting": _hours(figures.total_wait),
-        "loss": _hours(figures.loss),
-        "mean wait": format_duration(figures.mean_wait),
-        "p95 wait": format_duration(figures.p95_wait),
-        "makespan": format_duration(figures.makespan),
-        "memory quality": "-" if quality is None else f"{quality:.2f}",
-        "failed attempts": f"{figures.failed_attempts:,}",
-    }
+def _read(log: Path, limit: int | None, arrive: Arrival) -> "Log":
+    from slotwise.replay.logs import read_log
 
-
-def _hours(seconds: float) -> str:
-    return f"{seconds / HOUR:,.{1 if abs(seconds) >= 10 * HOUR else 3}f} h"
+    return read_log(log, limit=limit, arrive="start" if arrive is Arrival.START else "submit")

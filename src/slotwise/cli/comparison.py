@@ -1,0 +1,88 @@
+"""Replays' figures side by side, in a table and in a plot."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from slotwise.cli.report import _refuse_to_replace_other_work
+from slotwise.cli.terminal import say, table
+from slotwise.model.errors import InputError
+from slotwise.model.units import HOUR, format_duration
+from slotwise.replay.figures import Figures
+
+Results = Sequence[tuple[str, Figures]]
+
+
+def figures_table(results: Results) -> str:
+    columns = [_column(figures) for _, figures in results]
+    if len({figures.wait_price for _, figures in results}) > 1:
+        # Such losses do not compare, and must not look as if they did.
+        for column, (_, figures) in zip(columns, results, strict=True):
+            column["loss"] += f" at wait_price {figures.wait_price:g}"
+    rows = [[label, *(column[label] for column in columns)] for label in columns[0]]
+    return table(["", *(name for name, _ in results)], rows)
+
+
+def tell_left_out(results: Sequence[tuple[str, Mapping[str, int]]]) -> None:
+    """What all have in common is told once."""
+    for reason in dict.fromkeys(reason for _, reasons in results for reason in reasons):
+        counts = [(name, reasons.get(reason, 0)) for name, reasons in results]
+        if len({count for _, count in counts}) == 1:
+            say(f"{counts[0][1]:,} left out: {reason}")
+            continue
+        for name, count in counts:
+            if count:
+                say(f"{name}: {count:,} left out: {reason}")
+
+
+def check_plot_file(target: Path) -> None:
+    """Before the replays, which may take a while."""
+    if target.suffix.lower() in (".png", ".svg", ".pdf", ".jpg", ".jpeg"):
+        raise InputError(f"--plot writes an HTML page, not an image. Name it like {target.stem}.html.")
+    try:
+        _refuse_to_replace_other_work(target)
+    except OSError as error:
+        raise _unwritable(target, error) from error
+
+
+def write_plot(target: Path, log: Path, results: Results) -> None:
+    from slotwise.records.page import scatter_page
+
+    folder = os.path.commonpath([Path(name).absolute().parent for name, _ in results])
+    points = [
+        (str(Path(name).absolute().relative_to(folder)), figures.mean_wait, figures.cost)
+        for name, figures in results
+    ]
+    page = scatter_page(f"Cost against waiting: {log.name}", points, "mean wait, seconds", "cost")
+    try:
+        target.write_bytes(page.encode(errors="replace"))
+    except OSError as error:
+        raise _unwritable(target, error) from error
+    say(f"Wrote {target}")
+
+
+def hours(seconds: float) -> str:
+    return f"{seconds / HOUR:,.{1 if abs(seconds) >= 10 * HOUR else 3}f} h"
+
+
+def _unwritable(target: Path, error: OSError) -> InputError:
+    return InputError(f"cannot write {target}: {error.strerror}. Name another file with --plot.")
+
+
+def _column(figures: Figures) -> dict[str, str]:
+    quality = figures.memory_quality
+    return {
+        "tasks": f"{figures.tasks:,}",
+        "left out": f"{figures.left_out:,}",
+        "cost": f"{figures.cost:,.2f}",
+        "worker time": hours(figures.worker_seconds),
+        "floor": hours(figures.floor),
+        "waste": hours(figures.waste),
+        "waiting": hours(figures.total_wait),
+        "loss": hours(figures.loss),
+        "mean wait": format_duration(figures.mean_wait),
+        "p95 wait": format_duration(figures.p95_wait),
+        "makespan": format_duration(figures.makespan),
+        "memory quality": "-" if quality is None else f"{quality:.2f}",
+        "failed attempts": f"{figures.failed_attempts:,}",
+    }

@@ -1,0 +1,94 @@
+"""The settings that a search may change, and the values that it tries."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from slotwise.config.pools import DemandSettings, PoolSettings
+from slotwise.config.settings import Settings
+from slotwise.model.units import HOUR, MINUTE, exact_duration
+from slotwise.replay.tuning.goal import Goal
+
+if TYPE_CHECKING:
+    from optuna import Trial
+
+Value = str | int | float
+Changes = Mapping[str, Mapping[str, Value]]
+"""By pool: the keys of its `scaling` that differ, with their values as a file has them."""
+
+# Round values, far enough apart to differ in effect: a replay is too dear to spend on 61s against 62s.
+_TIMEOUTS = (0, 15, 30, MINUTE, 2 * MINUTE, 5 * MINUTE, 10 * MINUTE, 20 * MINUTE, HOUR, 4 * HOUR)
+_WORKERS = (0, 1, 2, 4, 8, 16, 32, 64)
+_PRICES = (0.01, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0)
+
+
+def first_guesses(settings: Settings, goal: Goal) -> list[dict[str, Value]]:
+    """Trials' parameters that span the usual answers, so that a short search starts from them."""
+    guesses: list[dict[str, Value]] = [
+        {"idle": "auto", "spare_workers": 0, "wait_price": 3},
+        {"idle": "fixed", "idle_timeout": 0, "spare_workers": 0, "wait_price": 1},
+        {"idle": "fixed", "idle_timeout": 5, "spare_workers": 0, "wait_price": 3},
+        {"idle": "auto", "spare_workers": 1, "wait_price": 3},
+    ]
+    if goal.max_wait is not None:
+        guesses.append({"idle": "fixed", "idle_timeout": 8, "spare_workers": 3, "wait_price": 5})
+    pools = {name: pool for name, pool in settings.pools.items() if pool.scaling.policy == "demand"}
+    return [
+        {
+            f"{name}.{key}": min(int(value), len(_counts(pool)) - 1) if key == "spare_workers" else value
+            for name, pool in pools.items()
+            for key, value in guess.items()
+        }
+        for guess in guesses
+    ]
+
+
+def suggest(trial: "Trial", settings: Settings, goal: Goal) -> Changes:
+    changes = {}
+    for name, pool in settings.pools.items():
+        if pool.max_workers or pool.schedules:
+            values = _values(trial, name, pool, goal)
+            changed = {key: value for key, value in values.items() if value != getattr(pool.scaling, key)}
+            if "idle_timeout" in changed and not isinstance(seconds := changed["idle_timeout"], str):
+                changed["idle_timeout"] = exact_duration(seconds)
+            if changed:
+                changes[name] = changed
+    return changes
+
+
+def changed(settings: Settings, changes: Changes) -> Settings:
+    pools = dict(settings.pools)
+    for name, values in changes.items():
+        old = pools[name].scaling
+        new = type(old).model_validate({**old.model_dump(exclude=set(values)), **values})
+        pools[name] = pools[name].model_copy(update={"scaling": new})
+    return settings.model_copy(update={"pools": pools})
+
+
+def _values(trial: "Trial", name: str, pool: PoolSettings, goal: Goal) -> dict[str, Value]:
+    def step(key: str, ladder: tuple[float, ...]) -> float:
+        return ladder[trial.suggest_int(f"{name}.{key}", 0, len(ladder) - 1)]
+
+    counts = _counts(pool)
+    if not isinstance(pool.scaling, DemandSettings):
+        # With no free worker wanted, SPYT's rule never grows.
+        counts = counts[1:] or (1,)
+        least = step("min_free_workers", counts)
+        return {
+            "min_free_workers": least,
+            "max_free_workers": max(least, step("max_free_workers", counts)),
+            "slots_increment_step": step("slots_increment_step", counts),
+            "slots_decrement_step": step("slots_decrement_step", counts),
+        }
+    learns = trial.suggest_categorical(f"{name}.idle", ("auto", "fixed")) == "auto"
+    values: dict[str, Value] = {
+        "idle_timeout": "auto" if learns else step("idle_timeout", _TIMEOUTS),
+        "spare_workers": step("spare_workers", counts),
+    }
+    # For least loss, `wait_price` is the yardstick, and stays as the user set it.
+    if goal.max_wait is not None and learns:
+        values["wait_price"] = step("wait_price", _PRICES)
+    return values
+
+
+def _counts(pool: PoolSettings) -> tuple[int, ...]:
+    return tuple(count for count in _WORKERS if count <= pool.max_workers)
