@@ -146,7 +146,7 @@ def test_every_route_but_health_needs_a_token_that_allows_it(served):
                 anyone = full.request(method, route, headers={"Authorization": "Bearer wrong"})
                 assert anyone.status_code == (200 if is_open else 401), path
                 assert agent.request(method, route).status_code == (200 if is_open else 403), path
-                may_read = is_open or path in ("/", "/metrics", "/v1/status", "/v1/report")
+                may_read = is_open or path in ("/", "/metrics", "/v1/status")
                 assert reader.request(method, route).status_code == (200 if may_read else 403), path
     with pytest.raises(DeniedError):
         Client(owner(served)["local_url"], token="wrong").status()

@@ -1,5 +1,6 @@
 """Puts the routes together and serves them beside the controller."""
 
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -72,6 +73,9 @@ def serving(service: Service) -> Iterator[None]:
         ssl_certfile=tls.certificate if tls else None,
         ssl_keyfile=tls.key if tls else None,
     )
+    # SQLite gives up the interpreter at every statement. Beside a request that computes for seconds, a commit
+    # would wait the default 5 ms each time to get it back.
+    sys.setswitchinterval(0.0002)
     server = uvicorn.Server(config)
     thread = threading.Thread(target=server.run, args=([service.listener.socket],), name="api", daemon=True)
     thread.start()

@@ -13,7 +13,7 @@ import structlog
 import watchfiles
 
 from slotwise.config.settings import Settings
-from slotwise.controller.chores import schedule_chores
+from slotwise.controller.chores import finish, schedule_chores
 from slotwise.controller.controller import Controller
 from slotwise.controller.listener import listen
 from slotwise.controller.ticker import Ticker
@@ -70,6 +70,7 @@ class Service:
         with self._undo:
             self.stop_ticking()
             if self._number and not self.failure:
+                finish(self.controller)
                 self.controller.close()
                 with self.store.lock, suppress(StoreError):
                     self.store.emit(Event.CONTROLLER_STOPPED, self._number, time.time())

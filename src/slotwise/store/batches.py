@@ -152,14 +152,18 @@ def delete_batch(store: Store, batch: int) -> Iterator[None]:
 
 def tally(store: Store, batches: Sequence[int] | None = None) -> dict[str, int]:
     """How many tasks have each status, in the given batches or in all."""
-    chosen = "" if batches is None else "AND id IN (SELECT value FROM json_each(?))"
-    counts = dict(
-        store.rows(
-            f"SELECT status, sum(count) FROM tallies JOIN batches ON id = batch WHERE accepted {chosen} "
-            "GROUP BY status",
-            *(() if batches is None else (msgspec.json.encode(batches).decode(),)),
+    if batches is None:
+        rows = store.rows(
+            "SELECT status, sum(iif(batch, -count, count)) FROM tallies"
+            " WHERE batch IN (SELECT 0 UNION ALL SELECT id FROM batches WHERE NOT accepted) GROUP BY status"
         )
-    )
+    else:
+        rows = store.rows(
+            "SELECT status, sum(count) FROM tallies JOIN batches ON id = batch"
+            " WHERE accepted AND id IN (SELECT value FROM json_each(?)) GROUP BY status",
+            as_json(batches),
+        )
+    counts = dict(rows)
     return {status.value: counts.get(status, 0) for status in Status}
 
 

@@ -29,6 +29,7 @@ CREATE TABLE batches (
     run_file TEXT,  -- set by `slotwise run`
     run_ended INTEGER NOT NULL DEFAULT 0
 );
+CREATE INDEX unaccepted_batches ON batches (id) WHERE NOT accepted;
 CREATE INDEX batches_by_parent ON batches (parent, digest) WHERE parent IS NOT NULL;
 
 CREATE TABLE requests (id INTEGER PRIMARY KEY AUTOINCREMENT, batch INTEGER NOT NULL, body TEXT NOT NULL);
@@ -58,17 +59,19 @@ CREATE TABLE tasks (
 );
 CREATE INDEX tasks_by_batch ON tasks (batch);
 
--- Counts by status, so that reading them does not take longer with more tasks.
+-- Counts by status, so that reading them does not take longer with more tasks. Batch 0 is the total.
 CREATE TABLE tallies (batch INTEGER, status TEXT, count INTEGER NOT NULL, PRIMARY KEY (batch, status)) WITHOUT ROWID;
 CREATE TRIGGER tally_insert AFTER INSERT ON tasks BEGIN
-    INSERT INTO tallies VALUES (new.batch, new.status, 1) ON CONFLICT DO UPDATE SET count = count + 1;
+    INSERT INTO tallies VALUES (new.batch, new.status, 1), (0, new.status, 1)
+    ON CONFLICT (batch, status) DO UPDATE SET count = count + 1;
 END;
 CREATE TRIGGER tally_update AFTER UPDATE OF batch, status ON tasks BEGIN
-    UPDATE tallies SET count = count - 1 WHERE batch = old.batch AND status = old.status;
-    INSERT INTO tallies VALUES (new.batch, new.status, 1) ON CONFLICT DO UPDATE SET count = count + 1;
+    UPDATE tallies SET count = count - 1 WHERE batch IN (old.batch, 0) AND status = old.status;
+    INSERT INTO tallies VALUES (new.batch, new.status, 1), (0, new.status, 1)
+    ON CONFLICT (batch, status) DO UPDATE SET count = count + 1;
 END;
 CREATE TRIGGER tally_delete AFTER DELETE ON tasks BEGIN
-    UPDATE tallies SET count = count - 1 WHERE batch = old.batch AND status = old.status;
+    UPDATE tallies SET count = count - 1 WHERE batch IN (old.batch, 0) AND status = old.status;
 END;
 
 -- Committed before it is sent, and deleted when it has ended or come back.
@@ -159,6 +162,7 @@ CREATE TABLE samples (
     cpus_used REAL NOT NULL,
     waiting_cpus REAL NOT NULL
 );
+CREATE INDEX samples_by_pool ON samples (pool);
 
 CREATE TABLE decisions (
     time REAL NOT NULL,
