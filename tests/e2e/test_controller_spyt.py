@@ -190,7 +190,7 @@ def test_two_operations_on_one_master_each_get_the_work_that_fits_and_lose_only_
 
     spyt.start = add_worker
     project.serve()
-    wait_until(lambda: [project.pool(name)["busy"] for name in operations] == [1, 1], "a worker in each")
+    wait_until(lambda: all(operation.running for operation in operations.values()), "a job in each")
     spyt.master.end_application(wide)
     wait_until(lambda: operations["large"].user_slots == 0, "the large worker to go")
     assert (len(spyt.yt.cluster.jobs), len(operations["small"].running)) == (2, 1)
