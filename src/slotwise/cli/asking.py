@@ -107,7 +107,7 @@ def logs(
     url: Url = None,
     config: AnyConfig = None,
 ) -> None:
-    """Print a task's standard output and standard error, each on its own."""
+    """Print a task's output. Its two streams stay apart."""
     from slotwise.cli.source import Source
     from slotwise.client.logs import read_output
     from slotwise.model.errors import UnreachableError

@@ -52,7 +52,7 @@ def run(
     fail_fast: FailFast = False,
     as_json: Json = False,
 ) -> None:
-    """Run a task file to its end, starting and releasing workers as needed."""
+    """Run a task file to its end. Workers are started and released as needed."""
     if resume and fresh:
         raise InputError("--resume keeps finished work and --fresh drops it. Give one of them.")
     if print_output and as_json:

@@ -43,7 +43,7 @@ def submit(
     as_json: Json = False,
     config: AnyConfig = None,
 ) -> None:
-    """Give the service a task file or one command, and print the batch's id."""
+    """Give the service a task file or one command. Prints the batch's id."""
     from slotwise.client.connection import Connection
     from slotwise.model.units import counted
 
