@@ -1,8 +1,12 @@
 """All that one tick observed."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from slotwise.model.resources import Resources
+
+Chances = tuple[tuple[float, float], ...]
+"""Run times, shortest first, each with its chance. What the chances leave of 1 is unknown."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +23,15 @@ class Demand:
     """Each takes a whole worker, whatever its size."""
     duration: float | None = None
     """For work with no time limit, the longest that its kind has run."""
+    chances: Chances = ()
+    waited: float | None = None
+    """For how long such work has been waiting without a break. None: it must not wait on a forecast."""
+
+
+class Running(NamedTuple):
+    room: Resources
+    age: float
+    chances: Chances
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +47,8 @@ class WorkerView:
     keep: str = ""
     """Why it must stay even if idle: "runs a driver"."""
     expires: float | None = None
+    running: tuple[Running, ...] = ()
+    """Those of its tasks whose end can be forecast. Given only while work waits."""
 
 
 @dataclass(frozen=True, slots=True)

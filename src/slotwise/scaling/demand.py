@@ -5,8 +5,8 @@ import math
 from slotwise.model.plans import PoolPlan
 from slotwise.model.snapshots import DemandRule, PoolView, WorkerView
 from slotwise.model.units import counted, format_duration
-from slotwise.scaling.keep_alive import idle_timeout
-from slotwise.scaling.packing import Load, Packing
+from slotwise.scaling.history import expect
+from slotwise.scaling.packing import ROOM_SOON, Load, Packing
 from slotwise.scaling.release import Release, most_workers
 
 
@@ -14,7 +14,7 @@ def plan_demand(load: Load, rule: DemandRule, packing: Packing, now: float) -> t
     """The plan, and the earliest time at which it could be another."""
     pool = load.pool
     most, bound = _bound(pool, packing)
-    release, reasons = Release(pool), []
+    release, reasons, expected = Release(pool), [], expect(load, rule, now)
     if release.stopped:
         reasons.append(f"releasing {counted(len(release.stopped), 'drained worker')}")
     release.keep((worker for worker in release.idle if worker.id in load.needed), "needed for waiting work")
@@ -25,12 +25,16 @@ def plan_demand(load: Load, rule: DemandRule, packing: Packing, now: float) -> t
     spare = sum(worker.idle_since is not None and worker.id not in load.needed for worker in lasting)
     coming, unused_booting = load.booting_used + load.new, load.booting - load.booting_used
     above_min = pool.unlisted + sum(worker.job is not None for worker in lasting) + coming - pool.min_workers
-    surplus = min(above_min, spare - rule.spare_workers)
+    surplus = min(above_min, spare - max(rule.spare_workers, expected.spare_workers))
     floor = "`min_workers`" if surplus == above_min else "`spare_workers`"
+    if surplus < above_min and expected.spare_workers > rule.spare_workers:
+        floor = "work that comes at this time of every hour"
 
     target = pool.slots - len(release.stopped) + load.new
     if load.new:
         reasons.append(f"starting {counted(load.new, 'worker')} for waiting work")
+    if load.deferred:
+        reasons.append(f"starting none for {counted(load.deferred, 'waiting task')}: {ROOM_SOON}")
     if extra := min(max(0, -surplus - unused_booting), load.can_start(packing.budget)[0]):
         packing.budget -= extra * pool.price
         target += extra
@@ -41,7 +45,8 @@ def plan_demand(load: Load, rule: DemandRule, packing: Packing, now: float) -> t
         target -= withdrawn
         reasons.append(f"withdrawing {counted(withdrawn, 'unstarted request')}")
 
-    timeout, next_change = idle_timeout(pool, rule), math.inf
+    timeout, next_change = expected.idle_timeout, now if load.deferred else expected.next_change
+    timeout_is = f"`idle_timeout` is {'auto, now ' * (rule.idle_timeout is None)}{format_duration(timeout)}"
     urgent, why = (target - most, bound) if target > most else _in_the_way(load, packing)
     overdue = 0
     for worker in unused:
@@ -59,9 +64,7 @@ def plan_demand(load: Load, rule: DemandRule, packing: Packing, now: float) -> t
             release.keep([worker], f"idle, kept for {floor}")
             continue
         elif idle < timeout:
-            release.keep(
-                [worker], f"idle for {format_duration(idle)}; `idle_timeout` is {format_duration(timeout)}"
-            )
+            release.keep([worker], f"idle for {format_duration(idle)}; {timeout_is}")
             next_change = min(next_change, now + timeout - idle)
             continue
         else:
@@ -84,6 +87,7 @@ def plan_demand(load: Load, rule: DemandRule, packing: Packing, now: float) -> t
         has_room_coming=bool(can_start or load.new or (load.booting and not pool.over_quota)),
         demand=coming + load.short,
         unmet=load.held_back,
+        memory=expected.memory_after(len(release.stopped)),
     )
     expiries = (worker.expires - _notice(pool) for worker in pool.workers if worker.expires is not None)
     return plan, min([next_change, *(when for when in expiries if when > now)])

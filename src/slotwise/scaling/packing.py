@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 from slotwise.model.plans import Outlook
 from slotwise.model.resources import Resources
 from slotwise.model.snapshots import Demand, DemandRule, PoolView, Snapshot, WorkerView, planned_run_time
+from slotwise.scaling.patience import room_soon, turns, will_wait
 from slotwise.scaling.release import most_workers
 
+ROOM_SOON = "running tasks should make room sooner than another worker would pay"
 _BUDGET = "`controller.max_cost_per_hour` allows no more workers"
 
 
@@ -22,6 +24,8 @@ class Load:
     """Live workers that it would use."""
     booting_used: int = 0
     new: int = 0
+    deferred: int = 0
+    """Tasks that no worker is started for, because room is expected to come free."""
     held_back: int = 0
     """Tasks or executors for which only the pool's bound stands in the way."""
     short: int = 0
@@ -83,6 +87,7 @@ class Packing:
                 if load.booting and not load.pool.over_quota
             ]
         self._demands = snapshot.demand
+        self._rooms_soon: dict[str, list[_Bins]] = {}
         self.outlooks = tuple(self._pack(index) for index in range(len(snapshot.demand)))
 
     def _live_bins(self, load: Load) -> list[_Bins]:
@@ -100,7 +105,7 @@ class Packing:
         position = 0
         while left and position < len(self._bins):
             bins = self._bins[position]
-            taken = self._fill(position, demand, left)
+            taken = self._fill(self._bins, position, demand, left)
             left -= taken
             if bins.live is not None:
                 live += taken
@@ -108,18 +113,42 @@ class Packing:
                 pool = bins.load.pool.name
             position += 1
         fitting = [load for load in self.loads.values() if _per_worker(load.pool, load.pool.size, demand)]
-        while left and (choice := self._cheapest(fitting, index, left)):
+        urgent = left and self._urgent(fitting, demand, left)
+        while urgent > 0 and (choice := self._cheapest(fitting, index, urgent)):
             load, count = choice
             load.new += count
             self.budget -= count * load.pool.price
             self._bins.append(_Bins(load, load.pool.size, count))
-            left -= self._fill(len(self._bins) - 1, demand, left)
-            pool = load.pool.name
-        return Outlook(live, demand.count - left - live, pool, left, self._obstacle(fitting, demand, left))
+            taken = self._fill(self._bins, len(self._bins) - 1, demand, left)
+            left, urgent, pool = left - taken, urgent - taken, load.pool.name
+        booting = demand.count - left - live
+        if left and urgent <= 0:
+            for load in fitting:
+                load.deferred += left
+            return Outlook(live + left, booting, pool, 0, ROOM_SOON)
+        return Outlook(live, booting, pool, left, self._obstacle(fitting, demand, left))
 
-    def _fill(self, position: int, demand: Demand, left: int) -> int:
+    def _urgent(self, fitting: list[Load], demand: Demand, left: int) -> int:
+        """How many of `left` are worth new workers. The others wait their turn, for a limited time."""
+        startable = [load.pool for load in fitting if load.can_start(self.budget)[0]]
+        if not startable or not all(will_wait(pool, demand) for pool in startable):
+            return left
+        at_once = math.ceil(demand.count / min(turns(pool, demand) for pool in startable))
+        urgent = at_once - (demand.count - left)
+        for load in fitting:
+            if urgent > 0 and load.pool.name not in self._rooms_soon:
+                self._rooms_soon[load.pool.name] = [
+                    _Bins(load, room, 1, None, worker.expires) for worker, room in room_soon(load.pool)
+                ]
+            rooms, position = self._rooms_soon.get(load.pool.name, []), 0
+            while urgent > 0 and position < len(rooms):
+                urgent -= self._fill(rooms, position, demand, urgent)
+                position += 1
+        return urgent
+
+    def _fill(self, groups: list[_Bins], position: int, demand: Demand, left: int) -> int:
         """Put up to `left` into one group, which is split if only some of its workers are used."""
-        bins = self._bins[position]
+        bins = groups[position]
         pool = bins.load.pool
         each = bins.count and _per_worker(pool, bins.free, demand)
         if each and bins.expires is not None and pool.size.time is not None:
@@ -135,7 +164,7 @@ class Packing:
                 bins.count -= count
                 free = bins.free.minus(demand.need, share)
                 if free.millicpus > 0 and not demand.alone:
-                    self._bins.insert(position, _Bins(bins.load, free, count, live, bins.expires))
+                    groups.insert(position, _Bins(bins.load, free, count, live, bins.expires))
         return taken
 
     def _cheapest(self, fitting: list[Load], index: int, left: int) -> tuple[Load, int] | None:

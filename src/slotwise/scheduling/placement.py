@@ -8,7 +8,7 @@ from slotwise.model.snapshots import Demand, planned_run_time
 from slotwise.scheduling.entries import Assign, Entry, Instruction, Recall
 from slotwise.scheduling.escalation import Escalation
 from slotwise.scheduling.fleet import Fleet, Worker
-from slotwise.scheduling.packing import best_worker
+from slotwise.scheduling.packing import Packer
 from slotwise.scheduling.queues import Queue, Queues
 from slotwise.scheduling.reservation import Reservation, free_at
 from slotwise.scheduling.run_times import RunTimes
@@ -29,6 +29,7 @@ class Placement:
         self._out = out
         self.queues = Queues(escalation)
         self.fleet = Fleet()
+        self.packer = Packer(run_times)
         self.supervisors = Supervisors()
         self.throttle = Throttle(period=0)
         self.reservation: Reservation | None = None
@@ -158,6 +159,8 @@ class Placement:
 
     def vacate(self, entry: Entry, now: float) -> None:
         assert entry.worker is not None
+        if entry.given and entry.started is not None:
+            self._run_times.held(entry.request.kind, entry.given, now - entry.started)
         self.fleet.vacate(self.fleet.workers[entry.worker], entry, now)
         entry.worker = entry.given = entry.started = None
         if entry.request.supervisor:
@@ -181,7 +184,8 @@ class Placement:
             candidates = (worker for worker in candidates if admitted or worker is not kept)
         if queue.shape.request.supervisor:
             candidates = self._supervisor_hosts(queue, candidates)
-        worker = best_worker(queue, (worker for worker in candidates if self._suits(worker, queue, now)))
+        suitable = (worker for worker in candidates if self._suits(worker, queue, now))
+        worker = self.packer.best_worker(queue, suitable, now)
         entry.tries += 1
         if worker is None:
             return False

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from slotwise.config.pools import PoolSettings
+from slotwise.config.pools import DemandSettings, PoolSettings
 from slotwise.config.settings import Settings
 from slotwise.model.jobs import JobState, Launch, Reading
 from slotwise.model.plans import Outlook, Plan
@@ -16,6 +16,7 @@ from slotwise.scheduling.queues import Queue
 from slotwise.workloads.protocol import Backlog
 from slotwise.workloads.tasks.agents import SILENCE, Agents
 from slotwise.workloads.tasks.dispatcher import Dispatcher, Session
+from slotwise.workloads.tasks.forecasts import Forecasts
 from slotwise.workloads.tasks.lifetimes import usable
 
 _MOST_FIRST_LOOKS = 20
@@ -56,6 +57,7 @@ class TaskWorkload:
         self.outlooks: dict[Queue, Outlook] = {}
         self._scheduler, self._clock = dispatcher.scheduler, dispatcher.clock
         self._asked: list[Queue] = []
+        self._forecasts = Forecasts(dispatcher.scheduler)
         self._lingering: dict[str, set[str]] = {}
 
     def configure(self, settings: Settings, real_sizes: Mapping[str, Resources]) -> None:
@@ -63,6 +65,11 @@ class TaskWorkload:
         self.dispatcher.ledger.pushes = settings.records.push is not None
         self._scheduler.configure(
             settings.scheduler, pool_limits(settings, real_sizes), settings.controller.period
+        )
+        self._scheduler.placement.packer.forecasting = frozenset(
+            name
+            for name, pool in settings.task_pools.items()
+            if isinstance(pool.scaling, DemandSettings) and pool.scaling.idle_timeout == "auto"
         )
 
     def launch(self, name: str, pool: PoolSettings) -> Launch:
@@ -123,6 +130,7 @@ class TaskWorkload:
 
     def workers(self, pool: str) -> list[WorkerView]:
         views, fleet, roster = [], self._scheduler.fleet.workers, self.dispatcher.roster
+        running = self._forecasts.running(pool, self._clock.time())
         silent_before = self._clock.monotonic() - SILENCE
         for session in self._sessions(pool):
             member = session.member
@@ -138,6 +146,7 @@ class TaskWorkload:
                     member.closed is not None,
                     "",
                     member.expires,
+                    running.get(member.id, ()),
                 )
             )
         return views
@@ -148,7 +157,7 @@ class TaskWorkload:
     def backlog(self) -> Backlog:
         found = [] if self.dispatcher.paused else self._scheduler.placement.demand()
         self._asked = [queue for queue, _ in found]
-        return Backlog(tuple(demand for _, demand in found), waiting_apps=int(bool(found)))
+        return Backlog(self._forecasts.demand(found, self._clock.time()), waiting_apps=int(bool(found)))
 
     def planned(self, plan: Plan) -> None:
         self.outlooks = dict(zip(self._asked, plan.outlooks, strict=True))

@@ -1,0 +1,77 @@
+"""When waiting for running tasks to end costs less than another worker. Only with `idle_timeout = "auto"`."""
+
+import math
+from collections.abc import Iterator
+
+from slotwise.model.resources import Resources
+from slotwise.model.snapshots import Demand, DemandRule, PoolView, Running, WorkerView
+
+_LEAST_WAIT_PRICE = 0.1
+"""Even if waiting is free, it must end."""
+_KNOWN_ENOUGH = 0.8
+
+
+def will_wait(pool: PoolView, demand: Demand) -> bool:
+    """A forecast may be wrong, so it holds work back only until waiting has cost as much as a start."""
+    price = _wait_price(pool)
+    return price is not None and demand.waited is not None and demand.waited < _patience(pool, price)
+
+
+def turns(pool: PoolView, demand: Demand) -> int:
+    """How many of these tasks should run one after another before one more worker pays for its boot."""
+    known, price = sum(chance for _, chance in demand.chances), _wait_price(pool)
+    if known < _KNOWN_ENOUGH or price is None:
+        return 1
+    run_time = max(1e-3, sum(seconds * chance for seconds, chance in demand.chances) / known)
+    abreast = 1 if demand.alone else pool.size.how_many(demand.need)
+    # With k turns, one more worker would save each of its lanes k (k - 1) / 2 run times of waiting.
+    pairs = pool.boot_time / (price * abreast * run_time)
+    return int(0.5 + math.sqrt(0.25 + 2 * pairs))
+
+
+def room_soon(pool: PoolView) -> Iterator[tuple[WorkerView, Resources]]:
+    """Each worker's room once the tasks that are worth waiting for have ended."""
+    if (price := _wait_price(pool)) is None:
+        return
+    for worker in pool.workers:
+        room = worker.free
+        for task in worker.running:
+            if _worth_waiting_for(task, pool, price):
+                room = room.plus(task.room)
+        if room is not worker.free and room.millicpus > 0:
+            yield worker, room
+
+
+def _worth_waiting_for(task: Running, pool: PoolView, price: float) -> bool:
+    """Whether putting a request off, until some time at which the task may end, costs less than making it.
+
+    A request costs the worker and the waiting until the boot is over, or the task ends and it is withdrawn.
+    """
+    patience, boot = _patience(pool, price), pool.boot_time
+    ends = [(seconds - task.age, chance) for seconds, chance in task.chances if seconds > task.age]
+    if not ends or ends[0][0] >= patience:
+        return False
+    ends.append((math.inf, 1 - sum(chance for _, chance in task.chances)))
+
+    def cost(delay: float) -> float:
+        return sum(
+            [
+                chance
+                * (price * end if end <= delay else price * delay + (1 + price) * min(end - delay, boot))
+                for end, chance in ends
+            ]
+        )
+
+    at_once = cost(0)
+    return any(cost(end) < at_once for end, _ in ends if end < patience)
+
+
+def _patience(pool: PoolView, price: float) -> float:
+    return pool.boot_time * (1 + 1 / price)
+
+
+def _wait_price(pool: PoolView) -> float | None:
+    rule = pool.rule
+    if isinstance(rule, DemandRule) and rule.idle_timeout is None:
+        return max(_LEAST_WAIT_PRICE, rule.wait_price)
+    return None
