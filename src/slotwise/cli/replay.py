@@ -101,7 +101,12 @@ def tune(
             help="Seek the least cost at which 95% of tasks wait at most this long, not the least loss.",
         ),
     ] = None,
-    trials: Annotated[int, typer.Option("--trials", metavar="N", min=1, help="Candidates to replay.")] = 16,
+    trials: Annotated[
+        int | None,
+        typer.Option(
+            "--trials", metavar="N", min=1, help="Candidates to replay. [default: 10; with --max-wait, 20]"
+        ),
+    ] = None,
     limit: Limit = None,
     arrive: Arrive = Arrival.SUBMIT,
     write: Annotated[bool, typer.Option("--write", help="Apply the diff to the configuration.")] = False,
@@ -125,6 +130,8 @@ def tune(
     settings, file = settings_in_force(path), ConfigurationFile(path)
     jobs = _read(log, limit, arrive)
     tell_left_out([("", jobs.left_out)])
+    # A bound has more settings to search, and rules many candidates out.
+    trials = trials or (10 if max_wait is None else 20)
     with tuning.progress(goal, trials) as on_progress:
         found = search.tune(jobs, settings, goal, trials, on_progress)
     diff = file.diff(found.best) if found.improved else ""

@@ -29,24 +29,29 @@ def bursts(gap, count=8, start=0):
     return [job(start + number * gap, 30) for number in range(count) for _ in range(4)]
 
 
+def rare_bursts(start=0):
+    """Too far apart to keep a worker for, and too irregular to foresee."""
+    return [job(start + hours * 3600, 30) for hours in (0, 2, 7, 10, 19, 23, 36, 43) for _ in range(4)]
+
+
 def tune(jobs, goal=None, trials=6, **pool):
     return search.tune(log_of(*jobs), settings_of(**pool), goal or Goal(), trials, lambda *_: None)
 
 
 def test_a_timeout_that_only_wastes_is_shortened():
-    found = tune(bursts(7200), scaling={"idle_timeout": "1h", "wait_price": 2})
+    found = tune(rare_bursts(), scaling={"idle_timeout": "1h", "wait_price": 2})
     assert found.improved
     assert found.later.after.loss < found.later.before.loss / 3
     assert "wait_price" not in found.best["main"]
 
 
 def test_the_best_settings_are_left_alone():
-    found = tune(bursts(7200))
+    found = tune(rare_bursts())
     assert (found.improved, found.best, found.later.after) == (False, {}, found.later.before)
 
 
 def test_what_wins_only_on_the_earlier_half_is_no_improvement():
-    found = tune(bursts(150) + bursts(7200, start=7200), scaling={"idle_timeout": 0})
+    found = tune(bursts(150) + rare_bursts(start=7200), scaling={"idle_timeout": 0})
     assert found.earlier.after.loss < found.earlier.before.loss
     assert found.best and not found.improved
 

@@ -59,7 +59,7 @@ class Tuning:
 def tune(log: Log, settings: Settings, goal: Goal, trials: int, on_progress: OnProgress) -> Tuning:
     earlier, later = halves(log)
     study = _study()
-    for guess in first_guesses(settings, goal):
+    for guess in first_guesses(settings):
         study.enqueue_trial(guess)
     with _processes() as processes:
         present_later = processes.submit(simulate, later, settings)

@@ -1,5 +1,6 @@
 """The settings that a search may change, and the values that it tries."""
 
+from collections import ChainMap
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
@@ -21,25 +22,13 @@ _WORKERS = (0, 1, 2, 4, 8, 16, 32, 64)
 _PRICES = (0.01, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0)
 
 
-def first_guesses(settings: Settings, goal: Goal) -> list[dict[str, Value]]:
+def first_guesses(settings: Settings) -> list[dict[str, Value]]:
     """Trials' parameters that span the usual answers, so that a short search starts from them."""
-    guesses: list[dict[str, Value]] = [
-        {"idle": "auto", "spare_workers": 0, "wait_price": 3},
-        {"idle": "fixed", "idle_timeout": 0, "spare_workers": 0, "wait_price": 1},
-        {"idle": "fixed", "idle_timeout": 5, "spare_workers": 0, "wait_price": 3},
-        {"idle": "auto", "spare_workers": 1, "wait_price": 3},
+    pools = [
+        [{f"{name}.{key}": value for key, value in guess.items()} for guess in _guesses(pool)]
+        for name, pool in settings.pools.items()
     ]
-    if goal.max_wait is not None:
-        guesses.append({"idle": "fixed", "idle_timeout": 8, "spare_workers": 3, "wait_price": 5})
-    pools = {name: pool for name, pool in settings.pools.items() if pool.scaling.policy == "demand"}
-    return [
-        {
-            f"{name}.{key}": min(int(value), len(_counts(pool)) - 1) if key == "spare_workers" else value
-            for name, pool in pools.items()
-            for key, value in guess.items()
-        }
-        for guess in guesses
-    ]
+    return [dict(ChainMap(*together)) for together in zip(*pools, strict=True)]
 
 
 def suggest(trial: "Trial", settings: Settings, goal: Goal) -> Changes:
@@ -64,14 +53,31 @@ def changed(settings: Settings, changes: Changes) -> Settings:
     return settings.model_copy(update={"pools": pools})
 
 
+def _guesses(pool: PoolSettings) -> list[dict[str, Value]]:
+    """A number here is a place on its setting's ladder."""
+    top = len(_counts(pool)) - 1
+    if not isinstance(pool.scaling, DemandSettings):
+        keys = "min_free_workers", "max_free_workers", "slots_increment_step", "slots_decrement_step"
+        places = (0, 0, 0, 0), (0, 0, 0, 1), (1, 1, 0, 0), (0, 1, 1, 0), (2, 2, 0, 0)
+        return [{key: min(place, top) for key, place in zip(keys, each, strict=True)} for each in places]
+    usual = (None, 0), (0, 0), (5 * MINUTE, 0), (None, 1), (HOUR, 2)
+    return [
+        {
+            "idle": "auto" if timeout is None else "fixed",
+            "idle_timeout": _TIMEOUTS.index(timeout or 0),
+            "spare_workers": min(spare, top),
+            "wait_price": _PRICES.index(1),
+        }
+        for timeout, spare in usual
+    ]
+
+
 def _values(trial: "Trial", name: str, pool: PoolSettings, goal: Goal) -> dict[str, Value]:
     def step(key: str, ladder: tuple[float, ...]) -> float:
         return ladder[trial.suggest_int(f"{name}.{key}", 0, len(ladder) - 1)]
 
     counts = _counts(pool)
     if not isinstance(pool.scaling, DemandSettings):
-        # With no free worker wanted, SPYT's rule never grows.
-        counts = counts[1:] or (1,)
         least = step("min_free_workers", counts)
         return {
             "min_free_workers": least,
@@ -91,4 +97,6 @@ def _values(trial: "Trial", name: str, pool: PoolSettings, goal: Goal) -> dict[s
 
 
 def _counts(pool: PoolSettings) -> tuple[int, ...]:
-    return tuple(count for count in _WORKERS if count <= pool.max_workers)
+    # With no free worker wanted, SPYT's rule never grows.
+    least = 0 if isinstance(pool.scaling, DemandSettings) else 1
+    return tuple(count for count in _WORKERS if least <= count <= max(least, pool.max_workers))
