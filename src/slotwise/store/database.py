@@ -3,16 +3,21 @@
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from importlib.resources import files
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from slotwise.model.errors import InputError, UnreachableError
 from slotwise.model.events import Event
+from slotwise.model.ownership import OWNER_FILE
+from slotwise.model.units import MB
+from slotwise.store.schema import check_format, is_outdated, migrate
 
 DATABASE_FILE = "state.db"
-_APPLICATION_ID = int.from_bytes(b"slot")
+_SMALLEST_PAGE = 512
+_QUICKLY_CHECKED = 32 * MB
+# Without WAL, a reader in the way fails a commit. The service's own are tried again, and must not stall it.
+_BRIEF_MS, _PATIENT_MS = 200, 5000
 
 Row = Sequence[Any]
 
@@ -39,25 +44,17 @@ class Store:
     def open(cls, folder: Path, *, wal: bool = True) -> "Store":
         """For the folder's owner. Without `wal` it is safe on a network file system."""
         path = folder / DATABASE_FILE
-        if path.exists():
-            with _explained(path):
-                # Looked at before anything is written, so that a damaged or newer store stays as it is.
-                db = _connect(path)
-                try:
-                    _check_version(db, path)
-                    if (verdict := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
-                        raise sqlite3.DatabaseError(verdict)
-                finally:
-                    db.close()
         with _explained(path):
-            path.touch(0o600)
+            if not path.exists():
+                _create(path)
+            # Read-only, since closing any other connection would move the log into a damaged or newer store.
+            _inspect(path, every_page=True).close()
             db = _connect(path)
             db.execute(f"PRAGMA journal_mode = {'WAL' if wal else 'TRUNCATE'}")
             db.execute("PRAGMA synchronous = FULL")
             db.execute("PRAGMA journal_size_limit = 67108864")
-            _migrate(db)
-            # A reader in the way fails a commit, which is tried again. It must not stall the service.
-            db.execute("PRAGMA busy_timeout = 200")
+            migrate(db)
+            db.execute(f"PRAGMA busy_timeout = {_BRIEF_MS}")
         return cls(db, path)
 
     @classmethod
@@ -69,15 +66,18 @@ class Store:
                 f"{folder} holds no slotwise state. Run something first, or name the folder with --state."
             )
         with _explained(path):
-            db = _connect(path, "ro")
-            if _check_version(db, path) < len(_migrations()):
-                return cls(db, path).copy()
+            # An owner has checked it already. In a large store, damage is found where it is read.
+            unchecked = not (folder / OWNER_FILE).exists()
+            db = _inspect(path, every_page=unchecked and path.stat().st_size <= _QUICKLY_CHECKED)
+            if is_outdated(db):
+                with closing(db):
+                    return cls(db, path).copy()
         return cls(db, path)
 
     @classmethod
     def in_memory(cls) -> "Store":
         db = _connect(None)
-        _migrate(db)
+        migrate(db)
         return cls(db)
 
     def copy(self) -> "Store":
@@ -85,7 +85,7 @@ class Store:
         db = _connect(None)
         with _explained(self.path):
             self._db.backup(db)
-        _migrate(db)
+        migrate(db)
         return Store(db)
 
     def write(self, sql: str, *parameters: object) -> None:
@@ -98,31 +98,38 @@ class Store:
         declared = event.value
         self._pending.append((INSERT_EVENT, (time, declared.entity, id, declared.name, detail)))
 
-    def commit(self) -> None:
-        if not self._pending:
+    def commit(self, *, patient: bool = False) -> None:
+        """`patient` is for a user's request, which is not tried again."""
+        # A problem whose writes were given up is over too.
+        if not (self._pending or self.problem):
             return
         db = self._db
         try:
+            if patient:
+                db.execute(f"PRAGMA busy_timeout = {_PATIENT_MS}")
             db.execute("BEGIN IMMEDIATE")
             for sql, parameters in self._pending:
                 (db.executemany if isinstance(parameters, list) else db.execute)(sql, parameters)
             db.execute("COMMIT")
         except sqlite3.DatabaseError as error:
-            if db.in_transaction:
-                db.execute("ROLLBACK")
             self.problem = f"cannot write {self.path}: {error}. Work resumes once it can be written"
             raise StoreError(self.problem) from error
+        finally:
+            if db.in_transaction:
+                db.execute("ROLLBACK")
+            if patient:
+                db.execute(f"PRAGMA busy_timeout = {_BRIEF_MS}")
         self._pending.clear()
         self.problem = ""
 
     @contextmanager
-    def all_or_nothing(self) -> Iterator[None]:
+    def all_or_nothing(self, *, patient: bool = False) -> Iterator[None]:
         """Commit the block's writes, or forget them. For what the caller will be told has failed."""
         with self.lock:
-            self.commit()
+            self.commit(patient=patient)
             try:
                 yield
-                self.commit()
+                self.commit(patient=patient)
             finally:
                 self._pending.clear()
 
@@ -163,30 +170,37 @@ def _connect(path: Path | None, mode: str = "rw") -> sqlite3.Connection:
     return db
 
 
-def _migrations() -> list[str]:
-    scripts = sorted((files(__package__) / "migrations").iterdir(), key=lambda script: script.name)
-    return [script.read_text() for script in scripts if script.name.endswith(".sql")]
+def _create(path: Path) -> None:
+    """It appears whole or not at all, so an empty file is always a damaged one."""
+    draft = path.with_name(f".{path.name}.draft")
+    for name in (path, draft):
+        for suffix in ("", "-wal", "-shm", "-journal"):
+            Path(f"{name}{suffix}").unlink(missing_ok=True)
+    draft.touch(0o600)
+    with closing(_connect(draft)) as db:
+        migrate(db)
+    draft.replace(path)
 
 
-def _check_version(db: sqlite3.Connection, path: Path) -> int:
-    version: int = db.execute("PRAGMA user_version").fetchone()[0]
-    if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID and (
-        db.execute("SELECT 1 FROM sqlite_master").fetchone()
-    ):
-        raise InputError(f"{path} is another program's database. Name another folder with --state.")
-    if version > len(_migrations()):
-        raise InputError(
-            f"{path} has format {version}, from a newer slotwise; this one reads up to format "
-            f"{len(_migrations())}. Upgrade slotwise, or name another folder with --state."
-        )
-    return version
-
-
-def _migrate(db: sqlite3.Connection) -> None:
-    done = db.execute("PRAGMA user_version").fetchone()[0]
-    for number, script in enumerate(_migrations()[done:], done + 1):
-        marks = f"PRAGMA application_id = {_APPLICATION_ID}; PRAGMA user_version = {number};"
-        db.executescript(f"BEGIN; {script}; {marks} COMMIT;")
+def _inspect(path: Path, *, every_page: bool) -> sqlite3.Connection:
+    """A read-only connection to a store that this version can read."""
+    if path.stat().st_size < _SMALLEST_PAGE:
+        # SQLite would take it for a new one, and delete its log.
+        raise sqlite3.DatabaseError("it is empty, or nearly")
+    with ExitStack() as undo:
+        db = undo.enter_context(closing(_connect(path, "ro")))
+        try:
+            check_format(db, path)
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_READONLY_ROLLBACK:
+                raise
+            # Without WAL, a commit that a crash cut short can be undone only by a writer.
+            with closing(_connect(path)) as writer:
+                check_format(writer, path)
+        if every_page and (verdict := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+            raise sqlite3.DatabaseError(verdict.splitlines()[-1])
+        undo.pop_all()
+    return db
 
 
 @contextmanager

@@ -43,9 +43,7 @@ class StateFolder:
             self._lock = os.open(self.path / LOCK_FILE, os.O_RDWR | os.O_CREAT, 0o600)
             self._take()
         except OSError as error:
-            raise InputError(
-                f"cannot use {path} as the state folder: {error.strerror}. See --state."
-            ) from error
+            raise _unusable(path, error) from error
 
     @property
     def is_on_network(self) -> bool:
@@ -115,8 +113,17 @@ class StateFolder:
 
     def _write(self, name: str, text: str) -> None:
         draft = self.path / f".{name}.{os.getpid()}"
-        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(self.path / name)
+        try:
+            with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
+                file.write(text)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(self.path / name)
+        except OSError as error:
+            with suppress(OSError):
+                draft.unlink()
+            raise _unusable(self.path, error) from error
+
+
+def _unusable(path: Path, error: OSError) -> InputError:
+    return InputError(f"cannot use {path} as the state folder: {error.strerror}. See --state.")

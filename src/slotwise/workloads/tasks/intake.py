@@ -73,13 +73,13 @@ class Intake:
                 entries += self._entries(below.ids(store, "finished IS NULL"))
             # Running ones go last, or the room that they free would start the waiting ones.
             entries = sorted(dict.fromkeys(entries), key=lambda entry: entry.worker is not None)
-            store.commit()
+            store.commit(patient=True)
             for entry in entries:
                 entry.cancelled = entry.cancelled or reason
         for part in self._in_parts(entries):
             self._dispatcher.cancel(part, reason)
         with store.lock:
-            store.commit()
+            store.commit(patient=True)
         return len(entries)
 
     def prioritise(self, ids: Sequence[int], priority: int) -> int:
@@ -87,6 +87,7 @@ class Intake:
         dispatcher, count = self._dispatcher, 0
         with self._store.lock:
             entries = self._entries(ids)
+            self._store.commit(patient=True)
         for part in self._in_parts(entries):
             now = dispatcher.clock.time()
             waiting = [entry for entry in part if entry.started is None and entry.id in self._scheduler.tasks]
@@ -96,7 +97,7 @@ class Intake:
             dispatcher.release(waiting)
             count += len(waiting)
         with self._store.lock:
-            self._store.commit()
+            self._store.commit(patient=True)
         return count
 
     def _entries(self, ids: Sequence[int]) -> list[Entry]:
@@ -140,7 +141,7 @@ class Intake:
             *(origin.parent, origin.digest, origin.parent_attempt),
         )
         if found:
-            with store.all_or_nothing():
+            with store.all_or_nothing(patient=True):
                 store.write(
                     "UPDATE batches SET parent_attempt = ?, key = ? WHERE id = ?",
                     origin.parent_attempt,
@@ -181,7 +182,7 @@ class Intake:
             raise StoreError(
                 f"the disk of {store.path.parent} is full ({format_size(free)} free); no task was accepted"
             )
-        with store.all_or_nothing():
+        with store.all_or_nothing(patient=True):
             small = len(submission.tasks) <= PART
             (writer.write_whole if small else writer.begin)(origin)
             self._entering.add(writer.ids)
@@ -189,9 +190,9 @@ class Intake:
             return
         try:
             for part in writer.parts():
-                with store.all_or_nothing():
+                with store.all_or_nothing(patient=True):
                     writer.write(part)
-            with store.all_or_nothing():
+            with store.all_or_nothing(patient=True):
                 writer.accept()
         except StoreError:
             with suppress(StoreError):
