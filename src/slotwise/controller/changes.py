@@ -82,10 +82,12 @@ def recover(
         finally:
             provider.close()
     with store.lock:
-        journal.stage(CHANGE, None)
-        if not change["over"]:
+        # How the change ended may be among the writes that a full disk has kept waiting.
+        store.commit()
+        if (note := journal.get(CHANGE)) and not json.loads(note)["over"]:
             store.emit(Event.POOL_RECOVERED, name, clock.time())
             log.info("settled a change that was cut short", pool=name)
+        journal.stage(CHANGE, None)
         store.commit()
 
 

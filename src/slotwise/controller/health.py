@@ -71,7 +71,7 @@ class Health:
         pool, failure = roster.pools[self.name], ""
         workerless = [job for job in reading.jobs if job.id not in pool.by_job]
         pool.job_starts = {
-            j.id: pool.job_starts.get(j.id, now) for j in workerless if j.state is JobState.RUNNING
+            j.id: min(pool.job_starts.get(j.id, now), now) for j in workerless if j.state is JobState.RUNNING
         }
         self.stragglers = [job for job, since in pool.job_starts.items() if now - since >= timeout]
         self._accounted.intersection_update(job.id for job in reading.jobs)

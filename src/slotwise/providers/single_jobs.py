@@ -1,7 +1,6 @@
 """Slots on top of an engine that only starts and stops single jobs: this machine, Slurm, Kubernetes."""
 
 import hashlib
-import json
 import os
 import re
 import secrets
@@ -23,7 +22,7 @@ from slotwise.providers.protocol import (
 
 JOB_ID = "SLOTWISE_JOB_ID"
 INTENT = "launch"
-"""The journal's note of the launch in hand: its tag and its time."""
+"""The journal's note of the launch in hand: its tag."""
 FRESH_SECONDS = 3
 """For this long, a tick's reading also serves its resize."""
 GROW_SECONDS = 5
@@ -107,6 +106,8 @@ class SingleJobs:
         self._context = context
         self._endings = Endings(context.clock)
         self._last: tuple[float, Listing] | None = None
+        self._last_launch = self._listed = context.clock.monotonic()
+        """No launch was sent later than the first, and the latest listing was asked for at the second."""
 
     def observe(self, ask: Collection[str] = ()) -> Reading:
         listing = self._read()
@@ -146,7 +147,7 @@ class SingleJobs:
         self._engine.close()
 
     def _read(self) -> Listing:
-        self._last = None
+        self._last, self._listed = None, self._context.clock.monotonic()
         listing = self._engine.listing()
         listing = replace(listing, jobs=self._endings.added_to(listing.jobs))
         self._last = (self._context.clock.monotonic(), listing)
@@ -182,21 +183,22 @@ class SingleJobs:
         if not self._engine.lag_seconds:
             self._engine.start(launch, tag)
             return
-        journal.put(INTENT, json.dumps([tag, self._context.clock.time()]))
+        journal.put(INTENT, tag)
         try:
             self._engine.start(launch, tag)
         except (OverloadedError, OverQuotaError, RefusedError):
             journal.delete(INTENT)
             raise
+        finally:
+            self._last_launch = self._context.clock.monotonic()
         journal.delete(INTENT)
 
     def _settle_last_launch(self, listing: Listing) -> None:
         """A launch that a crash or a deadline cut short is not repeated while it may yet turn up."""
-        if (note := self._context.journal.get(INTENT)) is None:
+        if (tag := self._context.journal.get(INTENT)) is None:
             return
-        tag, sent = json.loads(note)
-        age = self._context.clock.time() - sent
-        if tag not in listing.tags and 0 <= age < self._engine.lag_seconds:
+        age = self._listed - self._last_launch
+        if tag not in listing.tags and age < self._engine.lag_seconds:
             raise UnavailableError(
                 f"The last request for a job got no answer and may still take effect. "
                 f"If no job shows up in {self._engine.lag_seconds - age:.0f}s, it is sent again."

@@ -208,6 +208,12 @@ def test_a_resume_that_fails_is_made_good_later(site):
     assert (operation.suspended, len(operation.running)) == (False, 2)
 
 
+def outwait_requests_in_flight(site, provider):
+    provider.recover()
+    site.cluster.clock.sleep(60)
+    provider.recover()
+
+
 def crash(site, operation, after_calls):
     """A shrink cut off for good after so many requests. Returns whether it was."""
     notes, first = [], len(site.proxy.calls)
@@ -238,10 +244,12 @@ def test_after_a_crash_at_any_request_the_operation_runs_and_keeps_its_busy_job(
         if not crash(site, operation, after_calls):
             break
         suspended += operation.suspended
-        site.provider().recover()
+        provider = site.provider()
+        provider.recover()
         site.settle()
         assert not operation.suspended
         assert busy in operation.running
+        outwait_requests_in_flight(site, provider)
         site.proxy.calls.clear()
         site.provider().recover()
         assert site.proxy.calls == []
@@ -256,6 +264,6 @@ def test_recovery_leaves_a_suspension_that_a_person_made_after_the_crash(site, r
     crash(site, operation, after_calls)
     site.cluster.resume(operation)
     site.cluster.suspend(operation, reason)
-    site.provider().recover()
+    outwait_requests_in_flight(site, site.provider())
     assert operation.suspended
     assert operation.id not in site.journal.values()

@@ -5,6 +5,7 @@ alert, or, on servers that drop the reason, by the journal alone.
 """
 
 import json
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -15,8 +16,8 @@ from slotwise.providers.ytsaurus.wire import Code
 
 _SUSPENDED = "ytsaurus.suspended"
 """The operation's id, from before it is suspended until it is seen resumed."""
-_WATCH_UNTIL = "ytsaurus.watch_until"
-"""Until when a request to suspend that got no answer may yet arrive."""
+_UNANSWERED = "ytsaurus.unanswered"
+"""There from before a request to suspend is sent until it is answered, or can no longer arrive."""
 _SHOWS_REASONS = "ytsaurus.shows_reasons"
 
 _LONGEST_FLIGHT_SECONDS = 60
@@ -27,6 +28,7 @@ class Suspension:
         self._proxy, self._operations = proxy, operations
         self._journal, self._clock = context.journal, context.clock
         self._reason = f"slotwise {context.owner} is shrinking its pool {context.pool}, and will resume"
+        self._watch_until: float | None = None
 
     def is_ours(self, operation: Operation) -> bool:
         if not operation.suspended:
@@ -50,22 +52,35 @@ class Suspension:
 
     def undo(self, operation_id: str) -> None:
         """If this raises, the journal keeps its note for the next `recover`."""
+        may_arrive = self._may_arrive()
         operation = self._operations.find(operation_id)
         if operation and not operation.ended and self.is_ours(operation):
             self._resume(operation)
-        elif self._clock.time() < float(self._journal.get(_WATCH_UNTIL) or 0):
-            return
-        self._journal.delete(_WATCH_UNTIL)
-        self._journal.delete(_SUSPENDED)
+        if not may_arrive:
+            self._journal.delete(_UNANSWERED)
+            self._journal.delete(_SUSPENDED)
+
+    def _may_arrive(self) -> bool:
+        if self._journal.get(_UNANSWERED) is None:
+            return False
+        if self._watch_until is None:
+            # An earlier controller sent it, and no clock can be trusted to say when.
+            self._watch_until = self._clock.monotonic() + _LONGEST_FLIGHT_SECONDS
+        return self._clock.monotonic() < self._watch_until
 
     def _suspend(self, operation: Operation) -> None:
+        if not self._may_arrive():
+            self._watch_until = -math.inf
+            self._journal.put(_UNANSWERED, "")
         try:
             self._proxy.change_once(
                 "suspend_operation", operation_id=operation.id, abort_running_jobs=False, reason=self._reason
             )
         except UnavailableError:
-            self._journal.put(_WATCH_UNTIL, str(self._clock.time() + _LONGEST_FLIGHT_SECONDS))
+            self._watch_until = self._clock.monotonic() + _LONGEST_FLIGHT_SECONDS
             raise
+        if not self._may_arrive():
+            self._journal.delete(_UNANSWERED)
         after = self._operations.get(operation.id)
         if after.suspended:
             self._journal.put(_SHOWS_REASONS, "no" if after.suspension_alert is None else "yes")

@@ -83,7 +83,13 @@ class Agents:
                 dispatcher.start(session, entry, start.time + session.skew)
         limit = dispatcher.settings.records.output_per_task
         for piece in report.output:
-            if (entry := holds.get(piece.key)) and entry.started is not None:
+            place = piece.key, piece.stream, piece.offset
+            if (
+                (entry := holds.get(piece.key))
+                and entry.started is not None
+                and place not in session.unstored
+            ):
+                session.unstored.add(place)
                 dispatcher.ledger.output(entry, piece.stream, piece.offset, piece.data, limit)
         for result in report.results:
             if (entry := holds.get(result.key)) and entry.started is not None:
@@ -97,6 +103,7 @@ class Agents:
             self.lose(session, "its agent was told to stop", Ending.PREEMPTED)
 
     def expire_leases(self) -> None:
+        self._dispatcher.watch_clock()
         now = self._clock.monotonic()
         for session in list(self._dispatcher.sessions.values()):
             lease = session.member.lease

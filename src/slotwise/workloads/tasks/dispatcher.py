@@ -26,6 +26,7 @@ from slotwise.store.roster import Member, Roster
 log = structlog.get_logger()
 
 _SAVE_LEARNED_SECONDS = 5
+_LONGEST_BACKOFF = 60
 
 
 class Link(Protocol):
@@ -54,6 +55,8 @@ class Session:
     unsent: list[Assignment] = field(default_factory=list)
     recall: set[int] = field(default_factory=set)
     cancel: set[int] = field(default_factory=set)
+    unstored: set[tuple[int, int, int]] = field(default_factory=set)
+    """Pieces of output that await a commit. Each report repeats them until then."""
 
 
 class Dispatcher:
@@ -84,6 +87,7 @@ class Dispatcher:
         self._last_key = self._issued = int(store.get("last_key", 0))
         self._new_demand = False
         self._saved = clock.monotonic()
+        self._epoch = clock.time() - clock.monotonic()
 
     def restore(self) -> None:
         """Take up what the store holds. Each agent gets a full lease in which to come back."""
@@ -115,6 +119,12 @@ class Dispatcher:
             if entry.cancelled:
                 scheduler.cancel(entry, entry.cancelled)
         self.carry_out()
+        self._rewind()
+
+    def watch_clock(self) -> None:
+        epoch, self._epoch = self._epoch, self.clock.time() - self.clock.monotonic()
+        if self._epoch < epoch - 1:
+            self._rewind()
 
     def admit(self, member: Member, idle_since: float) -> Session:
         self.scheduler.add_worker(member.id, member.pool, member.size, idle_since, member.expires)
@@ -149,7 +159,8 @@ class Dispatcher:
             return
         before = entry.progress
         self.ledger.ended(entry, outcome, when)
-        self.scheduler.ended(entry, outcome, when)
+        # `when` follows the agent's clock, which must not put off a retry or a release.
+        self.scheduler.ended(entry, outcome, min(when, self.clock.time()))
         if entry.progress is not before and entry.progress[:3] != before[:3]:
             self.escalations["time" if outcome.cause is Cause.TIME else "memory"] += 1
             self.escalations.update(["cpus"] * (entry.progress.millicpus != before.millicpus))
@@ -198,11 +209,26 @@ class Dispatcher:
         self.ledger.learn("memory", self.scheduler.escalation.sizer.changed(), self.clock.time())
         self.ledger.learn("run time", self.scheduler.run_times.changed(), self.clock.time())
 
+    def _rewind(self) -> None:
+        """Let nothing wait for a clock that was set back to catch up."""
+        scheduler, now = self.scheduler, self.clock.time()
+        for worker in scheduler.fleet.workers.values():
+            worker.idle_since = worker.idle_since and min(worker.idle_since, now)
+        scheduler.delayed.clear()
+        for entry in [entry for entry in scheduler.tasks.values() if entry.not_before]:
+            if entry.worker or scheduler.queues.of(entry):
+                entry.not_before = 0
+            else:
+                latest = now + max(entry.request.retry_delay, _LONGEST_BACKOFF)
+                entry.not_before = min(entry.not_before, latest)
+                scheduler.release(entry, now)
+
     def _send(self, *, committed: bool) -> None:
         for session in self.owed:
             assign: tuple[Assignment, ...] = ()
             if committed:
                 assign, session.unsent, session.stored = tuple(session.unsent), [], session.heard
+                session.unstored.clear()
             # With the store stuck, leases are still renewed, and agents keep their results.
             if session.link:
                 session.link.send(

@@ -1,0 +1,110 @@
+"""The real programs under kill -9, on a full disk, and beside a store that cannot be used."""
+
+import errno
+import os
+import shutil
+import sqlite3
+import subprocess
+from contextlib import closing
+
+import pytest
+
+from slotwise import Task, UnreachableError
+from tests.faults.kills import run_with_kills
+from tests.project import Project, until
+from tests.store.damage import DAMAGES, contents
+from tests.support import program, wait_until
+
+
+def test_every_task_succeeds_once_and_alone_however_the_controller_and_agents_are_killed(project):
+    program("flock")
+    counts = run_with_kills(project, tasks=1000, kills=10)
+    assert counts["controllers killed"] and counts["agents killed"]
+
+
+@pytest.fixture
+def disk(project):
+    """The state folder on a small file system of its own."""
+    project.state.mkdir()
+    mount = ["mount", "-t", "tmpfs", "-o", "size=24m,mode=700", "tmpfs", project.state]
+    if not shutil.which("mount") or subprocess.run(mount, capture_output=True).returncode:
+        pytest.skip("needs the right to mount a tmpfs")
+    yield project.state
+    subprocess.run(["umount", "--lazy", project.state], check=True)
+
+
+def fill(disk):
+    with (disk / "ballast").open("ab", buffering=0) as ballast, pytest.raises(OSError) as full:
+        while True:
+            ballast.write(bytes(65536))
+    assert full.value.errno == errno.ENOSPC
+
+
+@pytest.mark.parametrize("stop", [None, "terminate", "kill"])
+def test_a_full_disk_refuses_new_work_keeps_the_old_and_recovers(project, disk, stop):
+    project.configure('[controller]\nperiod = "0.2s"\n[pools.main]\ncpus = 1\n')
+    service, client = project.serve(), project.client()
+    first = f"echo ran >> runs; {until('go')}; seq 50000; echo done > ended"
+    client.submit([Task(command, workdir=str(project.folder)) for command in (first, "true")])
+    wait_until(lambda: client.status()["tasks"]["running"], "the first task to start")
+
+    fill(disk)
+    refused = project.slotwise("submit", "--", "true", status=UnreachableError.exit_status).stderr
+    assert "is full" in refused and "no task was accepted" in refused
+    project.write("go", "")
+    project.wait_for("ended")
+    wait_until(lambda: "disk is full" in client.status()["problem"], "the service to say so")
+    if stop:
+        getattr(service, stop)()
+        service.wait()
+        assert "Traceback" not in service.log()
+        fill(disk)
+        refused = project.slotwise("serve", status=None, timeout=30)
+        assert refused.returncode and "No space left" in refused.stderr
+
+    (disk / "ballast").unlink()
+    if stop:
+        project.serve()
+    project.slotwise("wait")
+    project.slotwise("submit", "--wait", "--", "true")
+    assert [(task["status"], len(task["attempts"])) for task in project.trace()] == [("succeeded", 1)] * 3
+    assert (project / "runs").read_text() == "ran\n"
+    assert project.slotwise("logs", 1).stdout.split() == [str(n + 1) for n in range(50000)]
+    assert project.json("audit")["ok"]
+
+
+COMMANDS = ("serve", "run tasks.txt", "plan", "status", "why 1", "logs 1", "trace", "audit", "report", "wait")
+
+
+@pytest.fixture(scope="module")
+def used_state(tmp_path_factory):
+    with closing(Project(tmp_path_factory.mktemp("used"))) as project:
+        project.write("tasks.txt", "true\n" * 50)
+        project.slotwise("run", "tasks.txt")
+        return project.state
+
+
+def refusals(project, commands):
+    project.write("tasks.txt", "true\n")
+    before = contents(project.state)
+    for command in commands:
+        yield project.slotwise(*command.split(), status=2, timeout=30).stderr
+    assert contents(project.state) == before
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_a_damaged_store_is_named_by_each_command_and_left_as_it_is(project, used_state, damage):
+    shutil.copytree(used_state, project.state)
+    DAMAGES[damage](project.state / "state.db")
+    # The others are found by the same look at the file's header.
+    commands = COMMANDS if damage == "a bad page" else ("run tasks.txt", "status")
+    for command, message in zip(commands, refusals(project, commands), strict=True):
+        assert f".slotwise{os.sep}state.db is damaged" in message and "--state" in message, command
+
+
+def test_a_store_from_a_newer_version_is_refused(project, used_state):
+    shutil.copytree(used_state, project.state)
+    with closing(sqlite3.connect(project.state / "state.db")) as db:
+        db.execute("PRAGMA user_version = 999")
+    for message in refusals(project, ("serve", "trace")):
+        assert "from a newer slotwise" in message

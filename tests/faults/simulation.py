@@ -1,0 +1,245 @@
+"""The whole system on one thread and a virtual clock, under a seed's faults.
+
+`python -m tests.faults.simulation SEED` tells one seed's story, step by step.
+"""
+
+import os
+import random
+import sys
+from contextlib import contextmanager, suppress
+from math import inf
+from pathlib import Path
+from unittest.mock import patch
+
+import structlog
+
+from slotwise.config.settings import Settings
+from slotwise.controller.controller import Controller
+from slotwise.records.audit import audit_store
+from slotwise.store.database import Store, StoreError
+from tests.faults.machines import LATENCY
+from tests.faults.providers import Engine, Watched, Ytsaurus
+from tests.faults.work import Work
+from tests.faults.world import BLOWS, Crash, Disk, WallClock, World, require
+
+STORM_SECONDS = 40
+CALM_SECONDS = 1500
+"""All must be over this long after the last fault. Finding a YTsaurus job that has no worker takes two
+listings 300 s apart, and its pool may then rest for 300 s."""
+JUMP_SECONDS = 7200
+PERIOD, LEASE = 5, 12
+
+_PROXY = {"kind": "ytsaurus", "proxy": "http://127.0.0.1"}
+_PROVIDERS = ({"kind": "local"},) * 6 + (_PROXY | {"start": {}}, _PROXY | {"operation": "*workers"})
+
+
+def simulate(seed, story=None):
+    """Raises `Violation` if a promise is broken. Returns how often each fault was injected."""
+    random.seed(seed)  # for the pauses between retries
+    world = World(seed, story)
+    with (
+        _logging_to(world),
+        # With a token given, none is looked for in the user's files.
+        patch.dict(os.environ, YT_TOKEN="simulated"),
+        # A batch then takes several commits, as a large one does.
+        patch("slotwise.store.batches.PART", 5),
+        patch("slotwise.workloads.tasks.intake.PART", 5),
+    ):
+        Site(world).live()
+    return world.injected
+
+
+@contextmanager
+def _logging_to(world):
+    def tell(logger, level, event):
+        world.tell("controller", event)
+        raise structlog.DropEvent
+
+    before = structlog.get_config()
+    structlog.configure(processors=[tell], cache_logger_on_first_use=False)
+    try:
+        yield
+    finally:
+        structlog.configure(**before)
+
+
+def _draw_settings(random):
+    pools = {
+        name: {
+            "cpus": random.choice((2, 3)),
+            "memory": "4GB",
+            "max_workers": random.randint(2, 3),
+            "boot_time": 4,
+            "connect_timeout": random.choice((3, 15, 15)),
+            "scaling": {"idle_timeout": random.choice((0, 5))},
+            "provider": random.choice(_PROVIDERS),
+        }
+        for name in "ab"[: random.choice((1, 1, 2))]
+    }
+    controller = {"period": PERIOD, "lease": LEASE, "url": "http://127.0.0.1:1"}
+    return Settings.model_validate(
+        {"controller": controller, "scheduler": {"max_lost": 1000}, "pools": pools}
+    )
+
+
+class Site:
+    """Stands for the service around the controller: its timers, its sockets and its restarts."""
+
+    def __init__(self, world):
+        self.world, self.clock, self.disk = world, WallClock(world), Disk.of(world)
+        self.settings = _draw_settings(world.random)
+        self.controller = None
+        self.machines, self.connections = [], []
+        self.pools = {
+            name: (Engine if pool.provider.kind == "local" else Ytsaurus)(self, name)
+            for name, pool in self.settings.pools.items()
+        }
+        self.work = Work(self, 0.7 * STORM_SECONDS)
+        self._next_tick, self._flush_due = {}, False
+
+    def live(self):
+        world = self.world
+        world.tell(self.settings.pools, world.faults)
+        world.after(0, self._start)
+        blows = [fault for fault in world.faults if fault in BLOWS]
+        for _ in range(world.random.randint(2, 10) if blows else 0):
+            world.after(world.random.uniform(0, STORM_SECONDS), self._strike, world.random.choice(blows))
+        for _ in range(2):
+            world.after(world.random.uniform(0, STORM_SECONDS), self.work.check_reasons)
+        self._run_until(lambda: world.now > STORM_SECONDS)
+        world.calm()
+        self._run_until(lambda: self._is_at_rest() or world.now > STORM_SECONDS + CALM_SECONDS)
+        for name, pool in self.pools.items():
+            require(
+                not (isinstance(pool, Ytsaurus) and pool.is_suspended()), "our suspension is undone", name
+            )
+        require(self.work.is_over(), "all ends once the faults stop")
+        require(self._is_at_rest(), "the pools return to zero")
+        self.work.check_endings()
+        audit = audit_store(Store(self.disk), live=True)
+        require(audit["ok"] and not any(audit["running"].values()), "the audit is clean", audit["violations"])
+
+    def greet(self, connection, hello):
+        if connection.controller is self.controller:
+            connection.session, greeting = self.controller.tasks.agents.greet(hello, connection)
+            self.world.after(LATENCY, connection.machine.greet, connection, greeting)
+            self._flush_soon()
+
+    def receive(self, connection, report):
+        if connection.controller is self.controller and connection.session:
+            self.controller.tasks.agents.receive(connection.session, report)
+            self._flush_soon()
+
+    def disconnected(self, connection):
+        if connection.controller is self.controller and (session := connection.session):
+            connection.session = None
+            self.controller.tasks.agents.disconnected(session, connection)
+            self._flush_soon()
+
+    def _run_until(self, condition):
+        while not condition():
+            try:
+                self.world.run(2)
+            except Crash:
+                self._bury()
+
+    def _is_at_rest(self):
+        return (
+            self.work.is_over()
+            and all(pool.is_empty() for pool in self.pools.values())
+            and not any(isinstance(pool, Ytsaurus) and pool.is_suspended() for pool in self.pools.values())
+            and not self.disk.one("SELECT 1 FROM workers WHERE stopped IS NULL")
+            and not self.disk.one("SELECT 1 FROM journal WHERE key IN ('change', 'ytsaurus.suspended')")
+        )
+
+    def _start(self):
+        controller = Controller(Store(self.disk), self.clock, Path(), providers=self._provider)
+        controller.wake = lambda pool: self._tick_in(1, pool)
+        self.controller, self._next_tick = controller, {}
+        try:
+            controller.start(self.settings)
+        except StoreError:
+            self.world.crash()
+        self._upkeep(controller)
+        for pool in self.pools:
+            self._tick_in(0, pool)
+
+    def _bury(self):
+        world = self.world
+        world.tell("the controller is gone")
+        self.disk.rollback()
+        self.controller, world.dying, self._flush_due = None, False, False
+        while self.connections:
+            self.connections.pop().close()
+        world.after(world.random.choice((0.5, 0.5, 5, 2.5 * LEASE)) * world.random.random(), self._start)
+
+    def _provider(self, settings, context):
+        return Watched(self.pools[context.pool].provider(settings, context))
+
+    def _flush_soon(self):
+        if not self._flush_due:
+            self._flush_due = True
+            self.world.after(self.world.random.choice((0, 0.01)), self._flush, self.controller)
+
+    def _flush(self, controller):
+        if controller is self.controller:
+            self._flush_due = False
+            controller.dispatcher.flush()
+
+    def _upkeep(self, controller):
+        if controller is self.controller:
+            self.world.after(2, self._upkeep, controller)
+            controller.tasks.agents.expire_leases()
+            controller.dispatcher.flush()
+
+    def _tick_in(self, seconds, pool):
+        due = self.world.now + seconds
+        if due < self._next_tick.get(pool, due + 1):
+            self._next_tick[pool] = due
+            self.world.after(seconds, self._tick, self.controller, pool, due)
+
+    def _tick(self, controller, pool, due):
+        if controller is self.controller and self._next_tick[pool] == due:
+            self._next_tick[pool] = -inf
+            controller.tick(pool)
+            del self._next_tick[pool]
+            # The few seeds that wait out a long timeout would otherwise cost more than all the rest.
+            self._tick_in(PERIOD if self.world.now < 2 * STORM_SECONDS else 6 * PERIOD, pool)
+
+    def _strike(self, blow):
+        world, random = self.world, self.world.random
+        seconds = random.choice((3, LEASE, 3 * LEASE)) * random.uniform(0.3, 1)
+        alive = [machine for machine in self.machines if machine.exit_status is None]
+        if random.random() < 0.5:
+            alive = [machine for machine in alive if machine.processes] or alive
+        machine = random.choice(alive) if alive else None
+        clusters = [pool for pool in self.pools.values() if isinstance(pool, Ytsaurus)]
+        match blow:
+            case "full disk" | "503 storm" | "partial listings":
+                world.begin(blow, seconds)
+            case "clock jump":
+                random.choice((self, machine or self)).clock.epoch += random.uniform(-1, 1) * JUMP_SECONDS
+            case "another's suspension" if clusters:
+                random.choice(clusters).suspend(seconds)
+            case "dropped connection" if machine:
+                machine.hang_up(machine.connection)
+            case "cut network" if machine:
+                world.begin(machine, seconds)
+            case "dead worker" if machine:
+                machine.die()
+            case "frozen worker" if machine:
+                machine.freeze(seconds)
+            case "preempted worker" if machine:
+                for pool in self.pools.values():
+                    pool.preempt(machine)
+            case "crash" if self.controller:
+                world.note(blow)
+                world.crash()
+            case _:
+                return
+        world.note(blow, machine and machine.job, seconds)
+
+
+if __name__ == "__main__":
+    with suppress(BrokenPipeError):
+        simulate(int(sys.argv[1]), print)

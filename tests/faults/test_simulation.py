@@ -1,0 +1,95 @@
+"""The promises hold under every seed's faults, and a product that breaks one is caught."""
+
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from slotwise.agent.state import Agent
+from slotwise.controller import operator
+from slotwise.controller.pool import Pool
+from slotwise.model.events import Event
+from slotwise.model.plans import PoolPlan
+from slotwise.providers.ytsaurus.shrink import Shrinker
+from slotwise.providers.ytsaurus.suspension import Suspension
+from slotwise.scaling import planner
+from slotwise.store.database import Store
+from slotwise.store.ledger import Ledger
+from slotwise.store.roster import Roster
+from slotwise.workloads.tasks.dispatcher import Dispatcher
+from tests.faults.simulation import simulate
+from tests.faults.world import BLOWS, ODDS, Violation
+
+SEEDS = 300
+
+
+def test_every_promise_holds_under_every_kind_of_fault():
+    injected = Counter()
+    for seed in range(SEEDS):
+        try:
+            injected += simulate(seed)
+        except BaseException as error:
+            error.add_note(f"See how with: python -m tests.faults.simulation {seed}")
+            raise
+    assert set(injected) == {*ODDS, *BLOWS}
+
+
+def test_a_seed_always_runs_the_same_way():
+    assert [simulate(seed) for seed in range(5)] == [simulate(seed) for seed in range(5)]
+
+
+def nothing(*arguments, **options):
+    return None
+
+
+def with_a_higher_maximum(pool, now, view=Pool.view):
+    return replace(view(pool, now), max_workers=9)
+
+
+def with_too_short_a_lease(roster, member, lease, note=Roster.note_lease):
+    note(roster, member, 0.1)
+
+
+def without_retries(store, event, *details, emit=Store.emit):
+    if event is not Event.TASK_RETRIED:
+        emit(store, event, *details)
+
+
+def lowering_first(shrinker, operation, slots, stop, still_idle):
+    shrinker.operations.set_slots(operation, slots)
+    return shrinker.replace(operation, stop, still_idle)
+
+
+def sending_regardless(dispatcher, committed, send=Dispatcher._send):
+    send(dispatcher, committed=True)
+
+
+SABOTAGE = {
+    "a task never runs twice at once": (Roster, "note_lease", with_too_short_a_lease),
+    "only a committed assignment starts": (Dispatcher, "_send", sending_regardless),
+    "all ends once the faults stop": (Ledger, "finished", nothing),
+    "no worker is overcommitted": (Agent, "_fits", lambda agent, need: True),
+    "scaling never stops a busy worker": (Shrinker, "shrink", lowering_first),
+    "our suspension is undone": (Suspension, "recover", nothing),
+    "another's suspension is never undone": (Suspension, "is_ours", lambda _, operation: operation.suspended),
+    "nothing changes on a failed reading": (
+        planner,
+        "_leave_alone",
+        lambda pool: PoolPlan(pool.name, pool.slots, 0, ""),
+    ),
+    "bounds hold": (Pool, "view", with_a_higher_maximum),
+    "every waiting task has a reason": (operator, "waiting", lambda workload: []),
+    "the audit is clean": (Store, "emit", without_retries),
+}
+
+
+@pytest.mark.parametrize("promise", SABOTAGE)
+def test_a_product_that_breaks_a_promise_is_caught(promise, monkeypatch):
+    monkeypatch.setattr(*SABOTAGE[promise])
+    for seed in range(SEEDS):
+        try:
+            simulate(seed)
+        except (Violation, AssertionError) as violation:
+            if str(violation).startswith(promise):
+                return
+    pytest.fail("no seed noticed")
