@@ -11,6 +11,22 @@ from slotwise.scaling.keep_alive import Lulls
 from slotwise.scaling.packing import Load
 from slotwise.scaling.rhythm import Rhythm
 
+_WEIGHT_OF_LATEST_BOOT = 0.1
+
+
+class _Crowd(msgspec.Struct, frozen=True, array_like=True):
+    """How many tasks wait for each booting worker."""
+
+    usual: float = 1
+    latest: float = 0
+    since: float = 0
+
+    def seeing(self, waiting: float, now: float, boot_time: float) -> "_Crowd":
+        if waiting == self.latest:
+            return self
+        boots = min(1, abs(now - self.since) / boot_time) if self.latest else 0
+        return _Crowd(self.usual + _WEIGHT_OF_LATEST_BOOT * boots * (self.latest - self.usual), waiting, now)
+
 
 class History(msgspec.Struct, frozen=True):
     seen: float
@@ -19,7 +35,7 @@ class History(msgspec.Struct, frozen=True):
     """The workers that were up and that it did not stop."""
     needed: int
     """The workers that were busy, or wanted for waiting work."""
-    needed_before_burst: int
+    crowd: _Crowd = _Crowd()
     lulls: Lulls = Lulls()
     rhythm: Rhythm = Rhythm()
 
@@ -40,33 +56,33 @@ class Expectation:
 
 def expect(load: Load, rule: DemandRule, now: float) -> Expectation:
     pool = load.pool
-    # By then, idling has cost as much as starting again and making a task wait for it.
-    break_even = pool.boot_time * (1 + rule.wait_price)
-    if rule.idle_timeout is not None or not break_even:
+    if rule.idle_timeout is not None or not pool.boot_time:
         return Expectation(rule.idle_timeout or 0, pool.memory)
 
     busy = [worker for worker in pool.workers if worker.idle_since is None]
     needed = len(busy) + len(load.needed.difference(w.id for w in busy)) + load.booting_used + load.new
-    last = _recalled(pool) or History(now, len(pool.workers), needed, needed)
+    last = _recalled(pool) or History(now, len(pool.workers), needed)
     # Work that came and went between two ticks shows only in its worker's idle time.
     freed = sum(worker.idle_since is not None and worker.idle_since > last.seen for worker in pool.workers)
     just_up = max(0, len(pool.workers) - last.staying)
     peak = max(last.needed, needed, len(busy) + freed - just_up)
 
+    crowd = last.crowd.seeing(load.awaiting_boot / max(1, load.booting_used + load.new), now, pool.boot_time)
+    # By then, idling has cost as much as starting again and making tasks wait for it.
+    break_even = pool.boot_time * (1 + rule.wait_price * crowd.usual)
     lulls, rhythm = last.lulls, last.rhythm.at(now, pool.boot_time, break_even)
     if rise := peak - last.needed:
         rhythm = rhythm.after_rise(rise, now, pool.boot_time)
     if rise or peak > needed:
         lulls = lulls.after(rise, peak - needed, now, break_even)
 
-    spare, before = rhythm.expected(now), min(needed, last.needed_before_burst)
-    if spare:
+    if spare := rhythm.expected(now):
         roomy = sum(not worker.closed and 2 * worker.free.millicpus >= pool.size.millicpus for worker in busy)
-        spare = max(0, spare - max(needed - before, roomy))
-    else:
-        before = needed
-    history = History(now, len(pool.workers), needed, before, lulls, rhythm)
-    return Expectation(lulls.timeout(break_even), history, spare, rhythm.next_change(now))
+        spare = max(0, spare - roomy)
+    history = History(now, len(pool.workers), needed, crowd, lulls, rhythm)
+    if (timeout := lulls.timeout(break_even)) is None:
+        timeout = pool.boot_time * (1 + rule.wait_price)
+    return Expectation(timeout, history, spare, rhythm.next_change(now))
 
 
 def _recalled(pool: PoolView) -> History | None:

@@ -47,10 +47,11 @@ class Lulls(Struct, frozen=True):
     overall: _Scores = _Scores()
     by_class: tuple[_Scores, ...] = (_Scores(),) * (len(_CLASSES) + 1)
 
-    def timeout(self, break_even: float) -> float:
+    def timeout(self, break_even: float) -> float | None:
+        """None until a lull has been scored."""
         overall, alike = self.overall, self.by_class[self.last]
         if not overall.lulls:
-            return break_even
+            return None
         weight = _WEIGHT_OF_OVERALL / overall.lulls
         costs = [own + weight * shared for own, shared in zip(alike.costs, overall.costs, strict=True)]
         return break_even * _TIMEOUTS[costs.index(min(costs))]

@@ -24,6 +24,8 @@ class Load:
     """Live workers that it would use."""
     booting_used: int = 0
     new: int = 0
+    awaiting_boot: int = 0
+    """The tasks or executors that those two would take."""
     deferred: int = 0
     """Tasks that no worker is started for, because room is expected to come free."""
     held_back: int = 0
@@ -111,6 +113,7 @@ class Packing:
                 live += taken
             elif taken:
                 pool = bins.load.pool.name
+                bins.load.awaiting_boot += taken
             position += 1
         fitting = [load for load in self.loads.values() if _per_worker(load.pool, load.pool.size, demand)]
         urgent = left and self._urgent(fitting, demand, left)
@@ -120,6 +123,7 @@ class Packing:
             self.budget -= count * load.pool.price
             self._bins.append(_Bins(load, load.pool.size, count))
             taken = self._fill(self._bins, len(self._bins) - 1, demand, left)
+            load.awaiting_boot += taken
             left, urgent, pool = left - taken, urgent - taken, load.pool.name
         booting = demand.count - left - live
         if left and urgent <= 0:

@@ -12,7 +12,11 @@ _SLICE = 15
 _SLICES = HOUR // _SLICE
 _FADING = 0.9
 """For each hour."""
-_FORGOTTEN = 0.02
+_SHARE_OF_AN_HOUR = (1 - _FADING) / _FADING
+_FORGOTTEN = 0.1
+
+_Bursts = dict[int, tuple[float, float]]
+"""By slice of the hour: how many bursts began in it, and the workers that they took. Both fade."""
 
 
 class _Window(Struct, frozen=True, array_like=True):
@@ -24,8 +28,7 @@ class _Window(Struct, frozen=True, array_like=True):
 
 class Rhythm(Struct, frozen=True):
     hour: int = 0
-    bursts: dict[int, tuple[float, float]] = {}
-    """By slice of the hour: how many bursts began in it, and the workers that they took. Both fade."""
+    bursts: _Bursts = {}
     last_burst: float = 0
     windows: tuple[_Window, ...] = ()
     """Chosen anew each hour."""
@@ -56,8 +59,10 @@ class Rhythm(Struct, frozen=True):
         )
 
     def expected(self, now: float) -> int:
-        """The workers that a burst which is due about now would take."""
-        return max((w.workers for w in self.windows if (now - w.start) % HOUR < w.length), default=0)
+        """The workers that a burst which is due about now, and has not come yet, would take."""
+        quiet = now - self.last_burst
+        due = (w.workers for w in self.windows if (now - w.start) % HOUR < min(w.length, quiet))
+        return max(due, default=0)
 
     def next_change(self, now: float) -> float:
         if not self.windows and self.last_burst < self.hour * HOUR:
@@ -66,32 +71,30 @@ class Rhythm(Struct, frozen=True):
         return min([(self.hour + 1) * HOUR, *(now + ((edge - now) % HOUR or HOUR) for edge in edges)])
 
 
-def _windows(
-    bursts: dict[int, tuple[float, float]], boot_time: float, cold_start: float
-) -> Iterator[_Window]:
-    """The stretches in which a ready worker would have saved more than it cost, its boot included."""
-    saving = cold_start * (1 - _FADING) / _FADING
-    if not bursts:
-        return
-    # Starting from the longest silence cuts no stretch in two.
-    used = sorted(bursts)
-    first = max(zip([used[-1] - _SLICES, *used], used, strict=False), key=lambda pair: pair[1] - pair[0])[1]
-    used = [index + _SLICES * (index < first) for index in used]
-    used.sort()
-    position = 0
-    while position < len(used):
-        start, best, end, gain = used[position], 0.0, position, 0.0
-        for later in range(position, len(used)):
-            gain -= _SLICE * (used[later] - used[later - 1] if later > position else 1)
-            if later > position and gain < max(0, best - boot_time):
-                break
-            gain += saving * bursts[used[later] % _SLICES][0]
-            if gain > best:
-                best, end = gain, later
-        # A stretch is picked for its luck too, so it must pay even without one of its bursts.
-        if best - saving > boot_time:
-            inside = [bursts[index % _SLICES] for index in used[position : end + 1]]
-            workers = sum(taken for _, taken in inside) / sum(count for count, _ in inside)
-            length = (used[end] + 1 - start) * _SLICE + boot_time
-            yield _Window((start * _SLICE - boot_time) % HOUR, length, max(1, int(workers + 0.05)))
-        position = end + 1
+def _windows(bursts: _Bursts, boot_time: float, cold_start: float) -> Iterator[_Window]:
+    """The stretches that pay best, none overlapping another."""
+    taken: set[int] = set()
+    offers = (_best_stretch(bursts, start, boot_time, cold_start) for start in bursts)
+    for _, start, end in sorted((offer for offer in offers if offer[0] > 0), reverse=True):
+        slices = [index % _SLICES for index in range(start, end + 1)]
+        if taken.isdisjoint(slices):
+            taken.update(slices)
+            count, workers = map(sum, zip(*(bursts.get(index, (0, 0)) for index in slices), strict=True))
+            length = len(slices) * _SLICE + boot_time
+            yield _Window((start * _SLICE - boot_time) % HOUR, length, max(1, int(workers / count + 0.05)))
+
+
+def _best_stretch(bursts: _Bursts, start: int, boot_time: float, cold_start: float) -> tuple[float, int, int]:
+    """The most to be gained by a worker that is up at slice `start` and waits for a burst, and until when."""
+    # A stretch is picked for its luck too, so it must pay even without one of its bursts.
+    gain, not_yet = -boot_time - cold_start * _SHARE_OF_AN_HOUR, 1.0
+    best = gain, start, start
+    for index in range(start, start + _SLICES):
+        if not_yet <= 0 or gain + not_yet * cold_start <= max(0, best[0]):
+            break
+        chance = min(not_yet, _SHARE_OF_AN_HOUR * bursts.get(index % _SLICES, (0, 0))[0])
+        gain += chance * cold_start - (not_yet - chance / 2) * _SLICE
+        not_yet -= chance
+        if gain > best[0]:
+            best = gain, start, index
+    return best

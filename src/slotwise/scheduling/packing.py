@@ -1,9 +1,11 @@
 """Which of the workers that can take a task should."""
 
+import math
 from collections.abc import Iterable
 from itertools import islice, pairwise
 from operator import mul
 
+from slotwise.model.resources import Resources
 from slotwise.scheduling.fleet import Worker
 from slotwise.scheduling.queues import Queue
 from slotwise.scheduling.run_times import TIMES, RunTimes
@@ -11,7 +13,7 @@ from slotwise.scheduling.run_times import TIMES, RunTimes
 _MOST_COMPARED = 16
 _MOST_TASKS_READ, _MOST_FORECASTS = 64, 6
 _TOO_SHORT_TO_MATTER = 1.0
-_PRICE_OF_SLACK = 0.1
+_PRICE_OF_SLACK = 0.03
 """Room on a worker that will stay anyway is worth something to a longer task that may come."""
 
 _SPANS = tuple(pairwise((0, *TIMES)))
@@ -72,15 +74,17 @@ class Packer:
     def _chances_of_empty(self, worker: Worker) -> list[float]:
         """That all of its tasks will have ended, at each time ahead."""
         if worker not in self._emptied:
-            # Tasks that ask alike tend to run alike, so the youngest stands for them all.
-            youngest = {
-                (entry.request.kind, room): entry.started
-                for entry, room in islice(worker.tasks.items(), _MOST_TASKS_READ)
-            }
+            alike: dict[tuple[str, Resources], list[float | None]] = {}
+            for entry, room in islice(worker.tasks.items(), _MOST_TASKS_READ):
+                alike.setdefault((entry.request.kind, room), []).append(entry.started)
             emptied = [1.0] * len(_AHEAD)
-            for (kind, room), started in islice(youngest.items(), _MOST_FORECASTS):
-                age = 0 if started is None else self._now - started
+            for (kind, room), starts in islice(alike.items(), _MOST_FORECASTS):
+                age = 0 if starts[-1] is None else self._now - starts[-1]
                 lasting = self._run_times.forecast(kind, room).lasting(age, _AHEAD)
-                emptied = [chance * (1 - lasts) for chance, lasts in zip(emptied, lasting, strict=True)]
+                # Tasks that ask alike run somewhat alike, so n of them count as √n of their youngest.
+                apart = math.sqrt(len(starts))
+                emptied = [
+                    chance * abs(1 - lasts) ** apart for chance, lasts in zip(emptied, lasting, strict=True)
+                ]
             self._emptied[worker] = emptied
         return self._emptied[worker]

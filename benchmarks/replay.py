@@ -1,0 +1,137 @@
+"""Prints the tables of docs/replay-results.md: python -m benchmarks.replay TRACES [--tables ...]"""
+
+import argparse
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Executor, ProcessPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean, geometric_mean
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from slotwise.cli.logging import silence_logging
+from slotwise.config.load import load_settings
+from slotwise.config.pools import PoolSettings
+from slotwise.config.settings import Settings
+from slotwise.model.errors import InputError
+from slotwise.model.units import HOUR
+from slotwise.replay.logs import Log, read_log
+from slotwise.replay.simulator import Figures, simulate
+
+STANDARD = Path(__file__).parent.parent / "config" / "standard-case.toml"
+ROWS, ROWS_OF_VARIANTS = 5000, 2000
+TIMEOUTS = (0, 60, 300)
+VARIANTS: dict[str, dict[str, Any]] = {
+    "`boot_time` 5m": {"boot_time": 300},
+    "`cpus` 64": {"cpus": 64},
+    "`wait_price` 0.2": {"wait_price": 0.2},
+    "`wait_price` 5": {"wait_price": 5},
+}
+ROOM_FOR_ALL = {"cpus": 100_000, "memory": "1000TB", "min_workers": 1, "boot_time": 0}
+
+Case = tuple[str, Log, dict[str, Any]]
+
+
+def standard(scaling: dict[str, Any], **pool: Any) -> Settings:
+    settings = load_settings(STANDARD)
+    [(name, given)] = settings.pools.items()
+    if "wait_price" in pool:
+        scaling = scaling | {"wait_price": pool.pop("wait_price")}
+    changed = PoolSettings.model_validate(given.model_dump(exclude_unset=True) | pool | {"scaling": scaling})
+    return settings.model_copy(update={"pools": {name: changed}})
+
+
+def losses(cases: Sequence[Case], workers: Executor, *, with_spyt: bool = False) -> None:
+    policies: dict[str, dict[str, Any]] = {"`spyt`": {"policy": "spyt"}} if with_spyt else {}
+    policies |= {f"Timeout {seconds} s": {"idle_timeout": seconds} for seconds in TIMEOUTS} | {"Auto": {}}
+    runs = [
+        [workers.submit(simulate, log, standard(scaling, **pool)) for scaling in policies.values()]
+        for _, log, pool in cases
+    ]
+    header(["Log", "Tasks", "Floor", *policies, "Auto / best timeout"])
+    ratios = []
+    for (name, _, _), futures in zip(cases, runs, strict=True):
+        *others, auto = results = [future.result() for future in futures]
+        ratios.append(auto.loss / min(figures.loss for figures in others[-len(TIMEOUTS) :]))
+        hours = (f"{seconds / HOUR:,.1f}" for seconds in (auto.floor, *(figures.loss for figures in results)))
+        row([name, f"{auto.tasks:,}", *hours, f"{ratios[-1]:.2f}"])
+    row(["Geometric mean", *[""] * (len(policies) + 2), f"{geometric_mean(ratios):.2f}"])
+
+
+def sized(path: Path) -> tuple[Figures, Figures, Figures]:
+    """With the workflow's own requests, then learning from nothing, then from that run's state folder."""
+    log = read_log(path, arrive="start")
+    declared, auto = (
+        Settings.model_validate({"scheduler": {"memory": memory}, "pools": {"large": ROOM_FOR_ALL}})
+        for memory in ("declared", "auto")
+    )
+    with TemporaryDirectory() as state:
+        return simulate(log, declared), simulate(log, auto, Path(state)), simulate(log, auto, Path(state))
+
+
+def memory(paths: Sequence[Path], workers: Executor) -> None:
+    header(["Trace", "Tasks", "Declared", "First run", "Attempts failed", "Second run", "Attempts failed"])
+    table = []
+    for path, (declared, *learned) in zip(paths, workers.map(sized, paths), strict=True):
+        numbers = [declared.memory_quality or 0]
+        for figures in learned:
+            numbers += [figures.memory_quality or 0, figures.failed_attempts / figures.attempts]
+        table.append(numbers)
+        row([name_of(path), f"{declared.tasks:,}", *qualities(numbers)])
+    row(["Mean", "", *qualities(map(fmean, zip(*table, strict=True)))])
+
+
+def qualities(numbers: Iterable[float]) -> list[str]:
+    return [format(number, form) for number, form in zip(numbers, (".2f", *(".2f", ".1%") * 2), strict=True)]
+
+
+def later_rows(path: Path) -> Log:
+    """The rows after the standard case's, as many again."""
+    log = read_log(path, limit=2 * ROWS)
+    jobs = log.jobs[len(read_log(path, limit=ROWS).jobs) :]
+    moved = (replace(job, arrival=job.arrival - jobs[0].arrival, parents=()) for job in jobs)
+    return Log(log.format, tuple(moved), {}, log.start and log.start + jobs[0].arrival)
+
+
+def name_of(path: Path) -> str:
+    return path.name.partition(".")[0]
+
+
+def header(cells: Sequence[str]) -> None:
+    print()
+    row(cells)
+    row(["---", *["--:"] * (len(cells) - 1)])
+
+
+def row(cells: Sequence[str]) -> None:
+    print("| " + " | ".join(cells) + " |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("traces", type=Path, help="a folder with gzipped logs in swf/, sacct/ and nextflow/")
+    tables = ("loss", "memory", "held-out", "variants")
+    parser.add_argument("--tables", nargs="+", choices=tables, default=tables[:2])
+    arguments = parser.parse_args()
+    swf, sacct, nextflow = (sorted(arguments.traces.glob(f"{f}/*.gz")) for f in ("swf", "sacct", "nextflow"))
+    if not (swf and nextflow):
+        parser.error(f"{arguments.traces} has no swf/*.gz, or no nextflow/*.gz")
+    with ProcessPoolExecutor(initializer=silence_logging) as workers:
+        if "loss" in arguments.tables:
+            losses([(name_of(path), read_log(path, limit=ROWS), {}) for path in swf], workers, with_spyt=True)
+        if "memory" in arguments.tables:
+            memory(nextflow, workers)
+        if "held-out" in arguments.tables:
+            cases: list[Case] = [(f"{name_of(path)}, next rows", later_rows(path), {}) for path in swf]
+            losses(cases + [(name_of(path), read_log(path, limit=ROWS), {}) for path in sacct], workers)
+        if "variants" in arguments.tables:
+            logs = {name_of(path): read_log(path, limit=ROWS_OF_VARIANTS) for path in swf}
+            cases = [(f"{n}, {how}", log, pool) for how, pool in VARIANTS.items() for n, log in logs.items()]
+            losses(cases, workers)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except InputError as error:
+        raise SystemExit(str(error)) from None

@@ -1,0 +1,127 @@
+"""`idle_timeout = "auto"`: what the policy learns from a run of snapshots, and when it lets work wait."""
+
+from dataclasses import replace
+
+import msgspec
+import pytest
+
+from slotwise.model.snapshots import DemandRule, Running, Snapshot, WorkerView
+from slotwise.model.units import DAY, HOUR
+from slotwise.scaling.planner import plan
+from tests.scaling.pools import NOW, busy, planned, pool, room, targets, waiting
+
+AUTO = DemandRule()
+
+
+class Watcher:
+    """Shows the policy a pool whose workers are all busy or all gone, and keeps its memory."""
+
+    def __init__(self):
+        self.memory = None
+
+    def look(self, now, *workers, demand=(), rule=AUTO):
+        result = plan(Snapshot(now, (pool(*workers, rule=rule, memory=self.memory),), tuple(demand)))
+        self.memory = result.pools[0].memory
+        return result
+
+    def work(self, starts, seconds=20, workers=1):
+        for start in starts:
+            self.look(start, *(busy() for _ in range(workers)))
+            self.look(start + seconds)
+        return self
+
+    def keeps(self, now, idle_for):
+        self.look(now - idle_for - 5, busy())
+        resting = WorkerView("job", "job", room(4, 16), now - idle_for)
+        self.look(now - idle_for, resting)
+        return self.look(now, resting).pools[0].kept.get("job")
+
+
+def test_an_idle_worker_is_kept_through_the_lulls_that_have_been_short():
+    assert (
+        Watcher().work(range(0, 1000, 50)).keeps(1030, 25) == "idle for 25s; `idle_timeout` is auto, now 30s"
+    )
+    assert not Watcher().work(range(0, 1000, 50)).keeps(1060, 55)
+
+
+def test_an_idle_worker_goes_at_once_where_lulls_have_been_long():
+    assert not Watcher().work(range(0, 20_000, 1013)).keeps(21_000, 0)
+
+
+def test_the_timeout_follows_a_change_in_the_work():
+    watcher = Watcher().work(range(0, 20_000, 1013)).work(range(21_000, 22_000, 50))
+    assert watcher.keeps(22_030, 25)
+
+
+def test_workers_are_started_ahead_of_a_burst_that_comes_every_hour():
+    watcher, due = Watcher().work(range(900, DAY, HOUR), workers=3), DAY + 900
+    assert watcher.look(DAY).next_change == due - 60
+    (early,) = watcher.look(due - 60).pools
+    assert (early.target, early.reason) == (
+        3,
+        "starting 3 workers for work that comes at this time of every hour",
+    )
+    assert targets(watcher.look(due + 60)) == [0]
+
+
+def test_a_rhythm_that_has_stopped_is_forgotten():
+    watcher = Watcher().work(range(900, DAY, HOUR))
+    assert targets(result := watcher.look(2 * DAY + 870)) == [0]
+    assert result.next_change is None
+
+
+@pytest.mark.parametrize("starts", [range(900, 3 * HOUR, HOUR), range(900, DAY, HOUR + 777)])
+def test_a_few_bursts_or_scattered_ones_make_no_rhythm(starts):
+    watcher = Watcher().work(starts)
+    assert not any(targets(watcher.look(starts[-1] + second))[0] for second in range(30, 2 * HOUR, 15))
+
+
+def test_what_was_learned_stays_small_and_survives_a_restart_and_a_fixed_timeout():
+    watcher = Watcher().work(range(0, 2 * DAY, 131))
+    watcher.look(2 * DAY, rule=DemandRule(idle_timeout=0))
+    stored, learned = msgspec.json.encode(watcher.memory), watcher.look(2 * DAY + 1).pools[0].memory
+    assert len(stored) < 10_000
+    watcher.memory = msgspec.json.decode(stored)
+    assert watcher.look(2 * DAY + 1).pools[0].memory == learned
+
+
+def test_another_policys_memory_is_ignored():
+    assert targets(planned(pool(rule=AUTO, memory=[3, None]), demand=[waiting(1)])) == [1]
+
+
+def ending_in(seconds, sure=0.9):
+    return replace(busy(), running=(Running(room(4), 1000, ((1000 + seconds, sure),)),))
+
+
+def test_no_worker_is_started_when_room_will_come_free_first():
+    result = planned(pool(ending_in(40), rule=AUTO), demand=[waiting(4, waited=0)])
+    assert (targets(result), result.next_change) == ([1], NOW)
+    assert "should make room" in result.pools[0].reason
+    assert "should make room" in result.outlooks[0].obstacle
+    assert targets(planned(pool(ending_in(40), rule=AUTO), demand=[waiting(5, waited=0)])) == [2]
+
+
+@pytest.mark.parametrize(
+    ("worker", "rule", "waited"),
+    [
+        (ending_in(200), AUTO, 0),
+        (ending_in(-1), AUTO, 0),
+        (ending_in(40, sure=0.2), AUTO, 0),
+        (ending_in(40), AUTO, 120),
+        (ending_in(40), DemandRule(wait_price=0), 660),
+        (ending_in(100), DemandRule(wait_price=10), 0),
+        (ending_in(40), DemandRule(idle_timeout=60), 0),
+    ],
+)
+def test_a_late_overdue_or_doubtful_end_a_long_wait_or_a_fixed_timeout_starts_a_worker(worker, rule, waited):
+    assert targets(planned(pool(worker, rule=rule), demand=[waiting(1, waited=waited)])) == [2]
+
+
+def test_a_forecast_withdraws_no_request():
+    assert targets(planned(pool(ending_in(40), unstarted=1, rule=AUTO), demand=[waiting(1, waited=0)])) == [2]
+
+
+@pytest.mark.parametrize(("run_time", "sure", "workers"), [(1, 0.9, 10), (600, 0.9, 60), (1, 0.5, 60)])
+def test_tasks_known_to_be_short_take_turns_on_fewer_workers(run_time, sure, workers):
+    tasks = waiting(240, waited=0, chances=((run_time, sure),))
+    assert targets(planned(pool(rule=AUTO), demand=[tasks])) == [workers]
