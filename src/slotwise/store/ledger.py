@@ -128,11 +128,12 @@ class Ledger:
         )
 
     def prioritised(self, entry: Entry, now: float) -> None:
-        status = _waiting_status(entry)
+        status = _waiting_status(entry) if entry.started is None else Status.RUNNING.value
         self._store.write(
             "UPDATE tasks SET priority = ?, status = ? WHERE id = ?", entry.priority, status, entry.id
         )
-        self._store.emit(Event.TASK_PRIORITISED, entry.id, now, str(entry.priority))
+        if entry.started is None:
+            self._store.emit(Event.TASK_PRIORITISED, entry.id, now, str(entry.priority))
 
     def cancelling(self, entry: Entry) -> None:
         self._store.write("UPDATE tasks SET cancelled = ? WHERE id = ?", entry.cancelled, entry.id)

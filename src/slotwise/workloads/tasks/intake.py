@@ -90,7 +90,12 @@ class Intake:
             self._store.commit(patient=True)
         for part in self._in_parts(entries):
             now = dispatcher.clock.time()
-            waiting = [entry for entry in part if entry.started is None and entry.id in self._scheduler.tasks]
+            # One that started just as it was held must not keep that hold for its retry.
+            waiting = [
+                entry
+                for entry in part
+                if (entry.started is None or entry.priority < 1) and entry.id in self._scheduler.tasks
+            ]
             for entry in waiting:
                 self._scheduler.prioritise(entry, priority, now)
                 dispatcher.ledger.prioritised(entry, now)

@@ -1,4 +1,4 @@
-"""The controller over a store that SQLite will not let grow."""
+"""Single faults, step by step: a store that SQLite will not let grow, and races with an agent."""
 
 import pytest
 
@@ -7,6 +7,8 @@ from slotwise.config.submissions import build_submission
 from slotwise.controller.controller import Controller
 from slotwise.model.messages import PROTOCOL, Hello, Output, Report, Result, Start
 from slotwise.model.resources import CPU, Resources
+from slotwise.model.tasks import Cause
+from slotwise.records.audit import audit_store
 from slotwise.store.batches import Origin, tally
 from slotwise.store.database import Store, StoreError
 from tests.support import VirtualClock
@@ -34,8 +36,10 @@ class Site:
         submission = build_submission({"workdir": "/", "tasks": [{"command": command}]})
         self.controller.intake.submit(submission, Origin())
 
-    def report(self, number, **news):
-        self.controller.tasks.agents.receive(self._session, Report(number, 1, (1,), (Start(1, 0),), **news))
+    def report(self, number, start=0, **news):
+        self.controller.tasks.agents.receive(
+            self._session, Report(number, 1, (1,), (Start(1, start),), **news)
+        )
         self.controller.dispatcher.flush()
         return self.orders[-1]
 
@@ -45,12 +49,11 @@ class Site:
 
 @pytest.fixture
 def site(tmp_path):
-    site = Site(tmp_path)
-    site.limit(1)
-    return site
+    return Site(tmp_path)
 
 
 def test_work_that_does_not_fit_is_refused_and_what_was_accepted_goes_on(site):
+    site.limit(1)
     with pytest.raises(StoreError, match="disk is full"):
         site.submit(f"echo {LARGE}")
     site.controller.dispatcher.flush()
@@ -60,6 +63,7 @@ def test_work_that_does_not_fit_is_refused_and_what_was_accepted_goes_on(site):
 
 
 def test_an_agent_keeps_its_lease_and_its_result_until_there_is_room(site):
+    site.limit(1)
     news = {"output": (Output(1, 1, 0, LARGE.encode()),), "results": (Result(1, 0, 1),)}
     orders = site.report(1, **news)
     assert (orders.heard, orders.stored) == (1, 0)
@@ -69,8 +73,33 @@ def test_an_agent_keeps_its_lease_and_its_result_until_there_is_room(site):
 
 
 def test_output_that_is_repeated_meanwhile_does_not_pile_up(site):
+    site.limit(1)
     for number in range(1, 20):
         site.report(number, output=(Output(1, 1, 0, LARGE.encode()),))
     site.limit(1000)
     site.store.commit()
     assert site.store.row("SELECT max(number), length(data) FROM output") == (1, len(LARGE))
+
+
+def test_a_task_that_starts_just_as_it_is_held_can_still_be_released(site):
+    site.controller.intake.prioritise([1], 0)
+    site.report(1)
+    assert site.controller.intake.prioritise([1], 1) == tally(site.store)["running"] == 1
+    assert site.report(2, results=(Result(1, 137, 1, cause=Cause.LOST),)).assign
+    assert audit_store(site.store, live=True)["ok"]
+
+
+def test_an_agents_clock_that_jumps_ahead_does_not_keep_its_worker_for_longer(site):
+    site.report(1, results=(Result(1, 0, 1),), start=site.controller.clock.time() + 7200)
+    (worker,) = site.controller.tasks.workers("main")
+    assert worker.idle_since == site.controller.clock.time()
+
+
+def test_a_clock_that_is_set_back_does_not_put_off_a_retry(site):
+    clock, dispatcher = site.controller.clock, site.controller.dispatcher
+    assert not site.report(1, results=(Result(1, 75, 0),), start=clock.time()).assign
+    clock.jump(-7200)
+    site.controller.tasks.agents.expire_leases()
+    clock.sleep(60)
+    dispatcher.flush()
+    assert site.orders[-1].assign
