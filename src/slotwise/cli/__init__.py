@@ -7,7 +7,7 @@ import typer
 
 from slotwise.cli import asking, configuration, planning, records, replay, report, running, steering, worker
 from slotwise.cli.terminal import say
-from slotwise.model.errors import SlotwiseError
+from slotwise.model.errors import InputError, SlotwiseError, UnreachableError
 
 _PLAIN = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
 
@@ -42,14 +42,33 @@ def _root(
 
 
 def main() -> None:
+    _open_closed_streams()
     try:
-        app(_command_first(sys.argv[1:]), prog_name="slotwise")
+        for argument in sys.argv[1:]:
+            if argument.encode(errors="replace").decode() != argument:
+                raise InputError(
+                    f"{os.fsencode(argument)!r} is not UTF-8. Rename it, or use a pattern in a shell line."
+                )
+        try:
+            app(_command_first(sys.argv[1:]), prog_name="slotwise")
+        finally:
+            sys.stdout.flush()
     except SlotwiseError as error:
         say(str(error))
         sys.exit(error.exit_status)
-    except BrokenPipeError:
-        # The reader has all it wants. Without this, Python fails again as it flushes at exit.
+    except OSError as error:
+        # Without this, Python fails again as it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            say(f"cannot use {error.filename or 'a file or standard output'}: {error.strerror or error}")
+            sys.exit(UnreachableError.exit_status)
+
+
+def _open_closed_streams() -> None:
+    """Otherwise the next file opened would take a closed stream's number, and get its output."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), mode))
 
 
 def _command_first(arguments: list[str]) -> list[str]:

@@ -1,6 +1,5 @@
 """Commands that ask how things stand. They work whether or not the service runs."""
 
-import sys
 import time
 from collections.abc import Mapping
 from functools import partial
@@ -9,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from slotwise.cli.options import AnyConfig, Batch, Json, Names, State, Url
-from slotwise.cli.terminal import say, show, show_json, table, tally_text, task_label
+from slotwise.cli.terminal import say, show, show_json, table, tally_text, task_label, write_output
 from slotwise.model.errors import InputError
 
 commands = typer.Typer()
@@ -22,7 +21,7 @@ def status(state: State = None, url: Url = None, as_json: Json = False, config: 
     """Show the pools, the tasks, and why tasks wait."""
     from slotwise.cli.source import Source
 
-    found = Source(state, url).status()
+    found = Source(state, url).ask(Source.status)
     show_json(found) if as_json else show(_status_text(found))
 
 
@@ -64,7 +63,7 @@ def _status_text(found: Mapping[str, Any]) -> str:
 
 def waiting_lines(groups: list[Mapping[str, Any]]) -> list[str]:
     lines = [
-        f"  {group['count']:,} x {group['name'] or 'task'}: {group['reason']}"
+        f"  {group['count']:,}{group['name'] and ' x '}{group['name']}: {group['reason']}"
         for group in groups[:_MOST_REASONS]
     ]
     if rest := sum(group["count"] for group in groups[_MOST_REASONS:]):
@@ -85,7 +84,7 @@ def why(
     from slotwise.cli.source import Source
 
     _need_tasks(names, batch, "why")
-    tasks = Source(state, url, names, batch).why(_MOST_EXPLAINED + 1)
+    tasks = Source(state, url, names, batch).ask(lambda source: source.why(_MOST_EXPLAINED + 1))
     if as_json:
         show_json({"tasks": tasks[:_MOST_EXPLAINED]})
     else:
@@ -110,31 +109,22 @@ def logs(
     """Print a task's output. Its two streams stay apart."""
     from slotwise.cli.source import Source
     from slotwise.client.logs import read_output
-    from slotwise.model.errors import UnreachableError
 
     _need_tasks(names, batch, "logs")
     source = Source(state, url, names, batch)
 
     def page(task: int, attempt: int | None, after: int) -> Any:
-        nonlocal source
-        try:
-            found = source.output(task, attempt, after)
-        except UnreachableError:
-            # A run ends its service with its tasks.
-            source = Source(state, url)
-            found = source.output(task, attempt, after)
+        found = source.ask(lambda source: source.output(task, attempt, after))
         return found | {"finished": found["finished"] or source.service is None}
 
-    tasks = source.why(_MOST_LOGS)
+    tasks = source.ask(lambda source: source.why(_MOST_LOGS))
     for task in tasks:
         if len(tasks) > 1:
             say(f"==> {task_label(task)} <==")
         if not task["attempts"] and not follow:
             say(f"{task_label(task)} has not run: {task['reason']}")
         for stream, data in read_output(partial(page, task["task_id"]), attempt, follow=follow):
-            target = (sys.stdout if stream == 1 else sys.stderr).buffer
-            target.write(data)
-            target.flush()
+            write_output(stream, data)
     if len(tasks) == _MOST_LOGS:
         say(f"These are the first {_MOST_LOGS:,} tasks.")
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from slotwise.cli.report import _refuse_to_replace_other_work
+from slotwise.cli.files import page_file
 from slotwise.cli.terminal import say, table
 from slotwise.model.errors import InputError
 from slotwise.model.units import HOUR, format_duration
@@ -39,10 +39,7 @@ def check_plot_file(target: Path) -> None:
     """Before the replays, which may take a while."""
     if target.suffix.lower() in (".png", ".svg", ".pdf", ".jpg", ".jpeg"):
         raise InputError(f"--plot writes an HTML page, not an image. Name it like {target.stem}.html.")
-    try:
-        _refuse_to_replace_other_work(target)
-    except OSError as error:
-        raise _unwritable(target, error) from error
+    page_file(target).check()
 
 
 def write_plot(target: Path, log: Path, results: Results) -> None:
@@ -54,19 +51,11 @@ def write_plot(target: Path, log: Path, results: Results) -> None:
         for name, figures in results
     ]
     page = scatter_page(f"Cost against waiting: {log.name}", points, "mean wait, seconds", "cost")
-    try:
-        target.write_bytes(page.encode(errors="replace"))
-    except OSError as error:
-        raise _unwritable(target, error) from error
-    say(f"Wrote {target}")
+    page_file(target).write([page.encode(errors="replace")])
 
 
 def hours(seconds: float) -> str:
     return f"{seconds / HOUR:,.{1 if abs(seconds) >= 10 * HOUR else 3}f} h"
-
-
-def _unwritable(target: Path, error: OSError) -> InputError:
-    return InputError(f"cannot write {target}: {error.strerror}. Name another file with --plot.")
 
 
 def _column(figures: Figures) -> dict[str, str]:

@@ -1,20 +1,21 @@
 """The process that is `slotwise run`: its signals, its terminal, and its last words."""
 
+import errno
 import os
+import shlex
 import signal
 import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from slotwise.cli.logging import configure_logging
 from slotwise.cli.progress import FAILURES_SHOWN, Progress, conclude
-from slotwise.cli.terminal import say
+from slotwise.cli.terminal import say, show_json, write_output
 from slotwise.client.logs import read_output
 from slotwise.config.load import load_settings
 from slotwise.config.settings import Settings
@@ -22,6 +23,7 @@ from slotwise.controller.machine import oversize_warning, with_default_pool, wit
 from slotwise.controller.run import Restart, Run, check_run
 from slotwise.controller.service import Service
 from slotwise.model.errors import InputError
+from slotwise.model.ownership import DEFAULT_STATE
 from slotwise.model.tasks import Status, Submission
 from slotwise.model.units import GB, counted
 from slotwise.records.output import page
@@ -65,9 +67,12 @@ def run_to_end(submission: Submission, options: RunOptions) -> int:
             service.follow(options.config, load)
         say(
             f"{counted(len(submission.tasks), 'task')} in batch {run.batch}"
-            + (f", {run.kept:,} kept from before" if run.kept else "")
+            + (f", {run.kept:,} carried over from the last run" if run.kept else "")
         )
         if started:
+            if options.as_json:
+                show_json({"batch": run.batch})
+                sys.stdout.flush()
             foreground.detach()
             started()
         # Imported late, so that the first worker boots meanwhile. Its call waits at the open socket.
@@ -83,6 +88,7 @@ class _Foreground:
         self._signals: deque[int] = deque()
         self._stirred = threading.Event()
         self._to_print: deque[int] = deque()
+        self._print_error: OSError | None = None
         self._progress = Progress(live=False)
         service.controller.dispatcher.on_finish = self._finished
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -123,6 +129,8 @@ class _Foreground:
         with service.store.lock:
             found = summary(service.store, Selection(batch=run.batch), FAILURES_SHOWN)
         status = conclude({"batch": run.batch} | found, seconds, as_json=self._options.as_json)
+        if self._print_error:
+            raise self._print_error
         return 128 + signal.SIGINT if interrupted else status
 
     def detach(self) -> None:
@@ -152,10 +160,12 @@ class _Foreground:
             for stream, data in read_output(
                 partial(locked_page, self._to_print.popleft()), None, follow=False
             ):
-                with suppress(OSError):
-                    target = (sys.stdout if stream == 1 else sys.stderr).buffer
-                    target.write(data)
-                    target.flush()
+                try:
+                    write_output(stream, data)
+                except OSError as error:
+                    # A closed pipe or terminal wants no more. Anything else has lost what was wanted.
+                    if error.errno not in (errno.EPIPE, errno.EIO):
+                        self._print_error = error
 
     def _main_reason(self) -> str:
         """Why nothing runs, if nothing does."""
@@ -197,10 +207,9 @@ def _fork(state: Path) -> Callable[[], object]:
     if child := os.fork():
         os.close(tell)
         if os.read(ready, 1):
-            say(
-                f"Running in the background, with its log in {state / LOG_FILE}. "
-                "Follow it with `slotwise wait`."
-            )
+            where = "" if state == Path(DEFAULT_STATE) else f" --state {shlex.quote(str(state))}"
+            say(f"Running in the background, with its log in {state / LOG_FILE}.")
+            say(f"Follow it with `slotwise wait{where}`.")
             os._exit(0)
         os._exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
     os.setsid()

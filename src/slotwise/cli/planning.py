@@ -7,9 +7,20 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from slotwise.cli.asking import waiting_lines
-from slotwise.cli.options import Config, Json, State, settings_in_force, state_folder
+from slotwise.cli.options import (
+    Config,
+    Cpus,
+    Json,
+    Memory,
+    State,
+    Time,
+    settings_in_force,
+    state_folder,
+    with_flags,
+)
 from slotwise.cli.terminal import show, show_json
 from slotwise.model.errors import UnreachableError
+from slotwise.model.units import counted
 
 if TYPE_CHECKING:
     from slotwise.model.plans import PoolPlan
@@ -27,6 +38,9 @@ def plan(
     ] = None,
     config: Config = None,
     state: State = None,
+    cpus: Cpus = None,
+    memory: Memory = None,
+    time: Time = None,
     as_json: Json = False,
 ) -> None:
     """Show what one tick would do now, and change nothing."""
@@ -39,7 +53,12 @@ def plan(
 
     silence_logging()
     settings = settings_in_force(config)
-    submission = build_submission(read_task_file(tasks, str(Path.cwd()))) if tasks else None
+    document = read_task_file(tasks, str(Path.cwd())) if tasks else None
+    submission = (
+        build_submission(with_flags(document, False, cpus=cpus, memory=memory, time=time))
+        if document
+        else None
+    )
     found = preview(state_folder(state), settings, submission)
     waiting = msgspec.to_builtins(found.waiting)
     if as_json:
@@ -58,7 +77,7 @@ def plan(
 
 
 def _lines(status: "PoolStatus", own: "PoolPlan") -> list[str]:
-    move = f"{own.slots} -> {own.target} slots" if own.target != own.slots else f"{own.slots} slots"
+    move = (f"{own.slots} -> " if own.target != own.slots else "") + counted(own.target, "slot")
     lines = [f"{own.name}: {move}; {own.reason}"]
     lines += [f"  it only observes: {status.observing}"] if status.observing else []
     lines += [f"  stop {job}" for job in own.stop]

@@ -1,25 +1,23 @@
 """Commands that print and check the records. They work whether or not the service runs."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from enum import StrEnum
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from slotwise.cli.options import AnyConfig, Batch, Json, Names, State, Url
-from slotwise.cli.terminal import say, show, show_json
-from slotwise.model.errors import InputError, UnreachableError
+from slotwise.cli.terminal import show, show_json
+from slotwise.model.errors import InputError
 
 if TYPE_CHECKING:
     from slotwise.cli.source import Source
 
 commands = typer.Typer()
-
-_Answer = TypeVar("_Answer")
 
 
 class Format(StrEnum):
@@ -51,7 +49,7 @@ def trace(
         raise InputError("--workers lists every worker, so it takes no task and no --batch.")
     format = Format.JSON if as_json else format
     ask = partial(_workers if workers else _tasks, format=format, raw=raw)
-    chunks = _asked(partial(Source, state, url, names, batch), ask)
+    chunks = Source(state, url, names, batch).ask(ask)
     if format is Format.TSV and sys.stdout.isatty() and not raw:
         from shutil import get_terminal_size
 
@@ -105,10 +103,12 @@ def audit(
 
         found = audit_file(file)
     else:
-        find = partial(Source, state, url)
+        from slotwise.cli.files import Destination
+
+        source = Source(state, url)
         if export:
-            _export(_asked(find, _events), export)
-        found = _asked(find, _audit)
+            Destination(export, "an export of events", b'{"time"').write(source.ask(_events))
+        found = source.ask(_audit)
     if export != Path("-"):
         show_json(found) if as_json else show(audit_text(found))
     if not found["ok"]:
@@ -129,29 +129,6 @@ def _events(source: "Source") -> Iterator[bytes]:
     return _begun(source.service.stream("/v1/events") if source.service else exported(source.store))
 
 
-def _asked(find: Callable[[], "Source"], ask: Callable[["Source"], _Answer]) -> _Answer:
-    source = find()
-    try:
-        return ask(source)
-    except UnreachableError:
-        # A run ends its service with its tasks.
-        if source.service is None or (source := find()).service:
-            raise
-        return ask(source)
-
-
 def _begun(chunks: Iterator[bytes]) -> Iterator[bytes]:
     """A refusal comes with the first chunk, so it comes before anything is printed or overwritten."""
     return chain([next(chunks, b"")], chunks)
-
-
-def _export(chunks: Iterator[bytes], path: Path) -> None:
-    if path == Path("-"):
-        sys.stdout.buffer.writelines(chunks)
-        return
-    try:
-        with path.open("wb") as file:
-            file.writelines(chunks)
-    except OSError as error:
-        raise InputError(f"{path}: cannot be written ({error.strerror}); name another file") from None
-    say(f"Wrote the events to {path}.")

@@ -1,15 +1,16 @@
 """The command that writes the report."""
 
-import sys
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from slotwise.cli.options import AnyConfig, State, Url
-from slotwise.cli.terminal import say
 from slotwise.model.errors import InputError
+
+if TYPE_CHECKING:
+    from slotwise.cli.source import Source
 
 commands = typer.Typer()
 
@@ -28,33 +29,15 @@ def report(
     """Write one HTML page: a timeline, cost, memory and advice."""
     if file and output and file != output:
         raise InputError(f"both {file} and --output {output} say where to write. Give one of them.")
-    target = file or output or Path("report.html")
-    if str(target) == "-":
-        sys.stdout.buffer.write(_page(state, url))
-        return
-    try:
-        _refuse_to_replace_other_work(target)
-        target.write_bytes(_page(state, url))
-    except OSError as error:
-        raise InputError(f"cannot write {target}: {error.strerror}. Name another file with -o.") from error
-    say(f"Wrote {target}")
-
-
-def _refuse_to_replace_other_work(target: Path) -> None:
-    """`slotwise report tasks.toml` is an easy slip after `slotwise run tasks.toml`."""
-    if target.is_file() and target.suffix.lower() not in (".html", ".htm"):
-        with target.open("rb") as existing:
-            if existing.read(9).lower() not in (b"", b"<!doctype"):
-                raise InputError(
-                    f"{target} exists and is not a page, so it is left as it is. "
-                    "Name the file to write, such as report.html."
-                )
-
-
-def _page(state: Path | None, url: str | None) -> bytes:
+    from slotwise.cli.files import page_file
     from slotwise.cli.source import Source
 
-    source = Source(state, url)
+    destination = page_file(file or output or Path("report.html"))
+    destination.check()
+    destination.write([Source(state, url).ask(_page)])
+
+
+def _page(source: "Source") -> bytes:
     if source.service:
         return b"".join(source.service.stream("/v1/report"))
     from slotwise.records.page import report_page

@@ -1,15 +1,19 @@
 """Answers questions from the service if it runs, and else from its store."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from slotwise.cli.options import state_folder
 from slotwise.client.connection import Connection, NotRunningError
+from slotwise.model.errors import UnreachableError
 from slotwise.model.ownership import DRY_RUN_STATE
 
 if TYPE_CHECKING:
     from slotwise.store.database import Store
     from slotwise.store.selection import Selection
+
+_Answer = TypeVar("_Answer")
 
 
 class Source:
@@ -22,12 +26,25 @@ class Source:
             state = Path(DRY_RUN_STATE)
         self.folder = state_folder(state)
         self.query: dict[str, Any] = {"task": names or (), "batch": batch}
-        self.service: Connection | None = None
+        self._state, self._url = state, url
         self._store: Store | None = None
+        self.service = self._find_service()
+
+    def ask(self, question: Callable[["Source"], _Answer]) -> _Answer:
+        """A run ends its service with its tasks, and the store then has the answer."""
         try:
-            self.service = Connection.find(state, url)
+            return question(self)
+        except UnreachableError:
+            if self.service is None or self._find_service():
+                raise
+        self.service = None
+        return question(self)
+
+    def _find_service(self) -> Connection | None:
+        try:
+            return Connection.find(self._state, self._url)
         except NotRunningError:
-            self.store  # noqa: B018 (a folder with no state is refused here)
+            return None
 
     @property
     def store(self) -> "Store":

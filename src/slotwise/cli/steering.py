@@ -93,19 +93,10 @@ def _wait(
 
     source, progress = Source(state, url, names, batch), Progress()
     try:
-        while True:
-            try:
-                counts = source.progress()["tasks"]
-                if not unfinished(counts):
-                    found = source.progress(FAILURES_SHOWN)
-                    break
-            except UnreachableError:
-                # A run ends its service with its tasks, and the store then has the outcome.
-                source = Source(state, url, names, batch)
-                counts = source.progress()["tasks"]
-            if not source.service and unfinished(counts):
+        while unfinished(counts := source.ask(Source.progress)["tasks"]):
+            if not source.service:
                 raise UnreachableError(
-                    f"{unfinished(counts):,} tasks have not ended, "
+                    f"tasks have not ended ({unfinished(counts):,}), "
                     f"and no service is running for {source.folder}. "
                     "Start it with `slotwise serve`, or `slotwise run TASKS --resume`."
                 )
@@ -113,6 +104,7 @@ def _wait(
             clock.sleep(poll_interval(progress.elapsed))
     finally:
         progress.close()
+    found = source.ask(lambda source: source.progress(FAILURES_SHOWN))
     raise typer.Exit(conclude(known | found, progress.elapsed, as_json=as_json))
 
 

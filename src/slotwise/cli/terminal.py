@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+_MOST_VALUES = 3
 _CONTROLS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"}
 
 
@@ -22,6 +23,13 @@ def say(text: str) -> None:
 
 def show(text: str) -> None:
     print(plain(text).encode(errors="replace").decode())
+
+
+def write_output(stream: int, data: bytes) -> None:
+    """A task's own bytes, to the stream that it wrote them to."""
+    target = (sys.stdout if stream == 1 else sys.stderr).buffer
+    target.write(data)
+    target.flush()
 
 
 def show_json(value: object) -> None:
@@ -41,9 +49,10 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def task_label(task: Mapping[str, Any]) -> str:
-    """`task 7 (align:S042)`: both are ways to name it."""
-    value = next(iter(task["each"].values()), None)
-    return f"task {task['task_id']} ({task['name']}{'' if value is None else f':{value}'})"
+    """`task 7 (align:S042)`, or with several values `task 7 (align:S042, lane=2)`."""
+    first, *rest = task["each"].items() or [("", None)]
+    values = "".join(f", {key}={value}" for key, value in rest[:_MOST_VALUES])
+    return f"task {task['task_id']} ({task['name']}{'' if first[1] is None else f':{first[1]}'}{values})"
 
 
 def tally_text(counts: Mapping[str, int]) -> str:

@@ -52,8 +52,15 @@ class Connection:
         inherited = os.environ.get("SLOTWISE_URL")
         folder = state or Path(DEFAULT_STATE)
         if url or (inherited and state is None):
-            token = token or os.environ.get("SLOTWISE_TOKEN") or _read_token(folder)
             owner = Owner.read(folder)
+            token = token or os.environ.get("SLOTWISE_TOKEN")
+            # A mistyped port must not hand this folder's token to whoever listens there.
+            if not token and (state or (owner and (url or "").rstrip("/") in (owner.local_url, owner.url))):
+                token = _read_token(folder)
+            if not token:
+                raise DeniedError(
+                    "no token for that URL. Set SLOTWISE_TOKEN, or name its folder with --state."
+                )
             authority = os.environ.get("SLOTWISE_AUTHORITY") or (owner.authority if owner else "")
             in_task = "SLOTWISE_ATTEMPT" in os.environ
             return cls(
@@ -80,13 +87,13 @@ class Connection:
         )
 
     def get(self, route: str, **query: object) -> Any:
-        return json.loads(b"".join(self.stream(route, **query)))
+        return self._parsed(self.stream(route, **query))
 
     def post(self, route: str, body: object, headers: Mapping[str, str] = {}) -> Any:
         """Every route is safe to repeat, so a call that got no answer is made again."""
         payload = json.dumps(body, separators=(",", ":")).encode()
-        return json.loads(
-            b"".join(self._call("POST", route, payload, {"Content-Type": "application/json", **headers}))
+        return self._parsed(
+            self._call("POST", route, payload, {"Content-Type": "application/json", **headers})
         )
 
     def submit(self, document: Mapping[str, Any], key: str | None = None) -> Any:
@@ -127,6 +134,12 @@ class Connection:
             raise UnreachableError(f"the service at {self.url} broke off its answer: {error}") from error
         finally:
             connection.close()
+
+    def _parsed(self, chunks: Iterator[bytes]) -> Any:
+        try:
+            return json.loads(b"".join(chunks))
+        except ValueError:
+            raise UnreachableError(f"{self.url} does not answer as slotwise does. Check the URL.") from None
 
     def _open(self) -> http.client.HTTPConnection:
         host = self._address.hostname or ""

@@ -4,7 +4,7 @@ from base64 import b64encode
 from typing import Any
 
 from slotwise.model.errors import InputError
-from slotwise.model.units import MB
+from slotwise.model.units import MB, counted
 from slotwise.store.database import Store
 
 _PAGE_BYTES = 4 * MB
@@ -23,7 +23,7 @@ def page(store: Store, task: int, attempt: int | None, after: int) -> dict[str, 
         raise InputError(f"there is no task {task}. `slotwise trace` lists the tasks.")
     finished, attempts = found
     if attempt is not None and attempt > attempts and finished:
-        raise InputError(f"task {task} had {attempts} attempts, so there is no attempt {attempt}.")
+        raise InputError(f"task {task} had {counted(attempts, 'attempt')}, so there is no attempt {attempt}.")
     attempt = attempt or max(1, attempts)
     pieces, size = [], 0
     numbers = "SELECT number FROM output WHERE task = ? AND attempt = ? AND number > ? ORDER BY number"

@@ -11,6 +11,7 @@ from slotwise.model.tasks import Status
 from slotwise.records.output import tail
 from slotwise.store.batches import tally, with_descendants
 from slotwise.store.database import Store
+from slotwise.store.ledger import Ledger
 from slotwise.store.pools import pool_statuses
 from slotwise.store.selection import Selection
 
@@ -33,7 +34,10 @@ def summary(store: Store, selection: Selection, most_failures: int) -> dict[str,
         counts = tally(store, selection.within)
     limit = min(most_failures, counts[Status.FAILED])
     failed = _described(store, selection, "status = 'failed'", limit, lambda task: "") if limit else []
-    return {"tasks": counts, "failures": [task | {"tail": tail(store, task["task_id"])} for task in failed]}
+    return {
+        "tasks": counts,
+        "failures": [task | {"tail": _last_words(store, task["task_id"])} for task in failed],
+    }
 
 
 def explain(
@@ -49,6 +53,12 @@ def stored_status(store: Store) -> ServiceStatus:
     tasks = tally(store)
     waiting = (Waiting("", tasks[Status.WAITING], Wait.ROOM, NOT_RUNNING),) if tasks[Status.WAITING] else ()
     return ServiceStatus(False, bool(store.get("dry_run")), pool_statuses(store), tasks, waiting)
+
+
+def _last_words(store: Store, task: int) -> str:
+    command = Ledger(store).command(task)
+    files = dict.fromkeys(filter(None, (command.stdout, command.stderr)))
+    return tail(store, task) or (f"[its output is in {' and '.join(files)}]" if files else "")
 
 
 def _widened(store: Store, selection: Selection) -> Selection:

@@ -3,7 +3,7 @@
 import heapq
 import socket
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from functools import cache
 from pathlib import Path
@@ -82,9 +82,8 @@ def read(folder: Path, arrive: Arrive, limit: int | None) -> Rows:
 def _jobs(tasks: list[_Task], demand: list[LoggedJob], arrive: Arrive) -> Iterator[LoggedJob | str]:
     gates = _Gates(tasks)
     decode_request = cache(msgspec.json.Decoder(Request).decode)
-    rows = heapq.merge(
-        tasks, demand, key=lambda row: row.submitted if isinstance(row, _Task) else row.arrival
-    )
+    sources: list[Sequence[_Task | LoggedJob]] = [tasks, demand]
+    rows = heapq.merge(*sources, key=lambda row: row.submitted if isinstance(row, _Task) else row.arrival)
     for number, row in enumerate(rows):
         if isinstance(row, LoggedJob):
             yield row
