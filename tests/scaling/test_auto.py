@@ -96,8 +96,8 @@ def ending_in(seconds, sure=0.9):
 def test_no_worker_is_started_when_room_will_come_free_first():
     result = planned(pool(ending_in(40), rule=AUTO), demand=[waiting(4, waited=0)])
     assert (targets(result), result.next_change) == ([1], NOW)
-    assert "should make room" in result.pools[0].reason
-    assert "should make room" in result.outlooks[0].obstacle
+    assert "should come free" in result.pools[0].reason
+    assert "should come free" in result.outlooks[0].obstacle
     assert targets(planned(pool(ending_in(40), rule=AUTO), demand=[waiting(5, waited=0)])) == [2]
 
 

@@ -50,3 +50,15 @@ def test_a_kinds_summary_is_bounded_and_gives_the_same_forecast_after_a_restart(
     stored = run_times.changed()
     assert len(stored["a"]) < 1000
     assert RunTimes(stored).forecast("a", Resources(CPU)) == run_times.forecast("a", Resources(CPU))
+
+
+def test_a_lost_attempt_teaches_no_run_time():
+    cluster = Cluster()
+    task = cluster.submit(name="a")
+    cluster.wait(5)
+    cluster.lose(task.worker)
+    cluster.wait(50)
+    cluster.end(task, run_time=50)
+    assert [seconds for seconds, _ in cluster.scheduler.run_times.forecast("a", Resources(CPU)).chances] == [
+        50
+    ]

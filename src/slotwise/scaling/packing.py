@@ -9,7 +9,7 @@ from slotwise.model.snapshots import Demand, DemandRule, PoolView, Snapshot, Wor
 from slotwise.scaling.patience import room_soon, turns, will_wait
 from slotwise.scaling.release import most_workers
 
-ROOM_SOON = "running tasks should make room sooner than another worker would pay"
+ROOM_SOON = "room should come free before another worker would pay for its boot"
 _BUDGET = "`controller.max_cost_per_hour` allows no more workers"
 
 

@@ -159,9 +159,16 @@ class Placement:
 
     def vacate(self, entry: Entry, now: float) -> None:
         assert entry.worker is not None
-        if entry.given and entry.started is not None:
+        worker = self.fleet.workers[entry.worker]
+        # A lost or cancelled attempt says nothing of how long its kind runs.
+        if (
+            entry.given
+            and entry.started is not None
+            and worker.open
+            and not (entry.cancelled or entry.evicted)
+        ):
             self._run_times.held(entry.request.kind, entry.given, now - entry.started)
-        self.fleet.vacate(self.fleet.workers[entry.worker], entry, now)
+        self.fleet.vacate(worker, entry, now)
         entry.worker = entry.given = entry.started = None
         if entry.request.supervisor:
             self.supervisors.remove(entry)

@@ -93,7 +93,7 @@ class RunTimes:
         summary.longest = max(summary.longest or 0, run_time)
 
     def held(self, kind: str, given: Resources, seconds: float) -> None:
-        """An attempt has ended, well or not."""
+        """An attempt has run to its end, well or not."""
         recent = self._changing(kind).recent
         recent.append((round(max(0, seconds), 3), given.millicpus, given.time))
         del recent[:-_MOST_RECENT]

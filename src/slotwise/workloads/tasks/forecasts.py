@@ -8,8 +8,8 @@ from slotwise.model.snapshots import Demand, Running
 from slotwise.scheduling.queues import Queue
 from slotwise.scheduling.scheduler import Scheduler
 
-_MOST_FORECASTS = 1024
-"""Of running tasks in a pool and of queues, so that a tick stays short. The rest are taken to run long."""
+_MOST_QUEUES, _MOST_RUNNING = 128, 1024
+"""That get a forecast, so that a tick stays short. The rest are taken to run long."""
 
 
 class Forecasts:
@@ -21,7 +21,7 @@ class Forecasts:
         demands = [demand for _, demand in found]
         forecasting, before = self._scheduler.placement.packer.forecasting, self._waiting_since
         self._waiting_since = {}
-        for index, (queue, demand) in enumerate(found[:_MOST_FORECASTS]):
+        for index, (queue, demand) in enumerate(found[:_MOST_QUEUES]):
             if not (queue.shape.request.supervisor or forecasting.isdisjoint(queue.pools)):
                 since = self._waiting_since[queue] = before.get(queue, now)
                 chances = self._scheduler.run_times.forecast(demand.name, demand.need).chances
@@ -35,7 +35,7 @@ class Forecasts:
             return {}
         workers = (w for w in scheduler.fleet.workers.values() if w.pool == pool and w.open)
         tasks = ((worker.id, *task) for worker in workers for task in worker.tasks.items())
-        for worker, entry, room in islice(tasks, _MOST_FORECASTS):
+        for worker, entry, room in islice(tasks, _MOST_RUNNING):
             chances = scheduler.run_times.forecast(entry.request.kind, room).chances
             if chances and not entry.request.supervisor:
                 age = 0 if entry.started is None else now - entry.started
