@@ -11,6 +11,8 @@ from slotwise.model.tasks import Cause
 from slotwise.records.audit import audit_store
 from slotwise.store.batches import Origin, tally
 from slotwise.store.database import Store, StoreError
+from tests.faults.world import Disk, World
+from tests.standins.cloud import Cloud
 from tests.support import VirtualClock
 
 LARGE = "x" * 50_000
@@ -103,3 +105,18 @@ def test_a_clock_that_is_set_back_does_not_put_off_a_retry(site):
     clock.sleep(60)
     dispatcher.flush()
     assert site.orders[-1].assign
+
+
+def test_a_resize_whose_end_could_not_be_written_is_not_taken_for_one_cut_short(tmp_path):
+    world, clock = World(0), VirtualClock()
+    world.calm()
+    store, cloud = Store(Disk.of(world)), Cloud(clock)
+    cloud.engines["main"].start = lambda launch, tag: world.begin("full disk", 1)
+    controller = Controller(store, clock, tmp_path, providers=cloud.provider)
+    controller.start(Settings.model_validate({"pools": {"main": {"min_workers": 1}}}))
+    controller.tick("main")
+    assert store.problem
+    world.calm()
+    controller.observe(controller.pools["main"])
+    events = store.rows("SELECT event FROM events WHERE entity = 'pool' ORDER BY number")
+    assert [event for (event,) in events] == ["added", "resizing", "resized"]

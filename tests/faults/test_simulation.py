@@ -70,7 +70,7 @@ SABOTAGE = {
     "all ends once the faults stop": (Ledger, "finished", nothing),
     "no worker is overcommitted": (Agent, "_fits", lambda agent, need: True),
     "scaling never stops a busy worker": (Shrinker, "shrink", lowering_first),
-    "our suspension is undone": (Suspension, "recover", nothing),
+    "our suspension is undone": (Suspension, "_resume", nothing),
     "another's suspension is never undone": (Suspension, "is_ours", lambda _, operation: operation.suspended),
     "nothing changes on a failed reading": (
         planner,

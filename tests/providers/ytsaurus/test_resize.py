@@ -196,6 +196,23 @@ def test_a_suspension_that_arrives_after_its_timeout_is_undone(site):
     assert not operation.suspended
 
 
+def test_a_late_suspension_is_undone_after_a_restart_another_shrink_and_a_jump_of_the_clock(site):
+    def time_out():
+        raise httpx.ReadTimeout("timed out")
+
+    operation = site.workers(1)
+    site.proxy.before("suspend_operation", time_out)
+    with pytest.raises(UnavailableError):
+        site.provider().resize(0, [], list)
+    [late] = [call.request for call in site.proxy.calls if call.command == "suspend_operation"]
+    site.cluster.clock.jump(3600)
+    provider = site.provider()
+    provider.resize(0, list(operation.running), list)
+    site.proxy.handle(late)
+    provider.recover()
+    assert not operation.suspended
+
+
 def test_a_resume_that_fails_is_made_good_later(site):
     operation, provider = site.workers(1), site.provider()
     site.proxy.fail("resume_operation", times=99)
