@@ -5,6 +5,7 @@ import pytest
 from slotwise.config.settings import Settings
 from slotwise.config.submissions import build_submission
 from slotwise.controller.controller import Controller
+from slotwise.model.jobs import Ending
 from slotwise.model.messages import PROTOCOL, Hello, Output, Report, Result, Start
 from slotwise.model.resources import CPU, Resources
 from slotwise.model.tasks import Cause
@@ -21,26 +22,26 @@ LARGE = "x" * 50_000
 class Site:
     """A controller, and the link to an agent that has been given one task."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, **task):
         self.store, self.orders = Store.in_memory(), []
         self.controller = Controller(self.store, VirtualClock(), folder)
         self.controller.start(Settings.model_validate({"pools": {"main": {"cpus": 1}}}))
         hello = Hello(
             PROTOCOL, "", identity="i", pool="main", job=None, host="", size=Resources(CPU), clock=0
         )
-        self._session, _ = self.controller.tasks.agents.greet(hello, self)
-        self.submit("true")
+        self.session, _ = self.controller.tasks.agents.greet(hello, self)
+        self.submit("true", **task)
 
     def send(self, orders):
         self.orders.append(orders)
 
-    def submit(self, command):
-        submission = build_submission({"workdir": "/", "tasks": [{"command": command}]})
+    def submit(self, command, **keys):
+        submission = build_submission({"workdir": "/", "tasks": [{"command": command, **keys}]})
         self.controller.intake.submit(submission, Origin())
 
     def report(self, number, start=0, **news):
         self.controller.tasks.agents.receive(
-            self._session, Report(number, 1, (1,), (Start(1, start),), **news)
+            self.session, Report(number, 1, (1,), (Start(1, start),), **news)
         )
         self.controller.dispatcher.flush()
         return self.orders[-1]
@@ -120,3 +121,13 @@ def test_a_resize_whose_end_could_not_be_written_is_not_taken_for_one_cut_short(
     controller.observe(controller.pools["main"])
     events = store.rows("SELECT event FROM events WHERE entity = 'pool' ORDER BY number")
     assert [event for (event,) in events] == ["added", "resizing", "resized"]
+
+
+def test_a_supervisor_lost_before_its_start_was_reported_gets_its_tasks_back(tmp_path):
+    site = Site(tmp_path, supervisor=True, cpus=0.5)
+    intake, dispatcher = site.controller.intake, site.controller.dispatcher
+    children = build_submission({"workdir": "/", "tasks": [{"command": "true", "cpus": 0.5}]})
+    batch = intake.submit(children, Origin("first", "digest", 1, site.orders[-1].assign[0].attempt))
+    site.controller.tasks.agents.lose(site.session, "preempted", Ending.PREEMPTED)
+    next_attempt = dispatcher.scheduler.tasks[1].attempts + 1
+    assert intake.submit(children, Origin("second", "digest", 1, next_attempt)) == batch

@@ -128,8 +128,10 @@ class Agents:
         unsent = {assignment.key for assignment in session.unsent}
         running = worker.running
         for position, (key, entry) in enumerate(list(session.holds.items())):
-            if entry.started is None and crashed and position < running and key not in unsent:
-                # A task can kill its worker before its start is reported, and must not do so for ever.
+            # Before its start is reported, a task can kill its worker, and must not do so for ever;
+            # and a supervisor can submit tasks, which only a later attempt gets back.
+            may_have_acted = (crashed and position < running) or entry.request.supervisor
+            if entry.started is None and may_have_acted and key not in unsent:
                 dispatcher.start(session, entry, session.assigned_at)
             dispatcher.end(session, key, None if entry.started is None else outcome, now)
         dispatcher.carry_out()
