@@ -35,6 +35,9 @@ class Site:
     def send(self, orders):
         self.orders.append(orders)
 
+    def close(self):
+        pass
+
     def submit(self, command, **keys):
         submission = build_submission({"workdir": "/", "tasks": [{"command": command, **keys}]})
         self.controller.intake.submit(submission, Origin())
