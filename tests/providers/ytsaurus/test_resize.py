@@ -213,6 +213,14 @@ def test_a_late_suspension_is_undone_after_a_restart_another_shrink_and_a_jump_o
     assert not operation.suspended
 
 
+def test_a_resume_whose_reply_was_lost_does_not_undo_a_persons_next_suspension(site):
+    operation = site.workers(1)
+    site.proxy.after("resume_operation", lambda: site.cluster.suspend(operation, "maintenance"))
+    site.proxy.lose_reply("resume_operation")
+    site.provider().resize(0, list(operation.running), list)
+    assert operation.suspended
+
+
 def test_a_resume_that_fails_is_made_good_later(site):
     operation, provider = site.workers(1), site.provider()
     site.proxy.fail("resume_operation", times=99)

@@ -9,10 +9,9 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from slotwise.providers.protocol import PoolContext, RefusedError, UnavailableError
+from slotwise.providers.protocol import PoolContext, ProviderError, RefusedError, UnavailableError
 from slotwise.providers.ytsaurus.operations import Operation, Operations
-from slotwise.providers.ytsaurus.proxy import CommandError, Proxy
-from slotwise.providers.ytsaurus.wire import Code
+from slotwise.providers.ytsaurus.proxy import Proxy
 
 _SUSPENDED = "ytsaurus.suspended"
 """The operation's id, from before it is suspended until it is seen resumed."""
@@ -21,6 +20,7 @@ _UNANSWERED = "ytsaurus.unanswered"
 _SHOWS_REASONS = "ytsaurus.shows_reasons"
 
 _LONGEST_FLIGHT_SECONDS = 60
+_RESUME_TRIES, _RESUME_PAUSE_SECONDS = 4, 0.5
 
 
 class Suspension:
@@ -91,14 +91,18 @@ class Suspension:
             )
 
     def _resume(self, operation: Operation) -> None:
-        try:
-            self._proxy.change("resume_operation", operation_id=operation.id)
-        except CommandError as error:
-            if not error.codes & {Code.WRONG_STATE, Code.NOT_SCHEDULED}:
-                raise
-            after = self._operations.find(operation.id)
-            if after and not after.ended and self.is_ours(after):
-                raise
+        """Never repeated without a look: the first request may have worked, and a person suspended since."""
+        for tries_left in reversed(range(_RESUME_TRIES)):
+            try:
+                self._proxy.change_once("resume_operation", operation_id=operation.id)
+                return
+            except ProviderError:
+                self._clock.sleep(_RESUME_PAUSE_SECONDS)
+                after = self._operations.find(operation.id)
+                if not (after and not after.ended and self.is_ours(after)):
+                    return
+                if not tries_left:
+                    raise
 
     def _shows_reasons(self) -> bool:
         known = self._journal.get(_SHOWS_REASONS)
