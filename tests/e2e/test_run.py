@@ -320,3 +320,75 @@ def test_a_child_that_could_only_have_its_supervisors_room_is_refused_rather_tha
     project.configure(ONE_WORKER)
     file = project.tasks({"command": "slotwise submit --cpus 4 --wait -- true", "supervisor": True})
     assert "only where its own supervisor runs" in project.slotwise("run", file, status=1).stderr
+
+
+def test_a_resumed_run_gives_the_worker_that_it_takes_over_its_own_environment_and_width(project):
+    together = (
+        "echo $WHICH ${GONE-unset} >> seen; until [ $(wc -l < seen) = 2 ]; do sleep 0.05; done; touch go"
+    )
+    file = project.tasks({"command": f"echo > started; {until('go')}"}, *[{"command": together}] * 2)
+    run = project.start("run", file, "-j", "1", env=project.environment | {"WHICH": "old", "GONE": "set"})
+    project.wait_for("started")
+    assert "-j" in project.json("plan")["waiting"][0]["reason"]
+    run.terminate()
+    run.wait()
+    project.slotwise("run", file, "--resume", "-j", "3", env=project.environment | {"WHICH": "new"})
+    assert lines(project / "seen") == ["new", "unset"] * 2
+    assert len(project.trace("--workers")) == 1
+
+
+def test_after_a_resume_a_kind_means_the_latest_run_and_a_lowered_size_holds(project):
+    task = {"name": "a", "each": {"ref": ["hg38"], "sample": ["S1"]}}
+    task["command"] = (
+        "echo {ref} {sample} $SLOTWISE_MEMORY_MB >> log; [ $SLOTWISE_MEMORY_MB = 200 ] || exit 137"
+    )
+    failed = project.slotwise("run", project.tasks(task | {"memory": ["100MB", "800MB"]}), status=1)
+    assert "task 1 (a:hg38, sample=S1) failed" in failed.stderr
+    project.slotwise("run", project.tasks(task | {"memory": "200MB"}), "--resume")
+    assert lines(project / "log")[2::3] == ["100", "800", "200"]
+    project.slotwise("wait", "a:sample=S1")
+    project.slotwise("wait", "a", "--batch", "1", status=1)
+
+
+def test_a_run_that_loses_its_state_folder_still_ends_and_leaves_no_worker(project):
+    project.slotwise("run", project.tasks({"command": "rm -r .slotwise"}))
+    wait_until(lambda: not project.processes(), "the worker to leave")
+
+
+def test_a_drain_does_not_outlast_its_run(project):
+    file = project.tasks({"command": f"[ -e once ] || {SLOTWISE} drain; touch once"})
+    project.slotwise("run", file)
+    project.slotwise("run", file)
+
+
+def test_the_environment_changes_one_key_of_the_default_pool(project):
+    before = project.json("config", "show")["pools"]["local"]
+    project.environment["SLOTWISE_POOLS__LOCAL__MAX_WORKERS"] = "2"
+    assert project.json("config", "show")["pools"]["local"] == before | {"max_workers": 2}
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "words"),
+    [
+        ("run tasks.txt --print > /dev/full", 3, "No space left"),
+        ("run tasks.txt && $0 trace > /dev/full", 3, "No space left"),
+        ("run tasks.txt --print | true", 0, "1 succeeded"),
+        ("run tasks.txt 2>&-", 0, ""),
+        ("run - <&-", 2, "no tasks"),
+        ("why $'\\xff'", 2, "not UTF-8"),
+        ("run tasks.txt && $0 audit --export tasks.txt", 2, "left as it is"),
+        ("run tasks.txt && $0 status --url 127.0.0.1:1", 3, "no token for that URL"),
+    ],
+)
+def test_odd_streams_and_arguments_get_one_message(project, line, status, words):
+    project.write("tasks.txt", "seq 100000")
+    done = subprocess.run(
+        ["bash", "-o", "pipefail", "-c", f"$0 {line}", SLOTWISE],
+        cwd=project.folder,
+        env=project.environment,
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, done.stdout) == (status, ""), done.stderr
+    assert words in done.stderr
+    assert "Traceback" not in done.stderr

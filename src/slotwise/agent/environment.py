@@ -16,14 +16,17 @@ class Environments:
     """Bytes throughout, so that the worker's own variables are encoded once and not for every task."""
 
     def __init__(self, inherited: Mapping[str, str], url: str, authority: str | None) -> None:
-        self.base = _encoded(
-            {
-                name: value
-                for name, value in inherited.items()
-                if name and name not in _WITHHELD and not name.startswith(_WITHHELD_PREFIX)
-            }
-        )
+        self.base: dict[bytes, bytes] = {}
+        self.inherit(inherited)
         self._service = {"SLOTWISE_URL": url} | ({"SLOTWISE_AUTHORITY": authority} if authority else {})
+
+    def inherit(self, inherited: Mapping[str, str]) -> None:
+        # The provider finds a job's processes by its id, so that stays.
+        job = {name: value for name, value in self.base.items() if name == b"SLOTWISE_JOB_ID"}
+        passed_on = (
+            name for name in inherited if name not in _WITHHELD and not name.startswith(_WITHHELD_PREFIX)
+        )
+        self.base = _encoded({name: inherited[name] for name in passed_on if name}) | job
 
     def of(self, assignment: Assignment, gpus: Sequence[str] | None) -> dict[bytes, bytes]:
         """`gpus` is None on a worker that has none to hand out."""

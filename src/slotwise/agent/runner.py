@@ -94,6 +94,11 @@ class ProcessRunner:
     def guard(self, until: float) -> None:
         self._keeper.guard(until)
 
+    def inherit(self, environment: dict[bytes, bytes]) -> None:
+        self._environments.inherit(
+            {os.fsdecode(name): os.fsdecode(text) for name, text in environment.items()}
+        )
+
     def next_wake(self) -> float:
         if self._unstarted:
             return -inf

@@ -3,6 +3,7 @@
 import io
 from collections import OrderedDict, deque
 from enum import Enum, auto
+from functools import reduce
 from math import inf
 from typing import Protocol
 
@@ -39,6 +40,9 @@ class Runner(Protocol):
 
     def guard(self, until: float) -> None:
         """Let no attempt outlive this monotonic time, even if the agent is frozen."""
+
+    def inherit(self, environment: dict[bytes, bytes]) -> None:
+        """Start later attempts from this environment."""
 
 
 class Departure(Enum):
@@ -83,6 +87,10 @@ class Agent:
         if self._terms is None and not self._stopping:
             self._leave_at = now + 2 * welcome.lease
         self._terms, self._connected, self._may_have_missed = welcome, True, True
+        if welcome.size:
+            self._room = reduce(Resources.minus, self._running.values(), welcome.size)
+        if welcome.environment is not None:
+            self._runner.inherit(welcome.environment)
         self._outbox.limit = welcome.output_limit
         self._heartbeat_due = now
 

@@ -126,6 +126,8 @@ class _Foreground:
         if not interrupted:
             run.mark_ended()
         self._release(run)
+        for pool in run.pools_left_standing():
+            say(f'warning: pool "{pool}" still has workers from before, and is not in this configuration.')
         with service.store.lock:
             found = summary(service.store, Selection(batch=run.batch), FAILURES_SHOWN)
         status = conclude({"batch": run.batch} | found, seconds, as_json=self._options.as_json)
@@ -190,7 +192,11 @@ def _settings(shapes: Submission, options: RunOptions) -> Settings:
         raise InputError(
             f"{options.config}: every pool has a [spark] table, so none runs tasks. Add one without."
         )
-    settings = with_exactly(settings, options.jobs, shapes) if options.jobs else with_default_pool(settings)
+    settings = (
+        with_exactly(settings, options.jobs, shapes)
+        if options.jobs
+        else with_default_pool(settings, options.config)
+    )
     changes: dict[str, object] = {"pools": settings.task_pools}
     if options.jobs:
         changes["scheduler"] = settings.scheduler.model_copy(update={"max_running": options.jobs})

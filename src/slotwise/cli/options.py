@@ -51,7 +51,8 @@ def settings_in_force(given: Path | None) -> "Settings":
     from slotwise.config.load import load_settings
     from slotwise.controller.machine import with_default_pool
 
-    return with_default_pool(load_settings(configuration_file(given)))
+    file = configuration_file(given)
+    return with_default_pool(load_settings(file), file)
 
 
 def with_flags(document: dict[str, Any], fail_fast: bool, **flags: object) -> dict[str, Any]:

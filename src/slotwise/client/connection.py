@@ -13,7 +13,7 @@ from typing import Any
 from urllib.parse import urlencode, urlsplit
 
 from slotwise.model.errors import DeniedError, InputError, UnreachableError
-from slotwise.model.ownership import DEFAULT_STATE, LOCK_FILE, OWNER_FILE, SILENCE_SECONDS, TOKEN_FILE, Owner
+from slotwise.model.ownership import DEFAULT_STATE, LOCK_FILE, TOKEN_FILE, Owner
 
 _CONNECT_SECONDS = 10
 _ANSWER_SECONDS = 600
@@ -183,9 +183,9 @@ def living_owner(folder: Path) -> Owner:
 
 
 def _is_alive(owner: Owner, folder: Path) -> bool:
+    if owner.host != socket.gethostname():
+        return owner.is_elsewhere(folder)
     try:
-        if owner.host != socket.gethostname():
-            return time.time() - (folder / OWNER_FILE).stat().st_mtime < SILENCE_SECONDS
         # The lock goes with its process, whereas a process id may be a zombie's or be used again.
         with (folder / LOCK_FILE).open("rb") as lock:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)

@@ -1,15 +1,21 @@
 """The pool that there is with no configuration, and what this machine can bear."""
 
+from pathlib import Path
+
 from slotwise.agent.machine import usable_size
 from slotwise.config.pools import PoolSettings
 from slotwise.config.settings import Settings
 from slotwise.model.resources import CPU, Resources
 from slotwise.model.tasks import Submission
 
+_DEFAULT = "local"
 
-def with_default_pool(settings: Settings) -> Settings:
+
+def with_default_pool(settings: Settings, file: Path | None) -> Settings:
     """With no pool named, one local worker of the CPUs and memory that this process may use."""
-    return settings if settings.pools else _with_one_worker(settings, usable_size())
+    if settings.pools and (file or list(settings.pools) != [_DEFAULT]):
+        return settings
+    return _with_one_worker(settings, usable_size())
 
 
 def with_exactly(settings: Settings, at_once: int, submission: Submission) -> Settings:
@@ -18,7 +24,7 @@ def with_exactly(settings: Settings, at_once: int, submission: Submission) -> Se
         return settings
     size = usable_size()
     requests = {task.request for task in submission.tasks}
-    millicpus = max(CPU, *(int(request.cpus.rungs[0]) for request in requests))
+    millicpus = max(CPU, *(int(request.cpus.max or request.cpus.rungs[-1]) for request in requests))
     if any(request.supervisor for request in requests):
         # The limit counts them, so what they wait for needs only room, and its size is not known yet.
         at_once, millicpus = 2 * at_once + 2, max(millicpus, size.millicpus)
@@ -48,4 +54,7 @@ def _with_one_worker(settings: Settings, size: Resources) -> Settings:
     pool = PoolSettings.model_validate(
         {"cpus": size.cpus, "memory": size.memory and f"{size.memory}B", "gpus": {"count": size.gpus}}
     )
-    return settings.model_copy(update={"pools": {"local": pool}})
+    if given := settings.pools.get(_DEFAULT):
+        # The environment has set some of its keys.
+        pool = pool.model_copy(update={key: getattr(given, key) for key in given.model_fields_set})
+    return settings.model_copy(update={"pools": {_DEFAULT: pool}})

@@ -1,6 +1,5 @@
 """One tick that takes no lock and changes nothing: the real controller, on a copy of the store."""
 
-import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -9,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from slotwise.client.connection import NotRunningError, living_owner
+from slotwise.client.connection import Connection
 from slotwise.config.settings import Settings
 from slotwise.controller.controller import Controller
 from slotwise.model.errors import UnreachableError
@@ -33,6 +32,7 @@ def preview(folder: Path, settings: Settings, submission: Submission | None) -> 
     controller = Controller(_copy_of_store(folder), time, folder.absolute())
     dispatcher = controller.dispatcher
     controller.start(settings)
+    _take_live_limit(controller, folder)
     if submission:
         check_fit(submission, dispatcher.scheduler.escalation)
 
@@ -77,13 +77,19 @@ def try_connections(settings: Settings) -> tuple[dict[str, list[str]], dict[str,
     return found, problems
 
 
+def _take_live_limit(controller: Controller, folder: Path) -> None:
+    """What overload or `-j` has set is known only to the running service."""
+    with suppress(UnreachableError):
+        live, scheduler = Connection.find(folder).get("/v1/status"), controller.dispatcher.scheduler
+        if live["last_overload"]:
+            scheduler.placement.throttle.limit = live["limit"]
+        elif live["limit"] and not controller.settings.scheduler.max_running:
+            limited = controller.settings.scheduler.model_copy(update={"max_running": live["limit"]})
+            controller.configure(controller.settings.model_copy(update={"scheduler": limited}))
+
+
 def _copy_of_store(folder: Path) -> Store:
     if not (folder / DATABASE_FILE).exists():
         return Store.in_memory()
-    with suppress(NotRunningError):
-        if (owner := living_owner(folder)).host != socket.gethostname():
-            raise UnreachableError(
-                f"{folder} belongs to {owner}, and only that host may open it. Run this there."
-            )
     with closing(Store.read_only(folder)) as store:
         return store.copy()

@@ -1,9 +1,11 @@
 """`slotwise run`: the service, for one task file, until its tasks have ended."""
 
+import os
 import time
 from typing import Literal
 
 from slotwise.config.settings import Settings
+from slotwise.controller.pool import DRAINED
 from slotwise.controller.service import Service
 from slotwise.model.errors import InputError
 from slotwise.model.tasks import Submission
@@ -18,6 +20,7 @@ from slotwise.store.batches import (
     unfinished,
     with_descendants,
 )
+from slotwise.store.journal import PoolJournal
 from slotwise.store.resume import inheritance, last_run
 from slotwise.workloads.tasks.intake import check_fit
 from slotwise.workloads.tasks.workload import pool_limits
@@ -69,6 +72,7 @@ class Run:
                 )
         self.batch = writer.batch
         self.kept = len(inherited.kept)
+        self._take_over_pools()
         # A task must not start beside its own earlier self.
         self._dispatcher.paused = True
         service.start(self.batch)
@@ -77,6 +81,21 @@ class Run:
                 entry.id for entry in self._dispatcher.scheduler.tasks.values() if entry.cancelled
             ]
         self.advance()
+
+    def _take_over_pools(self) -> None:
+        """Local workers that a cut-off run left take this run's environment and size. A drain is over."""
+        controller = self._service.controller
+        for name, pool in self._service.settings.pools.items():
+            PoolJournal(self._store, name).stage(DRAINED, None)
+            for member in (
+                controller.roster.pools[name].by_job.values() if pool.provider.kind == "local" else ()
+            ):
+                controller.tasks.agents.environments[member.id] = dict(os.environb)
+                size = member.size._replace(
+                    millicpus=pool.size.millicpus, memory=pool.memory or member.size.memory
+                )
+                if size.holds(member.size):
+                    controller.roster.note_size(member, size)
 
     def advance(self) -> bool:
         """Do what is due, and say whether every task has ended."""
@@ -113,9 +132,23 @@ class Run:
     def release_workers(self) -> list[str]:
         """Take one step towards no workers, and return the pools that are not there yet."""
         controller, left = self._service.controller, []
+        if not self._service.folder.path.exists():
+            # The local provider's records went with the folder, so the agents are told to leave.
+            with self._store.lock:
+                for session in list(self._dispatcher.sessions.values()):
+                    controller.tasks.agents.dismiss(session, "released")
+            return []
         for name, pool in controller.pools.items():
             pool.drained = True
             controller.tick(name)
             if not pool.status.observing and (pool.slots or pool.stale):
                 left.append(name)
         return left
+
+    def pools_left_standing(self) -> list[str]:
+        """Those with workers that an earlier controller started, and that this run's settings do not name."""
+        controller = self._service.controller
+        with self._store.lock:
+            return sorted(
+                {s.member.pool for s in self._dispatcher.sessions.values()} - controller.pools.keys()
+            )

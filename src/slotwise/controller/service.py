@@ -39,7 +39,7 @@ class Service:
         self.stopping = threading.Event()
         self.failure: SlotwiseError | None = None
         """Why it stopped of its own accord."""
-        self._settings, self._ticker = settings, Ticker()
+        self.settings, self._ticker = settings, Ticker()
         self._number = 0
         with ExitStack() as undo:
             self.folder = StateFolder(state)
@@ -94,7 +94,7 @@ class Service:
             store.put(key, value)
         store.commit()
         self._number = last + 1
-        self.controller.start(self._settings)
+        self.controller.start(self.settings)
         self.folder.announce(owner)
         self._schedule_pools(())
         self._ticker.every("upkeep", _UPKEEP_SECONDS, self._upkeep)

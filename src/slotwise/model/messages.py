@@ -52,6 +52,9 @@ class Welcome(Greeting, frozen=True, kw_only=True):
     heartbeat: float
     output_limit: int
     """Bytes kept of each stream of an attempt: the first half and the last half."""
+    size: Resources | None = None
+    environment: dict[bytes, bytes] | None = None
+    """These two replace the agent's own, when a resumed run takes over a worker on its machine."""
 
 
 class Assignment(Struct, frozen=True):

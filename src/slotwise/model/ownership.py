@@ -1,6 +1,8 @@
 """The files by which a state folder tells clients who serves it. Standard library only, for a fast start."""
 
 import json
+import socket
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,6 +40,14 @@ class Owner(NamedTuple):
             return cls(**{key: found[key] for key in cls._fields if key in found})
         except (OSError, ValueError, TypeError):
             return None
+
+    def is_elsewhere(self, folder: Path) -> bool:
+        """It is on another host, and its heartbeat is fresh."""
+        try:
+            silence = time.time() - (folder / OWNER_FILE).stat().st_mtime
+        except OSError:
+            return False
+        return self.host != socket.gethostname() and silence < SILENCE_SECONDS
 
     def __str__(self) -> str:
         return f"process {self.pid} on {self.host}"

@@ -9,7 +9,7 @@ from typing import Any
 
 from slotwise.model.errors import InputError, UnreachableError
 from slotwise.model.events import Event
-from slotwise.model.ownership import OWNER_FILE
+from slotwise.model.ownership import OWNER_FILE, Owner
 from slotwise.model.units import MB
 from slotwise.store.schema import check_format, is_outdated, migrate
 
@@ -60,6 +60,10 @@ class Store:
     @classmethod
     def read_only(cls, folder: Path) -> "Store":
         """A connection of its own, which neither takes the folder nor changes it."""
+        if (owner := Owner.read(folder)) and owner.is_elsewhere(folder):
+            raise UnreachableError(
+                f"{folder} belongs to {owner}, and only that host may open it. Run this there."
+            )
         path = folder / DATABASE_FILE
         if not path.is_file():
             raise InputError(

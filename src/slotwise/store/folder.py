@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from slotwise.model.errors import InputError
-from slotwise.model.ownership import LOCK_FILE, OWNER_FILE, SILENCE_SECONDS, Owner
+from slotwise.model.ownership import LOCK_FILE, OWNER_FILE, Owner
 
 _NETWORK_FILE_SYSTEMS = (
     "nfs",
@@ -92,9 +92,7 @@ class StateFolder:
                 and psutil.pid_exists(owner.pid)
             )
         owner = Owner.read(self.path)
-        if owner and owner.host != self._owner.host:
-            taken |= time.time() - (self.path / OWNER_FILE).stat().st_mtime < SILENCE_SECONDS
-        if taken:
+        if taken or (owner and owner.is_elsewhere(self.path)):
             os.close(self._lock)
             raise InputError(
                 f"{self.path} is in use by another controller, {owner or 'which is just starting'}. "

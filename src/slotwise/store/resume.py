@@ -1,12 +1,13 @@
 """What a new run of a task file takes over from its last one."""
 
+import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import msgspec
 
-from slotwise.model.tasks import UNFINISHED, Command, Progress, Status, TaskSpec
+from slotwise.model.tasks import UNFINISHED, Command, Growth, Progress, Request, Status, TaskSpec
 from slotwise.store.batches import Inheritance
 from slotwise.store.database import Store
 
@@ -39,6 +40,21 @@ class _Identities:
         return what, self._seen[what]
 
 
+def _within(reached: Progress, request: Request) -> Progress:
+    """The sizes reached, but no more than the task, as it is written now, could ever be given."""
+
+    def most(growth: Growth | None) -> float:
+        if growth is None or (not growth.grows and request.retries):
+            return math.inf
+        return (growth.max or math.inf) if growth.is_formula else growth.rungs[-1]
+
+    return Progress(
+        int(min(reached.millicpus, most(request.cpus))) if request.cpus.grows else 0,
+        int(min(reached.memory, most(request.memory))),
+        min(reached.time, most(request.time)),
+    )
+
+
 def inheritance(store: Store, batch: int, tasks: Sequence[TaskSpec]) -> Inheritance:
     identities = _Identities()
     positions = {identities.next(task.request.kind, task.command): index for index, task in enumerate(tasks)}
@@ -56,7 +72,7 @@ def inheritance(store: Store, batch: int, tasks: Sequence[TaskSpec]) -> Inherita
         if index is None:
             continue
         if progress and any(sizes := msgspec.json.decode(progress, type=Progress)[:3]):
-            reached[index] = Progress(*sizes)
+            reached[index] = _within(Progress(*sizes), tasks[index].request)
         if status == Status.SUCCEEDED or (status in UNFINISHED and not cancelled):
             kept[index] = id
         if status == Status.SUCCEEDED:

@@ -105,6 +105,10 @@ class Roster:
             member.lease = lease
             self._store.write("UPDATE workers SET lease = ? WHERE id = ?", lease, member.id)
 
+    def note_size(self, member: Member, size: Resources) -> None:
+        member.size = size
+        self._store.write("UPDATE workers SET size = ? WHERE id = ?", as_json(size), member.id)
+
     def note_idle(self, member: Member, since: float | None) -> None:
         if since != member.idle_since:
             member.idle_since = since

@@ -8,6 +8,9 @@ from slotwise.store.batches import as_json
 from slotwise.store.database import Store
 
 _LARGEST_ID = 2**63 - 1
+_RUNS = "FROM batches WHERE run_file IS NOT NULL"
+_REPLACED = f"SELECT id {_RUNS} EXCEPT SELECT max(id) {_RUNS} GROUP BY run_file"
+"""A kind means its tasks in the latest run of each file."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,9 +39,12 @@ class Selection:
             # A kind may itself hold colons, so the kind is matched first and the value is the rest.
             named.append(
                 "name = ? OR substr(?, 1, length(name) + 1) = name || ':'"
-                " AND EXISTS (SELECT 1 FROM json_each(each_values) WHERE name || ':' || value = ?)"
+                " AND EXISTS (SELECT 1 FROM json_each(each_values)"
+                " WHERE ? IN (name || ':' || value, name || ':' || key || '=' || value))"
             )
             parameters += [name] * 3
+        if kinds and self.batch is None and self.within is None:
+            named[bool(ids) :] = [f"({' OR '.join(named[bool(ids) :])}) AND batch NOT IN ({_REPLACED})"]
         if named:
             parts.append(f"({' OR '.join(named)})")
         return " AND ".join(parts), parameters

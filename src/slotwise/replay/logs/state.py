@@ -1,18 +1,16 @@
 """slotwise's own state folder: its finished tasks, and what its Spark pools were asked for."""
 
 import heapq
-import socket
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
-from slotwise.client.connection import NotRunningError, living_owner
-from slotwise.model.errors import InputError, UnreachableError
+from slotwise.model.errors import InputError
 from slotwise.model.resources import CPU
 from slotwise.model.tasks import UNFINISHED, Request, Status
 from slotwise.replay.logs.demand import spark_jobs
@@ -61,11 +59,6 @@ class _Task(NamedTuple):
 def read(folder: Path, arrive: Arrive, limit: int | None) -> Rows:
     if not (folder / DATABASE_FILE).is_file():
         raise InputError("this is a folder with no slotwise state in it; name a log, or a state folder")
-    with suppress(NotRunningError):
-        if (owner := living_owner(folder)).host != socket.gethostname():
-            raise UnreachableError(
-                f"{folder} belongs to {owner}, and only that host may open it. Run this there."
-            )
     with closing(Store.read_only(folder)) as store:
         # One moment's records, however the service goes on meanwhile.
         store.row("BEGIN")

@@ -30,6 +30,7 @@ CREATE TABLE batches (
     run_ended INTEGER NOT NULL DEFAULT 0
 );
 CREATE INDEX unaccepted_batches ON batches (id) WHERE NOT accepted;
+CREATE INDEX batches_by_run ON batches (run_file) WHERE run_file IS NOT NULL;
 CREATE INDEX batches_by_parent ON batches (parent, digest) WHERE parent IS NOT NULL;
 
 CREATE TABLE requests (id INTEGER PRIMARY KEY AUTOINCREMENT, batch INTEGER NOT NULL, body TEXT NOT NULL);

@@ -34,6 +34,8 @@ class Agents:
         self._scheduler, self._roster, self._clock = dispatcher.scheduler, dispatcher.roster, dispatcher.clock
         self.barred: dict[str, set[str]] = {}
         """By pool: jobs that are being stopped, or whose worker was given up. None may bring a worker."""
+        self.environments: dict[str, dict[bytes, bytes]] = {}
+        """By worker: for those that a resumed run has taken over."""
 
     def greet(self, hello: Hello, link: Link) -> tuple[Session | None, Greeting]:
         dispatcher, now = self._dispatcher, self._clock.time()
@@ -61,6 +63,8 @@ class Agents:
             lease=lease,
             heartbeat=min(lease / 5, _LONGEST_HEARTBEAT),
             output_limit=settings.records.output_per_task,
+            size=session.member.size,
+            environment=self.environments.get(session.member.id),
         )
         return session, welcome
 
