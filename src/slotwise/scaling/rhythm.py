@@ -74,7 +74,10 @@ class Rhythm(Struct, frozen=True):
 def _windows(bursts: _Bursts, boot_time: float, cold_start: float) -> Iterator[_Window]:
     """The stretches that pay best, none overlapping another."""
     taken: set[int] = set()
-    offers = (_best_stretch(bursts, start, boot_time, cold_start) for start in bursts)
+    # Bursts that come at any time are no rhythm, however many they are.
+    usual = sum(count for count, _ in bursts.values()) / _SLICES
+    chances = [_SHARE_OF_AN_HOUR * (bursts.get(index, (0, 0))[0] - usual) for index in range(_SLICES)]
+    offers = (_best_stretch(chances, start, boot_time, cold_start) for start in bursts)
     for _, start, end in sorted((offer for offer in offers if offer[0] > 0), reverse=True):
         slices = [index % _SLICES for index in range(start, end + 1)]
         if taken.isdisjoint(slices):
@@ -84,7 +87,9 @@ def _windows(bursts: _Bursts, boot_time: float, cold_start: float) -> Iterator[_
             yield _Window((start * _SLICE - boot_time) % HOUR, length, max(1, int(workers / count + 0.05)))
 
 
-def _best_stretch(bursts: _Bursts, start: int, boot_time: float, cold_start: float) -> tuple[float, int, int]:
+def _best_stretch(
+    chances: list[float], start: int, boot_time: float, cold_start: float
+) -> tuple[float, int, int]:
     """The most to be gained by a worker that is up at slice `start` and waits for a burst, and until when."""
     # A stretch is picked for its luck too, so it must pay even without one of its bursts.
     gain, not_yet = -boot_time - cold_start * _SHARE_OF_AN_HOUR, 1.0
@@ -92,7 +97,7 @@ def _best_stretch(bursts: _Bursts, start: int, boot_time: float, cold_start: flo
     for index in range(start, start + _SLICES):
         if not_yet <= 0 or gain + not_yet * cold_start <= max(0, best[0]):
             break
-        chance = min(not_yet, _SHARE_OF_AN_HOUR * bursts.get(index % _SLICES, (0, 0))[0])
+        chance = min(not_yet, chances[index % _SLICES])
         gain += chance * cold_start - (not_yet - chance / 2) * _SLICE
         not_yet -= chance
         if gain > best[0]:
