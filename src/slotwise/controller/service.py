@@ -50,6 +50,10 @@ class Service:
                 raise InputError(
                     f"{state} is a live controller's state folder. Give a dry run its own with --state."
                 )
+            if self.store.get("replays"):
+                raise InputError(
+                    f"{state} holds a replay, with its virtual times. Name another folder with --state."
+                )
             self.tokens = Tokens(self.folder)
             self.listener = listen(settings.controller, self.store)
             undo.callback(self.listener.socket.close)
