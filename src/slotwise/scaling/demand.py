@@ -12,85 +12,127 @@ from slotwise.scaling.release import Release, most_workers
 
 def plan_demand(load: Load, rule: DemandRule, packing: Packing, now: float) -> tuple[PoolPlan, float]:
     """The plan, and the earliest time at which it could be another."""
-    pool = load.pool
-    most, bound = _bound(pool, packing)
-    release, reasons, expected = Release(pool), [], expect(load, rule, now)
-    if release.stopped:
-        reasons.append(f"releasing {counted(len(release.stopped), 'drained worker')}")
-    release.keep((worker for worker in release.idle if worker.id in load.needed), "needed for waiting work")
-    unused = [worker for worker in release.idle if worker.id not in load.needed]
+    move = _Move(load, rule, packing, now)
+    move.grow()
+    move.withdraw()
+    move.release_idle()
+    move.drain()
+    return move.plan(), move.next_change
 
-    # Beyond the waiting work, `min_workers` and `spare_workers` are met by workers that will last.
-    lasting = [worker for worker in pool.workers if not worker.closed and not _is_expiring(worker, pool, now)]
-    spare = sum(worker.idle_since is not None and worker.id not in load.needed for worker in lasting)
-    coming, unused_booting = load.booting_used + load.new, load.booting - load.booting_used
-    above_min = pool.unlisted + sum(worker.job is not None for worker in lasting) + coming - pool.min_workers
-    surplus = min(above_min, spare - max(rule.spare_workers, expected.spare_workers))
-    floor = "`min_workers`" if surplus == above_min else "`spare_workers`"
-    if surplus < above_min and expected.spare_workers > rule.spare_workers:
-        floor = "work that comes at this time of every hour"
 
-    target = pool.slots - len(release.stopped) + load.new
-    if load.new:
-        reasons.append(f"starting {counted(load.new, 'worker')} for waiting work")
-    if load.deferred:
-        reasons.append(f"starting none for {counted(load.deferred, 'waiting task')}: {ROOM_SOON}")
-    if extra := min(max(0, -surplus - unused_booting), load.can_start(packing.budget)[0]):
-        packing.budget -= extra * pool.price
-        target += extra
-        reasons.append(f"starting {counted(extra, 'worker')} for {floor}")
-    # Requests that the provider has no room for keep their place in its queue while nothing else will do.
-    unwanted = 0 if load.crowded_out and pool.over_quota else unused_booting - max(0, -surplus)
-    if withdrawn := release.withdraw(max(unwanted, target - most, load.booting - 1 if pool.probing else 0)):
-        target -= withdrawn
-        reasons.append(f"withdrawing {counted(withdrawn, 'unstarted request')}")
+class _Move:
+    """One pool's slots on their way to the target, with a reason for each step."""
 
-    timeout, next_change = expected.idle_timeout, now if load.deferred else expected.next_change
-    timeout_is = f"`idle_timeout` is {'auto, now ' * (rule.idle_timeout is None)}{format_duration(timeout)}"
-    urgent, why = (target - most, bound) if target > most else _in_the_way(load, packing)
-    overdue = 0
-    for worker in unused:
-        idle = now - (now if worker.idle_since is None else worker.idle_since)
-        # One that is in the way of a fresh worker here is replaced, so the floor does not hold it.
-        if urgent > 0 and (surplus > 0 or target > most or (load.short and worker.expires)):
-            urgent -= 1
-        elif _is_expiring(worker, pool, now) and (extra or load.booting) and (worker.expires or 0) > now:
-            release.keep([worker], "about to expire, and kept until its replacement is up")
-            continue
-        elif _is_expiring(worker, pool, now):
-            why = why or "it is about to expire"
-            surplus += 1
-        elif surplus <= 0:
-            release.keep([worker], f"idle, kept for {floor}")
-            continue
-        elif idle < timeout:
-            release.keep([worker], f"idle for {format_duration(idle)}; {timeout_is}")
-            next_change = min(next_change, now + timeout - idle)
-            continue
-        else:
-            overdue += 1
-        surplus -= 1
-        target -= release.stop([worker])
-    if overdue:
-        reasons.append(f"releasing {counted(overdue, 'worker')} idle for {format_duration(timeout)} or more")
-    if early := sum(worker.job in release.stopped for worker in unused) - overdue:
-        reasons.append(f"releasing {counted(early, 'idle worker')} early, because {why}")
+    def __init__(self, load: Load, rule: DemandRule, packing: Packing, now: float) -> None:
+        self._load, self._rule, self._packing, self._now = load, rule, packing, now
+        self._pool = pool = load.pool
+        self._most, self._bound = _bound(pool, packing)
+        self._expected = expect(load, rule, now)
+        self._release = Release(pool)
+        self._target = pool.slots
+        self._reasons: list[str] = []
+        self._surplus, self._floor = self._above_floor()
+        self._replacing = bool(load.booting)
 
-    if drained := release.drain_above(most, target):
-        reasons.append(f"draining {counted(drained, 'busy worker')}, because {bound}")
-    can_start, obstacle = load.can_start(packing.budget)
-    if load.held_back or load.crowded_out or (most and not can_start and (pool.resting or pool.probing)):
-        reasons.append(f"no more can start: {obstacle}")
-    plan = release.plan(
-        max(0, target),
-        "; ".join(reasons) or _steady(pool, load),
-        has_room_coming=bool(can_start or load.new or (load.booting and not pool.over_quota)),
-        demand=coming + load.short,
-        unmet=load.held_back,
-        memory=expected.memory_after(len(release.stopped)),
-    )
-    expiries = (worker.expires - _notice(pool) for worker in pool.workers if worker.expires is not None)
-    return plan, min([next_change, *(when for when in expiries if when > now)])
+        notices = (worker.expires - _notice(pool) for worker in pool.workers if worker.expires is not None)
+        self.next_change = min([self._expected.next_change, *(when for when in notices if when > now)])
+        self._step(-len(self._release.stopped), "releasing {}", "drained worker")
+
+    def grow(self) -> None:
+        load, packing = self._load, self._packing
+        self._step(load.new, "starting {} for waiting work", "worker")
+        if load.deferred:
+            self._reasons.append(f"starting none for {counted(load.deferred, 'waiting task')}: {ROOM_SOON}")
+            self.next_change = self._now
+        lacking = -self._surplus - (load.booting - load.booting_used)
+        if extra := min(max(0, lacking), load.can_start(packing.budget)[0]):
+            packing.budget -= extra * self._pool.price
+            self._replacing = True
+            self._step(extra, f"starting {{}} for {self._floor}", "worker")
+
+    def withdraw(self) -> None:
+        load, pool = self._load, self._pool
+        unwanted = load.booting - load.booting_used - max(0, -self._surplus)
+        if load.crowded_out and pool.over_quota:
+            # Requests that the provider has no room for keep their place while nothing else will do.
+            unwanted = 0
+        excess = max(unwanted, self._target - self._most, load.booting - 1 if pool.probing else 0)
+        self._step(-self._release.withdraw(excess), "withdrawing {}", "unstarted request")
+
+    def release_idle(self) -> None:
+        load, pool, release, now = self._load, self._pool, self._release, self._now
+        timeout, excess = self._expected.idle_timeout, self._target - self._most
+        setting = (
+            f"`idle_timeout` is {'auto, now ' * (self._rule.idle_timeout is None)}{format_duration(timeout)}"
+        )
+        urgent, why = (excess, self._bound) if excess > 0 else _in_the_way(load, self._packing)
+        early: list[WorkerView] = []
+        overdue: list[WorkerView] = []
+        for worker in release.idle:
+            idle = now - (now if worker.idle_since is None else worker.idle_since)
+            surplus, is_expiring = self._surplus - len(overdue), _is_expiring(worker, pool, now)
+            if worker.id in load.needed:
+                release.keep([worker], "needed for waiting work")
+            # One that is in the way of a fresh worker here is replaced, so the floor does not hold it.
+            elif urgent > 0 and (surplus > 0 or excess > 0 or (load.short and worker.expires)):
+                urgent, self._surplus = urgent - 1, self._surplus - 1
+                early.append(worker)
+            elif is_expiring and self._replacing and (worker.expires or 0) > now:
+                release.keep([worker], "about to expire, and kept until its replacement is up")
+            elif is_expiring:
+                early.append(worker)
+            elif surplus <= 0:
+                release.keep([worker], f"idle, kept for {self._floor}")
+            elif idle < timeout:
+                release.keep([worker], f"idle for {format_duration(idle)}; {setting}")
+                self.next_change = min(self.next_change, now + timeout - idle)
+            else:
+                overdue.append(worker)
+        self._step(
+            -release.stop(overdue), f"releasing {{}} idle for {format_duration(timeout)} or more", "worker"
+        )
+        self._step(
+            -release.stop(early),
+            f"releasing {{}} early, because {why or 'it is about to expire'}",
+            "idle worker",
+        )
+
+    def drain(self) -> None:
+        if drained := self._release.drain_above(self._most, self._target):
+            self._reasons.append(f"draining {counted(drained, 'busy worker')}, because {self._bound}")
+
+    def plan(self) -> PoolPlan:
+        load, pool = self._load, self._pool
+        can_start, obstacle = load.can_start(self._packing.budget)
+        in_trouble = self._most and not can_start and (pool.resting or pool.probing)
+        if load.held_back or load.crowded_out or in_trouble:
+            self._reasons.append(f"no more can start: {obstacle}")
+        return self._release.plan(
+            max(0, self._target),
+            "; ".join(self._reasons) or _steady(pool, load),
+            has_room_coming=bool(can_start or load.new or (load.booting and not pool.over_quota)),
+            demand=load.booting_used + load.new + load.short,
+            unmet=load.held_back,
+            memory=self._expected.memory_after(len(self._release.stopped)),
+        )
+
+    def _step(self, slots: int, reason: str, noun: str) -> None:
+        if slots:
+            self._target += slots
+            self._reasons.append(reason.replace("{}", counted(abs(slots), noun), 1))
+
+    def _above_floor(self) -> tuple[int, str]:
+        """How many workers could go before a floor binds, and which. Only those that will last count."""
+        load, pool, scheduled = self._load, self._pool, self._rule.spare_workers
+        lasting = [w for w in pool.workers if not w.closed and not _is_expiring(w, pool, self._now)]
+        own = pool.unlisted + sum(worker.job is not None for worker in lasting) + load.booting_used + load.new
+        spare = sum(worker.idle_since is not None and worker.id not in load.needed for worker in lasting)
+        return min(
+            (own - pool.min_workers, "`min_workers`"),
+            (spare - scheduled, "`spare_workers`"),
+            (spare - self._expected.spare_workers, "work that comes at this time of every hour"),
+            key=lambda floor: floor[0],
+        )
 
 
 def _bound(pool: PoolView, packing: Packing) -> tuple[int, str]:

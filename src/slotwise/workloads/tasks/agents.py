@@ -10,8 +10,9 @@ from slotwise.model.messages import PROTOCOL, Greeting, Hello, Orders, Report, R
 from slotwise.model.resources import Resources
 from slotwise.model.tasks import Cause, Outcome
 from slotwise.scheduling.escalation import cause_of
-from slotwise.workloads.tasks.dispatcher import Dispatcher, Link, Session
+from slotwise.workloads.tasks.dispatcher import Dispatcher
 from slotwise.workloads.tasks.lifetimes import expiry
+from slotwise.workloads.tasks.sessions import Link, Session
 
 log = structlog.get_logger()
 

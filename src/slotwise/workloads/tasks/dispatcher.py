@@ -4,9 +4,7 @@ import glob
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
 
 import structlog
 
@@ -22,41 +20,12 @@ from slotwise.store.batches import delete_batch
 from slotwise.store.database import Store, StoreError
 from slotwise.store.ledger import Ledger
 from slotwise.store.roster import Member, Roster
+from slotwise.workloads.tasks.sessions import Session
 
 log = structlog.get_logger()
 
 _SAVE_LEARNED_SECONDS = 5
 _LONGEST_BACKOFF = 60
-
-
-class Link(Protocol):
-    """A connection to an agent. Neither method blocks or fails."""
-
-    def send(self, orders: Orders) -> None: ...
-
-    def close(self) -> None: ...
-
-
-@dataclass(slots=True, eq=False)
-class Session:
-    """What the controller knows of one agent. It outlives a connection."""
-
-    member: Member
-    heard_at: float
-    """Monotonic."""
-    link: Link | None = None
-    job_seen: bool = False
-    skew: float = 0
-    heard: int = 0
-    stored: int = 0
-    holds: dict[int, Entry] = field(default_factory=dict)
-    """By assignment key."""
-    assigned_at: float = 0
-    unsent: list[Assignment] = field(default_factory=list)
-    recall: set[int] = field(default_factory=set)
-    cancel: set[int] = field(default_factory=set)
-    unstored: set[tuple[int, int, int]] = field(default_factory=set)
-    """Pieces of output that await a commit. Each report repeats them until then."""
 
 
 class Dispatcher:

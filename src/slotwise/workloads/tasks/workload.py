@@ -15,9 +15,10 @@ from slotwise.scheduling.capacity import PoolLimit
 from slotwise.scheduling.queues import Queue
 from slotwise.workloads.protocol import Backlog
 from slotwise.workloads.tasks.agents import SILENCE, Agents
-from slotwise.workloads.tasks.dispatcher import Dispatcher, Session
+from slotwise.workloads.tasks.dispatcher import Dispatcher
 from slotwise.workloads.tasks.forecasts import Forecasts
 from slotwise.workloads.tasks.lifetimes import usable
+from slotwise.workloads.tasks.sessions import Session
 
 _MOST_FIRST_LOOKS = 20
 
