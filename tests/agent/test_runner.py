@@ -170,7 +170,7 @@ def test_a_short_tasks_peak_is_its_own_or_unknown(controller):
 
 
 def test_a_task_out_of_time_is_asked_to_end_and_then_made_to(controller):
-    polite = controller.assign("trap 'echo bye; exit 0' TERM; sleep 300 & wait", time=0.7)
+    polite = controller.assign("trap 'echo bye; exit 0' TERM; while :; do sleep 300 & wait; done", time=0.7)
     deaf = controller.assign("trap '' TERM; sleep 300", time=0.7)
     for key in polite, deaf:
         assert (controller.result(key).exit_status, controller.result(key).cause) == (140, Cause.TIME)

@@ -206,8 +206,9 @@ def test_a_drained_pool_finishes_its_tasks_and_starts_no_more_until_that_is_undo
 
 
 def test_a_dead_agent_takes_its_tasks_tree_with_it_and_the_task_runs_again(served):
-    command = "[ -e orphan ] && { ! kill -0 $(cat orphan); exit; }; "
-    command += "setsid sleep 600 & echo $! > orphan; echo $PPID > agent; wait"
+    # The first attempt's daemon holds the lock for as long as it lives.
+    command = "exec 9> lock; flock -n 9 || exit 1; [ -e agent ] && exit 0; "
+    command += "setsid sleep 600 & echo $PPID > agent; wait"
     client = served.client()
     batch = client.submit(task(served, command))
     os.kill(int(served.wait_for("agent")), 9)

@@ -31,6 +31,10 @@ class Journal(dict):
         self[key] = value
         pathlib.Path(path).write_text(json.dumps(self))
 
+    def delete(self, key):
+        self.pop(key, None)
+        pathlib.Path(path).write_text(json.dumps(self))
+
 settings = YtsaurusSettings(kind="ytsaurus", proxy=url, operation="*spark_workers")
 context = PoolContext("pool", "0123456789ab", 4, None, None, Journal(), time)
 YtsaurusProvider(settings, context).resize(1, [job], list)
