@@ -22,7 +22,7 @@ check: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.bench  ## The figures in docs/performance.md; about 20 minutes
+bench: $(VENV)/.bench  ## The figures in docs/performance.md; about 40 minutes
 	$(BIN)/python -m benchmarks
 
 clean:

@@ -9,7 +9,7 @@ def with_hyperqueue(commands: list[list[str]]) -> None:
     from hyperqueue import Job
     from hyperqueue.cluster import LocalCluster, WorkerConfig
 
-    with LocalCluster(Path("server").absolute(), WorkerConfig(cores=2)) as cluster:
+    with LocalCluster(worker_config=WorkerConfig(cores=2)) as cluster:
         # One job of many tasks, and no output files: its advice for many small tasks.
         job, client = Job(), cluster.client()
         for command in commands:
