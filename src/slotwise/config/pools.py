@@ -153,6 +153,11 @@ class PoolSettings(Table):
         return Resources(round(self.cpus * CPU), self.memory, self.gpus.count, self.gpus.type, self.lifetime)
 
     @property
+    def peak_workers(self) -> int:
+        """The most that it may have at any time of day."""
+        return max([self.max_workers, *(schedule.max_workers or 0 for schedule in self.schedules)])
+
+    @property
     def first_boot_time(self) -> float:
         if self.boot_time is not None:
             return self.boot_time

@@ -64,7 +64,7 @@ class Assembly:
         context = PoolContext(
             name,
             self._owner,
-            max([settings.max_workers, *(schedule.max_workers or 0 for schedule in settings.schedules)]),
+            settings.peak_workers,
             self._folder / "pools" / name,
             lambda: self._workloads[name].launch(name, settings),
             PoolJournal(self._store, name),

@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+HELD = "held, because its priority is below 1; release it with `slotwise priority`"
+DEPENDENCY = "waits for the tasks that it comes after"
+
 
 class Wait(StrEnum):
     """What a task waits for."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from slotwise.model.status import ServiceStatus, Wait, Waiting
+from slotwise.model.status import DEPENDENCY, HELD, ServiceStatus, Wait, Waiting
 from slotwise.model.tasks import Status
 from slotwise.records.output import tail
 from slotwise.store.batches import tally, with_descendants
@@ -95,7 +95,7 @@ def _described(
         elif status == Status.RUNNING:
             why = f"attempt {attempt} is {'being cancelled' if cancelled else 'running'} on {worker}"
         elif status == Status.HELD:
-            why = "held, because its priority is below 1; release it with `slotwise priority`"
+            why = HELD
         elif status == Status.WAITING:
             why = _awaited(store, id) if blocked else live(id) or "is about to start"
             why += f". Attempt {attempt} {reason}" if attempt and reason else ""
@@ -130,4 +130,4 @@ def _awaited(store: Store, task: int) -> str:
         task,
     )
     example = f', such as task {first[0]} ("{first[1]}"), which is {first[2]}' if first else ""
-    return f"waits for the tasks that it comes after{example}"
+    return DEPENDENCY + example

@@ -12,7 +12,7 @@ from slotwise.scheduling.entries import Entry
 from slotwise.scheduling.sizing import Sizer
 
 _CRASHES_BEFORE_RUNNING_ALONE = 2
-_LONGEST_OVERLOAD_DELAY = 60
+LONGEST_OVERLOAD_DELAY = 60
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,7 +96,7 @@ class Escalation:
             if progress.overloads > self.settings.max_overloads:
                 times = counted(progress.overloads, "time")
                 return Verdict(progress, False, f"reported overload {times}; raise `scheduler.max_overloads`")
-            delay = min(_LONGEST_OVERLOAD_DELAY, 1.5 ** min(progress.overloads - 1, 20))
+            delay = min(LONGEST_OVERLOAD_DELAY, 1.5 ** min(progress.overloads - 1, 20))
             return Verdict(progress, True, f"reported overload (exit {outcome.exit_status})", delay)
         if self.learns(entry.request) and (verdict := self._after_guess(entry, given, outcome)):
             return verdict

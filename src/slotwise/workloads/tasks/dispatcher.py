@@ -13,6 +13,7 @@ from slotwise.model.clock import Clock
 from slotwise.model.messages import Assignment, Orders
 from slotwise.model.tasks import Cause, Outcome, Status
 from slotwise.scheduling.entries import Assign, Entry, Finish, Instruction, Kill, Recall, Retry, Unblock
+from slotwise.scheduling.escalation import LONGEST_OVERLOAD_DELAY
 from slotwise.scheduling.run_times import RunTimes
 from slotwise.scheduling.scheduler import Scheduler
 from slotwise.scheduling.sizing import Sizer
@@ -25,7 +26,6 @@ from slotwise.workloads.tasks.sessions import Session
 log = structlog.get_logger()
 
 _SAVE_LEARNED_SECONDS = 5
-_LONGEST_BACKOFF = 60
 
 
 class Dispatcher:
@@ -188,7 +188,7 @@ class Dispatcher:
             if entry.worker or scheduler.queues.of(entry):
                 entry.not_before = 0
             else:
-                latest = now + max(entry.request.retry_delay, _LONGEST_BACKOFF)
+                latest = now + max(entry.request.retry_delay, LONGEST_OVERLOAD_DELAY)
                 entry.not_before = min(entry.not_before, latest)
                 scheduler.release(entry, now)
 

@@ -3,15 +3,12 @@
 from collections.abc import Iterator
 
 from slotwise.model.plans import Outlook
-from slotwise.model.status import Wait, Waiting
+from slotwise.model.status import DEPENDENCY, HELD, Wait, Waiting
 from slotwise.model.units import counted, format_duration
 from slotwise.scheduling.capacity import misfit
 from slotwise.scheduling.entries import Entry
 from slotwise.scheduling.queues import Queue
 from slotwise.workloads.tasks.workload import TaskWorkload
-
-HELD = "held, because its priority is below 1; release it with `slotwise priority`"
-DEPENDENCY = "waits for the tasks that it comes after"
 
 
 def waiting(workload: TaskWorkload) -> list[Waiting]:

@@ -41,7 +41,7 @@ def pool_limits(settings: Settings, real_sizes: Mapping[str, Resources]) -> dict
     return {
         name: PoolLimit(
             real_sizes.get(name) or declared_size(pool),
-            max([pool.max_workers, *(schedule.max_workers or 0 for schedule in pool.schedules)]),
+            pool.peak_workers,
             pool.price,
         )
         for name, pool in settings.task_pools.items()
