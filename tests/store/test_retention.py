@@ -23,6 +23,7 @@ TABLES = (
     "requests",
     "tasks",
     "tallies",
+    "kind_tallies",
     "attempts",
     "output",
     "workers",

@@ -18,7 +18,8 @@ from slotwise.cli.options import (
     state_folder,
     with_flags,
 )
-from slotwise.cli.status_why_logs import application_lines, pool_warnings, service_warnings, waiting_lines
+from slotwise.cli.pools_text import application_lines, pool_warnings, service_warnings
+from slotwise.cli.tasks_text import waiting_lines
 from slotwise.cli.terminal import show, show_json, tell
 from slotwise.model.errors import InputError, UnreachableError
 from slotwise.model.units import counted

@@ -1,6 +1,5 @@
 """Commands that ask how things stand. They work whether or not the service runs."""
 
-import time
 from collections.abc import Mapping
 from functools import partial
 from typing import Annotated, Any
@@ -8,13 +7,13 @@ from typing import Annotated, Any
 import typer
 
 from slotwise.cli.options import AnyConfig, Batch, Json, Names, State, Url
-from slotwise.cli.terminal import say, show, show_json, table, tally_text, task_label, write_output
+from slotwise.cli.tasks_text import waiting_lines
+from slotwise.cli.terminal import say, show, show_json, tally_text, task_label, write_output
 from slotwise.model.errors import InputError
 
 commands = typer.Typer()
 
-_MOST_EXPLAINED, _MOST_LOGS, _MOST_REASONS = 20, 10_000, 20  # A screenful; logs are piped.
-_OUTCOMES = {"done": "", "partial": "done in part: ", "failed": "failed: ", "planned": "only planned: "}
+_MOST_EXPLAINED, _MOST_LOGS = 20, 10_000  # A screenful; logs are piped.
 
 
 @commands.command()
@@ -27,80 +26,15 @@ def status(state: State = None, url: Url = None, as_json: Json = False, config: 
 
 
 def _status_text(found: Mapping[str, Any]) -> str:
-    from slotwise.model.units import format_duration
+    from slotwise.cli.pools_text import pools_text
 
     lines = [
-        (
-            "The service is running"
-            if found["running"]
-            else "The service is not running; this is how it left things"
-        )
-        + (" (a dry run)." if found["dry_run"] else ".")
-    ]
-    lines += [f"Problem: {found['problem']}"] if found["problem"] else []
-    lines += service_warnings(found)
-    columns = ("slots", "workers", "busy", "booting", "waiting")
-    rows = [
-        (p["name"], p["provider"], *(p[column] for column in columns), _decision(p)) for p in found["pools"]
-    ]
-    lines += ["", table(("pool", "provider", *columns, "last decision"), rows)]
-    for pool in found["pools"]:
-        if pool["stale"]:
-            last = pool["last_good_tick"]
-            age = (
-                f"its last good reading is {format_duration(time.time() - last)} old"
-                if last
-                else "never read"
-            )
-            lines.append(f'Pool "{pool["name"]}" is stale: {age}.')
-        if pool["observing"] and not found["dry_run"]:
-            lines.append(f'Pool "{pool["name"]}" only observes: {pool["observing"]}')
-        lines += [f'Pool "{pool["name"]}": {warning}' for warning in pool_warnings(pool)]
-        lines += application_lines(pool)
-    lines += [
+        pools_text(found),
         "",
         f"Tasks: {tally_text(found['tasks'])}"
         + (f" (at most {found['limit']} at a time)" if found["limit"] else ""),
     ]
     return "\n".join(lines + waiting_lines(found["waiting"]))
-
-
-def _decision(pool: Mapping[str, Any]) -> str:
-    # A service of an earlier version, still running after an upgrade, tells no outcomes or warnings.
-    change = pool.get("change")
-    return f"{_OUTCOMES[change['outcome']]}{change['reason']}" if change else str(pool["reason"])
-
-
-def service_warnings(status: Mapping[str, Any]) -> list[str]:
-    rejected = status.get("rejected_configuration")
-    lines = [f"The service rejected its changed configuration, and keeps the last good one: {rejected}"]
-    return lines * bool(rejected) + list(status.get("warnings", ()))
-
-
-def pool_warnings(pool: Mapping[str, Any]) -> list[str]:
-    lines, change = list(pool.get("warnings", ())), pool.get("change")
-    if change and change["outcome"] == "failed":
-        changes = f"{change['tries']:,} changes" if change["tries"] > 1 else "change"
-        lines.insert(0, f"its last {changes} failed: {change['detail']}")
-    elif change and change["detail"]:
-        lines.insert(0, change["detail"])
-    return lines
-
-
-def application_lines(pool: Mapping[str, Any]) -> list[str]:
-    notes = pool.get("applications", ())
-    lines = [f'Application "{note["name"]}" ({note["id"]}) {note["text"]}.' for note in notes[:_MOST_REASONS]]
-    return lines + [f"And {len(notes) - _MOST_REASONS:,} more; see --json."] * (len(notes) > _MOST_REASONS)
-
-
-def waiting_lines(groups: list[Mapping[str, Any]]) -> list[str]:
-    lines = [
-        f"  {group['count']:,}{group['name'] and ' x '}{group['name']}: {group['reason']}"
-        for group in groups[:_MOST_REASONS]
-    ]
-    if rest := sum(group["count"] for group in groups[_MOST_REASONS:]):
-        lines.append(f"  and {rest:,} more; ask with `slotwise why ID`")
-    return lines
 
 
 @commands.command()

@@ -1,5 +1,6 @@
 """Writes and finds batches."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, field
 
@@ -12,6 +13,7 @@ from slotwise.store.database import INSERT_EVENT, Row, Store
 
 PART = 2000
 """Tasks handled at a time, so that the service goes on while a large batch comes or goes."""
+_NAME, _STATUS = 2, 3  # In a task's row.
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +91,7 @@ class BatchWriter:
             " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             new,
         )
+        count_new(self._store, self.batch, Counter((row[_NAME], row[_STATUS]) for row in new))
         self._store.write_many(
             "UPDATE tasks SET batch = ?, request = ?, name = ?, status = iif(status IN ('waiting', "
             "'held'), ?, status),"
@@ -118,6 +121,22 @@ class BatchWriter:
             bool(task.awaits),
             *map(as_json, (task.command, task.each, task.inputs, task.member_of, task.awaits)),
         )
+
+
+def count_new(store: Store, batch: int, counts: Mapping[tuple[str, str], int]) -> None:
+    """Add tasks that were just inserted to the tallies, by kind and status. Triggers see to later changes."""
+    added = "DO UPDATE SET count = count + excluded.count"
+    by_status: Counter[str] = Counter()
+    for (_, status), count in counts.items():
+        by_status[status] += count
+    store.write_essential(
+        f"INSERT INTO tallies VALUES (?, ?, ?) ON CONFLICT (batch, status) {added}",
+        [(scope, status, count) for status, count in by_status.items() for scope in (batch, 0)],
+    )
+    store.write_many(
+        f"INSERT INTO kind_tallies VALUES (?, ?, ?, ?) ON CONFLICT (batch, name, status) {added}",
+        [(batch, name, status, count) for (name, status), count in counts.items()],
+    )
 
 
 def _next_id(store: Store, table: str) -> int:
@@ -162,8 +181,9 @@ def delete_batch(store: Store, batch: int) -> Iterator[None]:
     while True:
         with store.all_or_nothing():
             if store.row(some, batch) is None:
-                for table, column in (("requests", "batch"), ("tallies", "batch"), ("batches", "id")):
-                    store.write(f"DELETE FROM {table} WHERE {column} = ?", batch)
+                for table in ("requests", "tallies", "kind_tallies"):
+                    store.write(f"DELETE FROM {table} WHERE batch = ?", batch)
+                store.write("DELETE FROM batches WHERE id = ?", batch)
                 return
             for table, condition in (
                 ("events", f"entity = 'task' AND id IN (SELECT CAST(id AS TEXT) FROM ({some}))"),

@@ -8,7 +8,7 @@ from slotwise.model.tasks import Growth, Request
 from slotwise.model.units import DAY, GB
 from slotwise.records.page import report_page
 from slotwise.records.progress import stored_status
-from slotwise.store.batches import as_json
+from slotwise.store.batches import as_json, count_new
 from slotwise.store.database import Store
 
 START = 1_800_000_000.0
@@ -59,6 +59,7 @@ class Records:
         self._insert(
             "tasks", id=self._tasks, request=self._requests[request], name=name, status=status, **fixed
         )
+        count_new(self.store, 1, {(name, status): 1})
         usual = {"worker": "main-1", "pool": "main", "millicpus": 1000, "gpus": 0, "memory": asks}
         for number, attempt in enumerate(attempts, 1):
             row = usual | {"start": 0, "run_time": 100} | attempt

@@ -1,0 +1,75 @@
+"""The service and its pools, as `status` and `plan` print them."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from slotwise.cli.terminal import table
+from slotwise.model.units import format_duration
+
+_MOST_APPLICATIONS = 20  # A screenful.
+_OUTCOMES = {"done": "", "partial": "done in part: ", "failed": "failed: ", "planned": "only planned: "}
+
+
+def pools_text(found: Mapping[str, Any]) -> str:
+    lines = [
+        (
+            "The service is running"
+            if found["running"]
+            else "The service is not running; this is how it left things"
+        )
+        + (" (a dry run)." if found["dry_run"] else ".")
+    ]
+    lines += [f"Problem: {found['problem']}"] if found["problem"] else []
+    lines += service_warnings(found)
+    columns = ("slots", "workers", "busy", "booting", "waiting")
+    rows = [
+        (p["name"], p["provider"], *(p[column] for column in columns), _decision(p)) for p in found["pools"]
+    ]
+    lines += ["", table(("pool", "provider", *columns, "last decision"), rows)]
+    for pool in found["pools"]:
+        if pool["stale"]:
+            last = pool["last_good_tick"]
+            age = (
+                f"its last good reading is {format_duration(time.time() - last)} old"
+                if last
+                else "never read"
+            )
+            lines.append(f'Pool "{pool["name"]}" is stale: {age}.')
+        if pool["observing"] and not found["dry_run"]:
+            lines.append(f'Pool "{pool["name"]}" only observes: {pool["observing"]}')
+        lines += [f'Pool "{pool["name"]}": {warning}' for warning in pool_warnings(pool)]
+        lines += application_lines(pool)
+    return "\n".join(lines)
+
+
+def _decision(pool: Mapping[str, Any]) -> str:
+    # A service of an earlier version, still running after an upgrade, tells no outcomes or warnings.
+    change = pool.get("change")
+    return f"{_OUTCOMES[change['outcome']]}{change['reason']}" if change else str(pool["reason"])
+
+
+def service_warnings(status: Mapping[str, Any]) -> list[str]:
+    rejected = status.get("rejected_configuration")
+    lines = [f"The service rejected its changed configuration, and keeps the last good one: {rejected}"]
+    return lines * bool(rejected) + list(status.get("warnings", ()))
+
+
+def pool_warnings(pool: Mapping[str, Any]) -> list[str]:
+    lines, change = list(pool.get("warnings", ())), pool.get("change")
+    if change and change["outcome"] == "failed":
+        changes = f"{change['tries']:,} changes" if change["tries"] > 1 else "change"
+        lines.insert(0, f"its last {changes} failed: {change['detail']}")
+    elif change and change["detail"]:
+        lines.insert(0, change["detail"])
+    return lines
+
+
+def application_lines(pool: Mapping[str, Any]) -> list[str]:
+    notes = pool.get("applications", ())
+    lines = [
+        f'Application "{note["name"]}" ({note["id"]}) {note["text"]}.' for note in notes[:_MOST_APPLICATIONS]
+    ]
+    return lines + [f"And {len(notes) - _MOST_APPLICATIONS:,} more; see --json."] * (
+        len(notes) > _MOST_APPLICATIONS
+    )
