@@ -7,7 +7,8 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 run: $(VENV)/.core  ## The example: a task runs out of memory and gets a larger worker
 	$(BIN)/slotwise run config/example-tasks.toml -c config/example.toml --fresh
-	$(BIN)/slotwise trace
+	@echo
+	$(BIN)/slotwise trace --format table prepare index summary
 	@echo "Next: .venv/bin/slotwise why index, logs index, audit or report"
 
 run-spark: $(VENV)/.spark  ## A real Spark cluster goes from 0 workers to several and back (needs Java 17)

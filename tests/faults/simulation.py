@@ -44,6 +44,7 @@ def simulate(seed, story=None):
         # A batch then takes several commits, as a large one does.
         patch("slotwise.store.batches.PART", 5),
         patch("slotwise.workloads.tasks.intake.PART", 5),
+        patch("slotwise.workloads.tasks.retry.PART", 2),
     ):
         Site(world).live()
     return world.injected

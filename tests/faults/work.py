@@ -1,5 +1,6 @@
 """Users who submit, cancel and reorder tasks, what those tasks really do, and what was promised of them."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -8,10 +9,11 @@ from slotwise.model.errors import InputError
 from slotwise.model.resources import CPU
 from slotwise.model.tasks import Command, Growth, Request, Retries, Submission, TaskSpec
 from slotwise.model.units import GB
-from slotwise.records.progress import explain
+from slotwise.records.why import explain
 from slotwise.store.batches import Origin
 from slotwise.store.database import Store, StoreError
 from slotwise.store.selection import Selection
+from slotwise.workloads.tasks import Sizes
 from tests.faults.world import require
 
 _SMALL = Growth((GB // 2,))
@@ -70,6 +72,8 @@ class Work:
             self._plan(random.uniform(0, within) * bool(number), submit)
         for _ in range(random.randint(0, 3)):
             self._plan(random.uniform(0, within), random.choice((self._cancel, self._prioritise)))
+        for _ in range(random.randint(0, 3)):
+            self._plan(random.uniform(0, 1.4 * within), self._retry)
 
     def is_over(self):
         return not self._plans and not self._disk.one("SELECT 1 FROM tasks WHERE finished IS NULL")
@@ -236,6 +240,21 @@ class Work:
                 " OR id IN (SELECT task FROM assignments) FROM tasks WHERE id = ?",
                 task.id,
             )
+
+    def _retry(self):
+        tasks = [task for task in self._tasks.values() if task.id and self._world.random.random() < 0.7]
+        for task in tasks:
+            for each in (task, *task.children):
+                each.cancelled = False
+        self._world.tell("retrying", [task.id for task in tasks])
+        with suppress(InputError):
+            selection = Selection([str(task.id) for task in tasks] or ["0"])
+            # One that was cancelled while it was held comes back held.
+            self._plan(10, lambda: self._site.controller.tasks.prioritise(self._held(), 2))
+            self._site.controller.tasks.retry(Store(self._disk), selection, Sizes())
+
+    def _held(self):
+        return [id for (id,) in self._disk.execute("SELECT id FROM tasks WHERE status = 'held'").fetchall()]
 
     def _prioritise(self):
         ids, priority = [task.id for task in self._some()], self._world.random.choice((0, 3))

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from slotwise.cli.tables import audit_text
+from slotwise.cli.audit_text import audit_text
 from slotwise.model.errors import InputError
 from slotwise.model.events import Event
 from slotwise.model.tasks import Cause
@@ -75,7 +75,7 @@ def test_a_whole_record_passes_and_absent_optional_events_are_no_fault(ended, ch
     missing = {(gone["entity"], gone["event"]): gone["required"] for gone in found["missing"]}
     assert missing["task", "cancelled"] is False and not any(missing.values())
     assert found["placement"] == {"tasks": 2, "tries": 3, "tries_per_task": 1.5, "most_tries": 2}
-    assert re.search(r"cancelled +0  optional", audit_text(found))
+    assert re.search(r"cancelled +0 +optional", audit_text(found))
     assert check(export(ended)) == found
 
 

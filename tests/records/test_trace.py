@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from slotwise.cli.tables import aligned
+from slotwise.cli.trace_table import aligned
 from slotwise.config.settings import SchedulerSettings
 from slotwise.model.errors import InputError
 from slotwise.model.resources import Resources

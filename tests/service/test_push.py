@@ -6,10 +6,11 @@ from structlog.testing import capture_logs
 from slotwise.config.settings import PushSettings, RecordsSettings, Settings
 from slotwise.controller.controller import Controller
 from slotwise.model.resources import Resources
-from slotwise.model.tasks import Status
+from slotwise.model.tasks import Cause, Status
 from slotwise.model.units import GB
 from slotwise.service.push import LONGEST_PAUSE, Pusher
 from slotwise.service.upkeep import LAST_PUSH_SECONDS, finish
+from slotwise.store.reopening import chosen_and_linked, reopen
 from tests.records.story import task
 from tests.standins.platform import platform
 from tests.support import free_port
@@ -139,3 +140,26 @@ def test_an_exiting_service_pushes_what_it_can_in_a_few_seconds(story, pusher, e
     with capture_logs() as logs:
         finish(controller)
     assert (ids(endpoint.tasks), logs[-1]["count"]) == ([1, 2], 3)
+
+
+def test_a_task_that_is_retried_while_its_record_is_on_the_way_is_pushed_again(story, endpoint, monkeypatch):
+    story.ledger.pushes = True
+    [entry] = story.submit(task())
+    story.start(entry)
+    story.end(entry, Cause.EXIT)
+    pusher, post = Pusher(story.store, story.clock), Pusher._post
+
+    def post_and_retry(*arguments):
+        monkeypatch.undo()
+        reopen(story.store, list(chosen_and_linked(story.store, entry.batch, [entry.id])), story.now)
+        story.start(entry)
+        story.end(entry)
+        return post(*arguments)
+
+    monkeypatch.setattr(Pusher, "_post", post_and_retry)
+    for _ in range(3):
+        drain(pusher, url=endpoint.url)
+    assert [(task["revision"], task["status"]) for task in endpoint.tasks] == [
+        (1, "failed"),
+        (2, "succeeded"),
+    ]

@@ -14,6 +14,9 @@ OUTPUT_PER_REPORT = 4 * MB  # Well within `LARGEST_MESSAGE`.
 OUTPUT_PERIOD = 0.5
 """Seconds between sendings of running tasks' output, unless `PLENTY` of one stream waits."""
 PLENTY = 256 * KB  # Enough output to be worth a report of its own.
+FOLLOWED_RATE, LONGEST_SILENCE = 128 * KB, 4
+"""Past its head, a stream rests after each sending, for its size at this many bytes a second or at most for
+this many seconds. That spares the store, which keeps only the tail."""
 
 
 class _Load(NamedTuple):
@@ -38,6 +41,7 @@ class Outbox:
         self._results: list[Result] = []
         self._captures: dict[tuple[int, int], Capture] = {}
         self._unsent: dict[tuple[int, int], Capture] = {}
+        self._resting_until: dict[tuple[int, int], float] = {}
         self._sent: deque[_Load] = deque()
         self._output_after = -inf
         self._pressing = False
@@ -58,11 +62,12 @@ class Outbox:
         capture.write(data)
         if capture.unsent:
             self._unsent[key, stream] = capture
-            self._pressing |= capture.unsent >= PLENTY
+            self._pressing |= capture.is_pressing(PLENTY)
 
     def add_result(self, result: Result) -> None:
         self._results.append(result)
         for name in (result.key, 1), (result.key, 2):
+            self._resting_until.pop(name, None)
             if capture := self._captures.pop(name, None):
                 capture.end()
                 if capture.unsent:
@@ -85,7 +90,8 @@ class Outbox:
     def output_due(self) -> float:
         if not self._unsent:
             return inf
-        return -inf if self._pressing else self._output_after
+        rested = min(self._resting_until.get(name, -inf) for name in self._unsent)
+        return -inf if self._pressing else max(self._output_after, rested)
 
     def ended(self) -> Iterator[int]:
         return (result.key for result in chain(*(load.results for load in self._sent), self._results))
@@ -120,10 +126,14 @@ class Outbox:
             self._output_after = now + OUTPUT_PERIOD
         pieces = []
         for name, capture in list(self._unsent.items()):
-            if room > 0 and (periodic or capture.is_pressing(PLENTY)):
-                for offset, data in capture.take(room):
-                    pieces.append(Output(*name, offset, data))
-                    room -= len(data)
+            is_due = periodic and now >= self._resting_until.get(name, -inf)
+            if room > 0 and (is_due or capture.is_pressing(PLENTY)):
+                taken = [Output(*name, offset, data) for offset, data in capture.take(room)]
+                size = sum(len(piece.data) for piece in taken)
+                pieces += taken
+                room -= size
+                if capture.is_past_head:
+                    self._resting_until[name] = now + min(size / FOLLOWED_RATE, LONGEST_SILENCE)
                 # What is left goes to the back, so that one flood holds up no other task's result.
                 del self._unsent[name]
                 if capture.unsent:

@@ -6,10 +6,11 @@ from typing import IO
 
 Storage = Callable[[], IO[bytes]]
 """Makes an empty file to hold one stream."""
+_LARGEST_PIECE = 64 * 1024  # The store rewrites a stream's oldest piece as its tail moves on.
 
 
 class Capture:
-    """The head can be taken as it is written, and the tail once the stream has ended.
+    """What is taken as it is written has gaps only where the tail has outrun the taker.
 
     The file holds the head and then the tail as a ring, so it never grows past `limit`. If the file
     fails, as on a full disk, the rest of the stream is cut: that is no reason to fail the task.
@@ -27,8 +28,13 @@ class Capture:
         """How many bytes can be taken now."""
         return sum(stop - start for start, stop in self._spans())
 
+    @property
+    def is_past_head(self) -> bool:
+        """What it has to give may yet be cut, and so serves only those who follow it."""
+        return self._taken >= self._head and not self._ended
+
     def is_pressing(self, plenty: int) -> bool:
-        return self._ended or self.unsent >= plenty
+        return self._ended or (self.unsent >= plenty and not self.is_past_head)
 
     def write(self, data: bytes) -> None:
         start, self._written = self._written, self._written + len(data)
@@ -53,7 +59,7 @@ class Capture:
         try:
             while self._file is not None and most and (spans := self._spans()):
                 offset, position, size = next(self._places(*spans[0]))
-                size = min(size, most)
+                size = min(size, most, _LARGEST_PIECE)
                 self._file.seek(position)
                 pieces.append((offset, self._file.read(size)))
                 self._taken, most = offset + size, most - size
@@ -66,7 +72,7 @@ class Capture:
     def _spans(self) -> list[tuple[int, int]]:
         if self._file is None:
             return []
-        return [span for span in self._kept(self._taken) if self._ended or span[0] < self._head]
+        return self._kept(self._taken)
 
     def _kept(self, start: int) -> list[tuple[int, int]]:
         """The parts of the stream from `start` on that lie in its head and in its tail."""

@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
 from typing import Annotated
 
 from fastapi import Depends, HTTPException, Query
@@ -11,6 +12,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from slotwise.model.messages import AGENT_ROUTE
+from slotwise.model.tasks import Status
 from slotwise.model.units import MB, format_size
 from slotwise.parsing.limits import REQUEST_BYTES
 from slotwise.service.service import Service
@@ -126,8 +128,9 @@ def _selected(
     store: Reader,
     task: Annotated[list[str] | None, Query(description="Ids, kinds, or kind:value")] = None,
     batch: int | None = None,
+    status: Annotated[list[Status] | None, Query(description="Only tasks with one of these")] = None,
 ) -> Selection:
-    return selection_for(bearer, store, task or (), batch)
+    return replace(selection_for(bearer, store, task or (), batch), statuses=status or ())
 
 
 Selected = Annotated[Selection, Depends(_selected)]

@@ -1,11 +1,15 @@
 """Routes about the service and its pools."""
 
+from dataclasses import replace
+
 from fastapi import APIRouter, HTTPException
 from pydantic import BaseModel, ConfigDict, Field
 
-from slotwise.api.access import Operator, TheService, Watcher
+from slotwise.api.access import Operator, Reader, TheService, Watcher
 from slotwise.controller import operator
 from slotwise.model.status import ServiceStatus
+from slotwise.records import progress
+from slotwise.store.selection import Selection
 
 router = APIRouter()
 
@@ -34,9 +38,10 @@ async def readiness(service: TheService) -> dict[str, bool]:
 
 
 @router.get("/v1/status")
-def status(service: TheService, _: Watcher) -> ServiceStatus:
-    """The pools, the tasks by status, and why tasks wait."""
-    return operator.status(service.controller)
+def status(service: TheService, _: Watcher, store: Reader) -> ServiceStatus:
+    """The pools, the tasks by status and by kind, the time left, and why tasks wait."""
+    found, left = operator.status(service.controller), service.controller.tasks.time_left()
+    return replace(found, kinds=progress.kinds(store, Selection()), time_left=left)
 
 
 @router.post("/v1/drain")

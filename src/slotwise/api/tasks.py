@@ -1,6 +1,8 @@
 """Routes that submit, steer and ask about tasks."""
 
+import asyncio
 import hashlib
+import time
 from typing import Annotated, Any
 
 import msgspec
@@ -10,16 +12,23 @@ from starlette.concurrency import run_in_threadpool
 
 from slotwise.api.access import Reader, Selected, Submitter, TheService, selection_for
 from slotwise.model.errors import InputError
+from slotwise.parsing.keys import BadKey
 from slotwise.records import output, progress
+from slotwise.records.why import explain, grouped
 from slotwise.service.service import Service
 from slotwise.service.tokens import Bearer
-from slotwise.store.batches import Origin, first_task
+from slotwise.store.batches import Origin, first_task, unfinished
 from slotwise.store.database import Store
+from slotwise.store.selection import Selection
 from slotwise.taskfiles.submissions import build_submission
+from slotwise.taskfiles.task_keys import read_keys
+from slotwise.workloads.tasks import Sizes
 
 router = APIRouter(prefix="/v1")
 
 _LARGEST = 2**62  # Within SQLite's integers.
+_LONGEST_WAIT = 50  # Seconds. Proxies commonly cut a silent request at 60.
+_LOOK_SECONDS = 0.01  # How often a waiting request compares two numbers.
 
 
 class Chosen(BaseModel):
@@ -28,10 +37,18 @@ class Chosen(BaseModel):
     tasks: list[int | str] = Field([], description="Ids, kinds, or kind:value")
     batch: int | None = None
 
-    def unfinished(self, bearer: Bearer, store: Store) -> list[int]:
+    def selection(self, bearer: Bearer, store: Store) -> Selection:
         if not self.tasks and self.batch is None:
             raise InputError("name the tasks: by id, by kind, as kind:value, or with a batch")
-        return selection_for(bearer, store, self.tasks, self.batch).ids(store, "finished IS NULL")
+        return selection_for(bearer, store, self.tasks, self.batch)
+
+    def unfinished(self, bearer: Bearer, store: Store) -> list[int]:
+        return self.selection(bearer, store).ids(store, "finished IS NULL")
+
+
+class Resized(Chosen):
+    memory: str | list[str] | None = Field(None, description="A size, a ladder or `auto`")
+    time: str | float | list[str | float] | None = None
 
 
 class Prioritised(Chosen):
@@ -48,6 +65,13 @@ class Accepted(BaseModel):
 
 class Affected(BaseModel):
     tasks: int
+
+
+class Reopened(BaseModel):
+    tasks: int
+    ids: list[int]
+    cursor: int = Field(description="For `/v1/ended`")
+    warnings: list[str]
 
 
 @router.post("/batches")
@@ -100,12 +124,57 @@ def priority(chosen: Prioritised, service: TheService, bearer: Submitter, store:
     )
 
 
+@router.post("/retry")
+def retry(chosen: Resized, service: TheService, bearer: Submitter, store: Reader) -> Reopened:
+    """Run failed and cancelled tasks again, and then what was skipped for them."""
+    try:
+        sizes = Sizes(**read_keys({"memory": chosen.memory, "time": chosen.time}))
+    except BadKey as problem:
+        raise InputError(f"`{problem.path[0]}`: {problem}") from None
+    done = service.controller.tasks.retry(store, chosen.selection(bearer, store), sizes)
+    return Reopened(tasks=len(done.ids), ids=done.ids, cursor=done.cursor, warnings=done.warnings)
+
+
 @router.get("/progress")
 def count(
-    selection: Selected, store: Reader, failures: Annotated[int, Query(ge=0, le=1000)] = 0
+    selection: Selected,
+    service: TheService,
+    store: Reader,
+    failures: Annotated[int, Query(ge=0, le=1000)] = 0,
+    kinds: bool = False,
 ) -> dict[str, Any]:
-    """Count tasks by status, and describe the first `failures` that failed."""
-    return progress.summary(store, selection, failures)
+    """Count tasks by status, and describe the first `failures`. `kinds` adds those, and the time left."""
+    found, tasks = progress.summary(store, selection, failures), service.controller.tasks
+    if not kinds:
+        return found
+    # The estimate is for all that the service has.
+    left = tasks.time_left() if unfinished(found["tasks"]) >= tasks.unfinished else None
+    return found | {"kinds": progress.kinds(store, progress.widened(store, selection)), "time_left": left}
+
+
+@router.get("/ended")
+async def ended(
+    selection: Selected,
+    service: TheService,
+    store: Reader,
+    after: Annotated[int, Query(ge=0, le=_LARGEST)] = 0,
+    timeout: Annotated[float, Query(ge=0, le=_LONGEST_WAIT)] = 0,
+) -> dict[str, Any]:
+    """The tasks that have ended since the cursor `after`. With none, wait up to `timeout` seconds."""
+    deadline, tasks = time.monotonic() + timeout, service.controller.tasks
+    await run_in_threadpool(selection.check, store)
+    while True:
+        found = await run_in_threadpool(progress.endings, store, selection, after)
+        if found["tasks"]:
+            return found
+        after = found["cursor"]
+        # Here and not in a thread, so that any number may wait.
+        while time.monotonic() < deadline and not service.stopping.is_set():
+            await asyncio.sleep(_LOOK_SECONDS)
+            if tasks.last_ending > after:
+                break
+        else:
+            return found
 
 
 @router.get("/why")
@@ -114,9 +183,12 @@ def why(
     service: TheService,
     store: Reader,
     limit: Annotated[int, Query(ge=1, le=10_000)] = 20,
+    groups: bool = False,
 ) -> dict[str, Any]:
-    """Say why each of the first tasks stands where it does."""
-    return {"tasks": progress.explain(store, selection, limit, service.controller.tasks.why)}
+    """Say why each of the first tasks stands where it does. `groups` also sums up all of them by reason."""
+    tasks = service.controller.tasks
+    found = {"tasks": explain(store, selection, limit, tasks.why)}
+    return found | {"groups": grouped(store, selection, tasks.why, tasks.why_each)} if groups else found
 
 
 @router.get("/tasks/{task}/logs")

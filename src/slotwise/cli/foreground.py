@@ -13,22 +13,28 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+import msgspec
+
+from slotwise.cli.options import state_option
 from slotwise.cli.progress import FAILURES_SHOWN, Progress, conclude
-from slotwise.cli.terminal import say, tell, write_output
+from slotwise.cli.terminal import say, task_label, tell, write_output
 from slotwise.client.logs import read_output
 from slotwise.model.errors import UnreachableError
-from slotwise.model.ownership import DEFAULT_STATE
+from slotwise.model.tasks import Status
 from slotwise.records.output import page
-from slotwise.records.progress import summary
+from slotwise.records.progress import kinds, summary
+from slotwise.records.why import described
 from slotwise.service.run import pools_left_standing, release_workers
 from slotwise.service.service import Service
-from slotwise.store.selection import Selection
+from slotwise.store.database import Store
+from slotwise.store.selection import MOST_NAMES, Selection
 from slotwise.workloads.tasks import FileRun, Finished, Seen
 
 LOG_FILE = "run.log"
 _REFRESH_SECONDS = 0.2  # Also how soon Ctrl-C is heeded.
+_SHARE_FOR_COUNTING = 0.02  # Of the time. With very many kinds, their counts are renewed less often.
 _RELEASE_SECONDS = 120  # Several of a provider's slowest calls.
 
 
@@ -51,6 +57,9 @@ class Foreground:
         self._signals: deque[int] = deque()
         self._all_ended = threading.Event()
         self._to_print: deque[int] = deque()
+        self._to_name: deque[int] = deque()
+        self._kinds: object = ()
+        self._kinds_due = 0.0
         self._print_error: OSError | None = None
         self._progress = Progress(live=False)
         service.controller.tasks.hooks.on_finish = self._finished
@@ -66,10 +75,11 @@ class Foreground:
         service = self._service
         # Tasks' output would tear a live line that shares its terminal.
         self._progress = Progress(live=not self._options.print_output)
-        with closing(self._progress):
+        with closing(self._progress), closing(Store.read_only(service.folder.path)) as reader:
             while not run.advance():
                 self._print_ended()
-                self._progress.update(run.counts(), self._main_reason())
+                self._name_failures(reader)
+                self._progress.update(self._standing(run, reader), self._main_reason())
                 self._all_ended.wait(_REFRESH_SECONDS)
                 self._all_ended.clear()
                 number = self._signals.popleft() if self._signals else None
@@ -88,6 +98,7 @@ class Foreground:
                     )
                     return 128 + number
             self._print_ended()
+            self._name_failures(reader)
         return None
 
     def what_was_seen(self, probe: FileRun) -> Seen:
@@ -132,8 +143,24 @@ class Foreground:
     def _finished(self, task: Finished) -> None:
         if self._options.print_output and task.attempts:
             self._to_print.append(task.id)
+        if task.status is Status.FAILED:
+            self._to_name.append(task.id)
         if not self._service.controller.tasks.unfinished:
             self._all_ended.set()
+
+    def _name_failures(self, reader: Store) -> None:
+        while self._to_name and not self._service.store.problem:
+            ids = [str(self._to_name.popleft()) for _ in range(min(len(self._to_name), MOST_NAMES))]
+            self._service.controller.tasks.flush()
+            for task in described(reader, Selection(ids, statuses=[Status.FAILED]), len(ids)):
+                say(f"{time.strftime('%H:%M:%S')}  {task_label(task)} failed: {task['reason']}")
+
+    def _standing(self, run: FileRun, reader: Store) -> dict[str, Any]:
+        if (began := time.monotonic()) >= self._kinds_due:
+            self._kinds = kinds(reader, Selection(batch=run.batch).with_descendants(reader))
+            self._kinds_due = began + (time.monotonic() - began) / _SHARE_FOR_COUNTING
+        left = self._service.controller.tasks.time_left()
+        return dict(msgspec.to_builtins({"tasks": run.counts(), "kinds": self._kinds, "time_left": left}))
 
     def _print_ended(self) -> None:
         store = self._service.store
@@ -170,9 +197,8 @@ def fork(state: Path) -> Callable[[], object]:
     if child := os.fork():
         os.close(ring)
         if os.read(ready, 1):
-            where = "" if state == Path(DEFAULT_STATE) else f" --state {shlex.quote(str(state))}"
             say(f"Running in the background, with its log in {state / LOG_FILE}.")
-            say(f"Follow it with `slotwise wait{where}`.")
+            say(f"Follow it with `slotwise wait{state_option(state)}`.")
             os._exit(0)
         os._exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
     os.setsid()

@@ -1,5 +1,6 @@
 """Options that several commands share, and what they stand for."""
 
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -50,6 +51,11 @@ def run_file(tasks: str) -> str:
 
 def state_folder(given: Path | None) -> Path:
     return given or Path(DEFAULT_STATE)
+
+
+def state_option(folder: Path) -> str:
+    """What a suggested command needs, to mean this folder."""
+    return "" if folder == Path(DEFAULT_STATE) else f" --state {shlex.quote(str(folder))}"
 
 
 def settings_in_force(given: Path | None) -> "Settings":

@@ -1,61 +1,98 @@
-"""Shows how a run is going: one live line on a terminal, a plain line now and then in a log."""
+"""Shows how a run is going: live bars on a terminal, a plain line now and then in a log."""
 
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from slotwise.cli.tasks_text import time_left_text
 from slotwise.cli.terminal import plain, say, show_json, tally_text, task_label
 from slotwise.model.units import format_duration
 
+if TYPE_CHECKING:
+    from rich.table import Table
+
 FAILURES_SHOWN = 20  # Each takes a dozen lines.
 _LOG_SECONDS = 10  # A log of hours stays readable.
+_WIDEST_NAME, _BAR_WIDTH = 20, 12  # They leave half of 80 columns for the text.
+
+
+class _Row(NamedTuple):
+    name: str
+    done: int
+    total: int
+    text: str
 
 
 class Progress:
     def __init__(self, *, live: bool = True) -> None:
         self._began = self._logged = time.monotonic()
         self._last = ""
-        self._bar = None
+        self._live = None
         if live and sys.stderr.isatty():
             from rich.console import Console
-            from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeElapsedColumn
-            from rich.progress import Progress as Bar
+            from rich.live import Live
 
-            text = TextColumn("{task.description}", markup=False)
-            columns = BarColumn(20), MofNCompleteColumn(), TimeElapsedColumn(), text
-            console = Console(stderr=True, soft_wrap=False, highlight=False)
-            self._bar = Bar(
-                *columns, console=console, transient=True, auto_refresh=False, redirect_stdout=False
-            )
-            self._line = self._bar.add_task("")
-            self._bar.start()
+            console = Console(stderr=True, highlight=False, markup=False, emoji=False)
+            self._live = Live(console=console, transient=True, auto_refresh=False, redirect_stdout=False)
+            self._live.start()
 
     @property
     def elapsed(self) -> float:
         return time.monotonic() - self._began
 
-    def update(self, counts: Mapping[str, int], note: str = "") -> None:
-        total = sum(counts.values())
-        self.show(total - unfinished(counts), total, tally_text(counts) + (f"; {note}" if note else ""))
+    def update(self, found: Mapping[str, Any], note: str = "") -> None:
+        """`found` is as `/v1/progress` answers."""
+        counts, kinds = found["tasks"], found.get("kinds", ())
+        text = "; ".join(filter(None, [tally_text(counts), time_left_text(found.get("time_left")), note]))
+        rows = [_Row(kind["name"], *_fraction(kind["tasks"]), tally_text(kind["tasks"])) for kind in kinds]
+        self._show(_Row("", *_fraction(counts), text), rows if len(rows) > 1 else [], "done", always=False)
 
     def show(self, done: int, total: int, text: str, verb: str = "done", *, always: bool = False) -> None:
-        is_due = text != self._last and time.monotonic() - self._logged >= (_LOG_SECONDS if self._last else 1)
-        if self._bar:
+        self._show(_Row("", done, total, text), [], verb, always=always)
+
+    def _show(self, whole: _Row, kinds: Sequence[_Row], verb: str, *, always: bool) -> None:
+        if self._live:
             with suppress(OSError):
-                self._bar.update(
-                    self._line, total=total, completed=done, description=plain(text), refresh=True
+                self._live.update(
+                    _bars([*kinds, whole._replace(name=format_duration(int(self.elapsed)))]), refresh=True
                 )
-        elif always or is_due:
-            self._last, self._logged = text, time.monotonic()
-            say(f"{time.strftime('%H:%M:%S')}  {done:,}/{total:,} {verb}: {text}")
+            return
+        each = ", ".join(f"{row.name} {row.done:,}/{row.total:,}" for row in kinds)
+        line = f"{whole.done:,}/{whole.total:,} {verb}{each and f' ({each})'}: {whole.text}"
+        if always or (
+            line != self._last and time.monotonic() - self._logged >= (_LOG_SECONDS if self._last else 1)
+        ):
+            self._last, self._logged = line, time.monotonic()
+            say(f"{time.strftime('%H:%M:%S')}  {line}")
 
     def close(self) -> None:
-        if self._bar:
+        if self._live:
             with suppress(OSError):
-                self._bar.stop()
-            self._bar = None
+                self._live.stop()
+            self._live = None
+
+
+def _fraction(counts: Mapping[str, int]) -> tuple[int, int]:
+    return sum(counts.values()) - unfinished(counts), sum(counts.values())
+
+
+def _bars(rows: Sequence[_Row]) -> "Table":
+    from rich.progress_bar import ProgressBar
+    from rich.table import Column, Table
+
+    grid = Table.grid(
+        Column(max_width=_WIDEST_NAME, no_wrap=True),
+        Column(no_wrap=True),
+        Column(justify="right", no_wrap=True),
+        Column(),
+        padding=(0, 1),
+    )
+    for row in rows:
+        bar = ProgressBar(total=row.total, completed=row.done, width=_BAR_WIDTH)
+        grid.add_row(plain(row.name), bar, f"{row.done:,}/{row.total:,}", plain(row.text))
+    return grid
 
 
 def unfinished(counts: Mapping[str, int]) -> int:
@@ -70,7 +107,7 @@ def conclude(summary: Mapping[str, Any], seconds: float, *, as_json: bool) -> in
         for line in task["tail"].splitlines():
             say(f"  | {line}")
     if (more := counts["failed"] - len(summary["failures"])) > 0:
-        say(f"\n{more:,} more failed; see `slotwise trace` and `slotwise logs ID`.")
+        say(f"\n{more:,} more failed; see `slotwise trace --status failed` and `slotwise logs ID`.")
     say(("\n" if counts["failed"] else "") + f"{tally_text(counts)} in {format_duration(seconds)}")
     if as_json:
         show_json(summary)

@@ -1,6 +1,6 @@
 """Answers questions from the service if it runs, and else from its store."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -20,12 +20,17 @@ class Source:
     """`service` answers if there is one, and otherwise `store`."""
 
     def __init__(
-        self, state: Path | None, url: str | None, names: list[str] | None = None, batch: int | None = None
+        self,
+        state: Path | None,
+        url: str | None,
+        names: list[str] | None = None,
+        batch: int | None = None,
+        statuses: Sequence[str] = (),
     ):
         if state is None and not state_folder(None).exists() and Path(DRY_RUN_STATE).exists():
             state = Path(DRY_RUN_STATE)
         self.folder = state_folder(state)
-        self.query: dict[str, Any] = {"task": names or (), "batch": batch}
+        self.query: dict[str, Any] = {"task": names or (), "batch": batch, "status": statuses}
         self._state, self._url = state, url
         self._store: Store | None = None
         self.service = self._find_service()
@@ -55,9 +60,12 @@ class Source:
 
     @property
     def selection(self) -> "Selection":
+        from slotwise.model.tasks import Status
         from slotwise.store.selection import Selection
 
-        return Selection(self.query["task"], self.query["batch"])
+        return Selection(
+            self.query["task"], self.query["batch"], statuses=[*map(Status, self.query["status"])]
+        )
 
     def status(self) -> Any:
         if self.service:
@@ -68,19 +76,28 @@ class Source:
 
         return msgspec.to_builtins(stored_status(self.store))
 
-    def progress(self, failures: int = 0) -> Any:
+    def progress(self, failures: int = 0, *, kinds: bool = False) -> Any:
+        """Only a service tells of `kinds`."""
         if self.service:
-            return self.service.get("/v1/progress", failures=failures, **self.query)
+            return self.service.get("/v1/progress", failures=failures, kinds=kinds, **self.query)
         from slotwise.records.progress import summary
 
         return summary(self.store, self.selection, failures)
 
-    def why(self, limit: int) -> Any:
+    def ended(self, after: int, timeout: float) -> Any:
         if self.service:
-            return self.service.get("/v1/why", limit=limit, **self.query)["tasks"]
-        from slotwise.records.progress import explain
+            return self.service.get("/v1/ended", after=after, timeout=timeout, **self.query)
+        from slotwise.records.progress import endings
 
-        return explain(self.store, self.selection, limit)
+        return endings(self.store, self.selection, after)
+
+    def why(self, limit: int, *, groups: bool = False) -> Any:
+        if self.service:
+            return self.service.get("/v1/why", limit=limit, groups=groups, **self.query)
+        from slotwise.records.why import explain, grouped
+
+        found = {"tasks": explain(self.store, self.selection, limit)}
+        return found | {"groups": grouped(self.store, self.selection)} if groups else found
 
     def output(self, task: int, attempt: int | None, after: int) -> Any:
         if self.service:

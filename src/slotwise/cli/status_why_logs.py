@@ -1,14 +1,14 @@
 """Commands that ask how things stand. They work whether or not the service runs."""
 
-from collections.abc import Mapping
 from functools import partial
+from itertools import chain
 from typing import Annotated, Any
 
 import typer
 
 from slotwise.cli.options import AnyConfig, Batch, Json, Names, State, Url
-from slotwise.cli.tasks_text import waiting_lines
-from slotwise.cli.terminal import say, show, show_json, tally_text, task_label, write_output
+from slotwise.cli.tasks_text import group_lines, tasks_text, why_line
+from slotwise.cli.terminal import say, show, show_json, task_label, write_output
 from slotwise.model.errors import InputError
 
 commands = typer.Typer()
@@ -19,22 +19,11 @@ _MOST_EXPLAINED, _MOST_LOGS = 20, 10_000  # A screenful; logs are piped.
 @commands.command()
 def status(state: State = None, url: Url = None, as_json: Json = False, config: AnyConfig = None) -> None:
     """Show the pools, the tasks, and why tasks wait."""
+    from slotwise.cli.pools_text import pools_text
     from slotwise.cli.source import Source
 
     found = Source(state, url).ask(Source.status)
-    show_json(found) if as_json else show(_status_text(found))
-
-
-def _status_text(found: Mapping[str, Any]) -> str:
-    from slotwise.cli.pools_text import pools_text
-
-    lines = [
-        pools_text(found),
-        "",
-        f"Tasks: {tally_text(found['tasks'])}"
-        + (f" (at most {found['limit']} at a time)" if found["limit"] else ""),
-    ]
-    return "\n".join(lines + waiting_lines(found["waiting"]))
+    show_json(found) if as_json else show(f"{pools_text(found)}\n\n{tasks_text(found)}")
 
 
 @commands.command()
@@ -46,18 +35,21 @@ def why(
     as_json: Json = False,
     config: AnyConfig = None,
 ) -> None:
-    """Say why a task waits, or how it ended."""
+    """Say why a task waits, or how it ended. Several are summed up by reason, failures first."""
     from slotwise.cli.source import Source
 
     _need_tasks(names, batch, "why")
-    tasks = Source(state, url, names, batch).ask(lambda source: source.why(_MOST_EXPLAINED + 1))
+    by_id = bool(names) and all(name.isdecimal() for name in names or ())
+    limit = len(names or ()) if by_id else _MOST_EXPLAINED
+    found = Source(state, url, names, batch).ask(lambda source: source.why(limit, groups=not by_id))
     if as_json:
-        show_json({"tasks": tasks[:_MOST_EXPLAINED]})
+        show_json(found)
+    elif "groups" in found:
+        for line in chain.from_iterable(map(group_lines, found["groups"])):
+            show(line)
     else:
-        for task in tasks[:_MOST_EXPLAINED]:
-            show(f"{task_label(task)}: {'failed: ' * (task['status'] == 'failed')}{task['reason']}")
-    if len(tasks) > _MOST_EXPLAINED:
-        say(f"These are the first {_MOST_EXPLAINED}. `slotwise status` sums up all that wait.")
+        for task in found["tasks"]:
+            show(why_line(task))
 
 
 @commands.command()
@@ -83,7 +75,7 @@ def logs(
         found = source.ask(lambda source: source.output(task, attempt, after))
         return found | {"finished": found["finished"] or source.service is None}
 
-    tasks = source.ask(lambda source: source.why(_MOST_LOGS))
+    tasks = source.ask(lambda source: source.why(_MOST_LOGS))["tasks"]
     for task in tasks:
         if len(tasks) > 1:
             say(f"==> {task_label(task)} <==")

@@ -3,6 +3,7 @@
 import sys
 import time as clock
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -97,14 +98,14 @@ def _wait(
 
     source, progress = Source(state, url, names, batch), Progress()
     try:
-        while unfinished(counts := source.ask(Source.progress)["tasks"]):
+        while unfinished(counts := (found := source.ask(partial(Source.progress, kinds=True)))["tasks"]):
             if not source.service:
                 raise UnreachableError(
                     f"tasks have not ended ({unfinished(counts):,}), "
                     f"and no service is running for {source.folder}. "
                     "Start it with `slotwise serve`, or `slotwise run TASKS --resume`."
                 )
-            progress.update(counts)
+            progress.update(found)
             clock.sleep(poll_interval(progress.elapsed))
     finally:
         progress.close()

@@ -1,12 +1,14 @@
 """Printing. Messages go to standard error, results to standard output, and users' text stays text."""
 
 import json
+import shutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
 from typing import Any
 
+STATUS_ORDER = ("succeeded", "failed", "skipped", "cancelled", "running", "waiting", "held")
 _MOST_VALUES = 3  # Enough to tell a task from its neighbours.
 _CONTROLS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"}
 
@@ -43,15 +45,18 @@ def show_json(value: object) -> None:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """Aligned columns. The last may be a sentence, so it is not padded."""
-    lines = [header, *([" ".join(str(cell).split()) for cell in row] for row in rows)]
-    widths = [max(len(line[column]) for line in lines) for column in range(len(header) - 1)]
-    return "\n".join(
-        "  ".join(
-            [*(cell.ljust(width) for cell, width in zip(line, widths, strict=False)), line[-1]]
-        ).rstrip()
-        for line in lines
+    """Aligned columns. On a terminal, the widest cells are wrapped until it fits."""
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    grid = Table(*(Column(title, overflow="fold") for title in header), box=None, pad_edge=False)
+    for row in rows:
+        grid.add_row(*(plain(" ".join(str(cell).split())) for cell in row))
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+    lines = Console(width=width, markup=False, emoji=False, legacy_windows=False).render_lines(
+        grid, pad=False
     )
+    return "\n".join("".join(segment.text for segment in line).rstrip() for line in lines)
 
 
 def task_label(task: Mapping[str, Any]) -> str:
@@ -62,5 +67,6 @@ def task_label(task: Mapping[str, Any]) -> str:
 
 
 def tally_text(counts: Mapping[str, int]) -> str:
-    order = ("succeeded", "failed", "skipped", "cancelled", "running", "waiting", "held")
-    return ", ".join(f"{counts[status]:,} {status}" for status in order if counts[status]) or "no tasks"
+    return (
+        ", ".join(f"{counts[status]:,} {status}" for status in STATUS_ORDER if counts[status]) or "no tasks"
+    )

@@ -6,16 +6,17 @@ from enum import StrEnum
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
 from slotwise.cli.options import AnyConfig, Batch, Json, Names, State, Url
-from slotwise.cli.terminal import show, show_json
+from slotwise.cli.terminal import STATUS_ORDER, show, show_json
 from slotwise.model.errors import InputError
 
 if TYPE_CHECKING:
     from slotwise.cli.source import Source
+    from slotwise.records.trace.formats import Format as Written
 
 commands = typer.Typer()
 
@@ -24,6 +25,7 @@ class Format(StrEnum):
     TSV = "tsv"
     JSON = "json"
     NEXTFLOW = "nextflow"
+    TABLE = "table"
 
 
 @commands.command()
@@ -31,8 +33,14 @@ def trace(
     names: Names = None,
     batch: Batch = None,
     format: Annotated[
-        Format, typer.Option("--format", case_sensitive=False, help="On a terminal, tsv is a shorter table.")
+        Format, typer.Option("--format", case_sensitive=False, help="On a terminal, tsv is shown as a table.")
     ] = Format.TSV,
+    status: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--status", metavar="STATUS", help="Only such tasks, as in --status failed. Repeatable."
+        ),
+    ] = None,
     raw: Annotated[bool, typer.Option("--raw", help="Plain numbers for times and sizes.")] = False,
     workers: Annotated[bool, typer.Option("--workers", help="List the workers instead.")] = False,
     state: State = None,
@@ -43,17 +51,20 @@ def trace(
     """Print what each task asked for, was given and used."""
     from slotwise.cli.source import Source
 
-    if as_json and format is Format.NEXTFLOW:
-        raise InputError("--json and --format nextflow name two formats. Give one of them.")
-    if workers and (names or batch is not None):
-        raise InputError("--workers lists every worker, so it takes no task and no --batch.")
+    if as_json and format in (Format.NEXTFLOW, Format.TABLE):
+        raise InputError(f"--json and --format {format} name two formats. Give one of them.")
+    if workers and (names or status or batch is not None):
+        raise InputError("--workers lists every worker, so it takes no task, --batch or --status.")
     format = Format.JSON if as_json else format
-    ask = partial(_workers if workers else _tasks, format=format, raw=raw)
-    chunks = Source(state, url, names, batch).ask(ask)
-    if format is Format.TSV and sys.stdout.isatty() and not raw:
+    as_table = format is Format.TABLE or (format is Format.TSV and sys.stdout.isatty() and not raw)
+    ask = partial(
+        _workers if workers else _tasks, format="tsv" if as_table else cast("Written", format.value), raw=raw
+    )
+    chunks = Source(state, url, names, batch, _statuses(status or [])).ask(ask)
+    if as_table:
         from shutil import get_terminal_size
 
-        from slotwise.cli.tables import aligned
+        from slotwise.cli.trace_table import aligned
 
         for line in aligned(chunks, get_terminal_size().columns):
             show(line)
@@ -62,21 +73,28 @@ def trace(
     sys.stdout.flush()
 
 
-def _tasks(source: "Source", format: Format, raw: bool) -> Iterator[bytes]:
+def _statuses(given: list[str]) -> list[str]:
+    words = [word.strip().lower() for each in given for word in each.split(",")]
+    if unknown := [word for word in words if word not in STATUS_ORDER]:
+        raise InputError(f'--status "{unknown[0]}": a task is one of {", ".join(STATUS_ORDER)}.')
+    return words
+
+
+def _tasks(source: "Source", format: "Written", raw: bool) -> Iterator[bytes]:
     if source.service:
         return _begun(source.service.stream("/v1/trace", format=format, raw=raw, **source.query))
     from slotwise.records.trace.formats import of_tasks
     from slotwise.store.allocation import stored_allocation
 
-    return of_tasks(source.store, source.selection, stored_allocation(source.store), format.value, raw=raw)
+    return of_tasks(source.store, source.selection, stored_allocation(source.store), format, raw=raw)
 
 
-def _workers(source: "Source", format: Format, raw: bool) -> Iterator[bytes]:
+def _workers(source: "Source", format: "Written", raw: bool) -> Iterator[bytes]:
     if source.service:
         return _begun(source.service.stream("/v1/trace/workers", format=format, raw=raw))
     from slotwise.records.trace.formats import of_workers
 
-    return of_workers(source.store, format.value, raw=raw)
+    return of_workers(source.store, format, raw=raw)
 
 
 @commands.command()
@@ -93,8 +111,8 @@ def audit(
     config: AnyConfig = None,
 ) -> None:
     """Count the events, and check that the record is whole."""
+    from slotwise.cli.audit_text import audit_text
     from slotwise.cli.source import Source
-    from slotwise.cli.tables import audit_text
 
     if file and export:
         raise InputError("--export writes a state folder's events, so it takes no FILE to check.")

@@ -7,10 +7,11 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from slotwise.client.connection import Connection, poll_interval
 from slotwise.client.logs import read_output
+from slotwise.model.errors import InputError
 
 Growing = str | float | Sequence[str | float] | Mapping[str, str | float]
 """One size, a ladder, or a formula such as `{"start": "3GB", "add": "3GB"}`."""
@@ -96,6 +97,21 @@ class Client:
             self._connection.post("/v1/priority", {"tasks": tasks, "batch": batch, "priority": to})["tasks"]
         )
 
+    def retry(
+        self,
+        *tasks: int | str,
+        batch: int | None = None,
+        memory: str | Sequence[str] | None = None,
+        time: str | float | Sequence[str | float] | None = None,
+    ) -> int:
+        """Run failed and cancelled tasks again, with what was skipped for them. Returns how many in all."""
+        answer = self._connection.post(
+            "/v1/retry", {"tasks": tasks, "batch": batch, "memory": memory, "time": time}
+        )
+        for warning in answer["warnings"]:
+            warnings.warn(warning, stacklevel=2)
+        return int(answer["tasks"])
+
     def drain(self, *names: str, undo: bool = False) -> None:
         """Close the named workers or pools, or with no names every pool."""
         self._connection.post("/v1/drain", {"names": names, "undo": undo})
@@ -108,17 +124,26 @@ class Client:
         """Why the task, or the first of those named, stands where it does."""
         return str(self._connection.get("/v1/why", task=task, limit=1)["tasks"][0]["reason"])
 
-    def logs(self, task: int, *, attempt: int | None = None) -> str:
-        """What the task's last attempt printed, both streams together."""
+    def logs(
+        self, task: int, *, attempt: int | None = None, stream: Literal["stdout", "stderr"] | None = None
+    ) -> str:
+        """What the task's last attempt printed: to one stream, or by default to both together."""
+        if (wanted := {None: (1, 2), "stdout": (1,), "stderr": (2,)}.get(stream)) is None:
+            raise InputError(f'`stream` is "stdout" or "stderr", not {stream!r}')
 
         def page(attempt: int | None, after: int) -> dict[str, Any]:
             return dict(self._connection.get(f"/v1/tasks/{int(task)}/logs", attempt=attempt, after=after))
 
-        return b"".join(data for _, data in read_output(page, attempt, follow=False)).decode(errors="replace")
+        pieces = read_output(page, attempt, follow=False)
+        return b"".join(data for number, data in pieces if number in wanted).decode(errors="replace")
 
-    def trace(self, *tasks: int | str, batch: int | None = None) -> Iterator[dict[str, Any]]:
+    def trace(
+        self, *tasks: int | str, batch: int | None = None, status: str | Sequence[str] = ()
+    ) -> Iterator[dict[str, Any]]:
         """The records of `slotwise trace --format json`."""
         rest = b""
-        for chunk in self._connection.stream("/v1/trace", task=tasks, batch=batch, format="json"):
+        for chunk in self._connection.stream(
+            "/v1/trace", task=tasks, batch=batch, status=status, format="json"
+        ):
             *lines, rest = (rest + chunk).split(b"\n")
             yield from map(json.loads, lines)

@@ -30,7 +30,7 @@ class Declaration(NamedTuple):
 _REQUIRED, _CONDITIONAL, _OPTIONAL = Presence
 _SERVING = ("started", "reloaded")
 _STEADY = ("added", "resized", "resize_failed", "recovered")
-_QUEUED = ("submitted", "retried", "prioritised")
+_QUEUED = ("submitted", "retried", "reopened", "prioritised")
 
 
 class Event(Enum):
@@ -115,6 +115,9 @@ class Event(Enum):
     )
     TASK_SKIPPED = Declaration(
         "task", "skipped", _OPTIONAL, _QUEUED, "A task that it comes after did not succeed.", final=True
+    )
+    TASK_REOPENED = Declaration(
+        "task", "reopened", _OPTIONAL, ("failed", "cancelled", "skipped"), "`retry` took it up again."
     )
 
     ATTEMPT_STARTED = Declaration("attempt", "started", _REQUIRED, (FIRST,), "Its process was started.")

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from slotwise.model.progress import KindCounts, TimeLeft
+
 HELD = "held, because its priority is below 1; release it with `slotwise priority`"
 DEPENDENCY = "waits for the tasks that it comes after"
 
@@ -93,7 +95,7 @@ class PoolStatus:
     waiting_apps: int = 0
     longest_wait: float = 0
     demand: int = 0
-    """Workers that what waits would need, beyond the live ones."""
+    """Workers that what waits would need, beyond the live ones, whether or not they can be started."""
     unmet: int = 0
     """What waits only because the pool is at its maximum."""
     target: int = 0
@@ -115,6 +117,13 @@ class PoolStatus:
     lift_limit: str = ""
     """The command that lifts a Spark pool's limit on its slots, for when nothing scales it any more."""
     applications: tuple[ApplicationNote, ...] = ()
+    drained: bool = False
+    schedule: str = ""
+    """The `cron` of the schedule that sets `max_workers` now."""
+    start_failure: str = ""
+    """Why its last job brought up no worker, until one does."""
+    workers_by_job: Mapping[str, str] = field(default_factory=dict)
+    """The id that the trace gives each job's worker."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,3 +144,10 @@ class ServiceStatus:
     rejected_configuration: str = ""
     """Why the configuration file, as it now is, was not taken up."""
     warnings: tuple[str, ...] = ()
+    kinds: tuple[KindCounts, ...] = ()
+    time_left: TimeLeft | None = None
+    cost: float | None = None
+    """Of all workers, those of removed pools too. This and the next two need a running service."""
+    cost_per_hour: float | None = None
+    waiting_executors: int | None = None
+    """Spark's, with its drivers. Each counts once, however many pools could hold it."""

@@ -32,6 +32,7 @@ class Status(StrEnum):
 
 
 UNFINISHED = (Status.WAITING, Status.HELD, Status.RUNNING)
+UNSUCCESSFUL = (Status.FAILED, Status.CANCELLED, Status.SKIPPED)
 
 
 class Cause(StrEnum):

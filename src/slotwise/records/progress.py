@@ -1,21 +1,24 @@
-"""How far tasks have come, and why each stands where it does."""
+"""How far tasks have come."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import msgspec
 
-from slotwise.model.status import DEPENDENCY, HELD, ServiceStatus, Wait, Waiting
+from slotwise.model.progress import MOST_KINDS, KindCounts
+from slotwise.model.status import ServiceStatus, Wait, Waiting
 from slotwise.model.tasks import Status
 from slotwise.records.output import tail
-from slotwise.store.batches import tally, with_descendants
+from slotwise.records.why import NOT_RUNNING, described, explain
+from slotwise.store.batches import tally
 from slotwise.store.database import Store
-from slotwise.store.ledger import Ledger
+from slotwise.store.ledger import Ledger, last_ending
 from slotwise.store.pools import pool_statuses
 from slotwise.store.selection import Selection
 
-NOT_RUNNING = "waits for the service, which is not running; start it with `slotwise serve` or `run --resume`"
+__all__ = ["explain"]
+
+MOST_ENDINGS = 10_000  # In one answer: about a megabyte.
 
 
 def summary(store: Store, selection: Selection, most_failures: int) -> dict[str, Any]:
@@ -23,45 +26,74 @@ def summary(store: Store, selection: Selection, most_failures: int) -> dict[str,
 
     A batch includes what its supervisors submitted.
     """
-    selection = _widened(store, selection)
-    if selection.names:
+    selection = widened(store, selection)
+    if selection.names or selection.statuses:
         condition, parameters = selection.condition()
         found = dict(
             store.rows(f"SELECT status, count(*) FROM tasks WHERE {condition} GROUP BY status", *parameters)
         )
-        counts = {status.value: found.get(status, 0) for status in Status}
+        counts = _by_status(found)
     else:
         counts = tally(store, selection.within)
     limit = min(most_failures, counts[Status.FAILED])
-    failed = _described(store, selection, "status = 'failed'", limit, lambda task: "") if limit else []
+    failed = described(store, replace(selection, statuses=[Status.FAILED]), limit) if limit else []
     return {
         "tasks": counts,
         "failures": [task | {"tail": _last_words(store, task["task_id"])} for task in failed],
     }
 
 
-def explain(
-    store: Store, selection: Selection, limit: int, live: Callable[[int], str] = lambda task: NOT_RUNNING
-) -> list[dict[str, Any]]:
-    """A sentence for each of the first tasks selected. `live` has the reason of one that waits for room."""
-    selection.check(store)
-    return _described(store, selection, "1", limit, live)
+def kinds(store: Store, selection: Selection) -> tuple[KindCounts, ...]:
+    """In the order submitted. Of too many, those that fail or run are kept first, and the done last."""
+    condition, parameters = selection.condition()
+    counted = "count(*) AS total, min(id) AS first FROM tasks"
+    if not selection.names:
+        counted = "sum(count) AS total, min(rowid) AS first FROM kind_tallies"
+    rows = store.rows(
+        "SELECT min(first), name, json_group_object(status, total)"
+        f" FROM (SELECT name, status, {counted} WHERE {condition} GROUP BY name, status)"
+        " GROUP BY name HAVING sum(total) ORDER BY sum(total * (status IN ('failed', 'running'))) = 0,"
+        " sum(total * (status != 'succeeded')) = 0, min(first) LIMIT ?",
+        *parameters,
+        MOST_KINDS,
+    )
+    return tuple(
+        KindCounts(name, _by_status(msgspec.json.decode(counts))) for _, name, counts in sorted(rows)
+    )
+
+
+def endings(store: Store, selection: Selection, after: int) -> dict[str, Any]:
+    """The selected tasks that have ended since the cursor `after`, in that order, and the next cursor."""
+    cursor = last_ending(store)
+    condition, parameters = selection.with_descendants(store).condition()
+    rows = list(
+        store.rows(
+            "SELECT ending, id, batch, name, status, reason FROM tasks INDEXED BY tasks_by_ending"
+            f" WHERE ending > ? AND ending <= ? AND {condition} ORDER BY ending LIMIT {MOST_ENDINGS}",
+            after,
+            cursor,
+            *parameters,
+        )
+    )
+    keys, more = ("task_id", "batch", "name", "status", "reason"), len(rows) == MOST_ENDINGS
+    return {
+        "tasks": [dict(zip(keys, row[1:], strict=True)) for row in rows],
+        "cursor": rows[-1][0] if more else cursor,
+        "more": more,
+    }
 
 
 def stored_status(store: Store) -> ServiceStatus:
     """As the last controller left it."""
     tasks = tally(store)
     waiting = (Waiting("", tasks[Status.WAITING], Wait.ROOM, NOT_RUNNING),) if tasks[Status.WAITING] else ()
-    return ServiceStatus(False, bool(store.get("dry_run")), pool_statuses(store), tasks, waiting)
+    dry_run = bool(store.get("dry_run"))
+    return ServiceStatus(
+        False, dry_run, pool_statuses(store), tasks, waiting, kinds=kinds(store, Selection())
+    )
 
 
-def _last_words(store: Store, task: int) -> str:
-    command = Ledger(store).command(task)
-    files = dict.fromkeys(filter(None, (command.stdout, command.stderr)))
-    return tail(store, task) or (f"[its output is in {' and '.join(files)}]" if files else "")
-
-
-def _widened(store: Store, selection: Selection) -> Selection:
+def widened(store: Store, selection: Selection) -> Selection:
     """With nothing named: the latest run's tasks, if nothing was submitted since, and else all."""
     selection.check(store)
     batch = selection.batch
@@ -70,65 +102,14 @@ def _widened(store: Store, selection: Selection) -> Selection:
             "SELECT id, run_file FROM batches WHERE accepted AND parent IS NULL ORDER BY id DESC"
         )
         batch = last[0] if last and last[1] else None
-    return (
-        selection
-        if batch is None
-        else replace(selection, batch=None, within=with_descendants(store, [batch]))
-    )
+    return replace(selection, batch=batch).with_descendants(store)
 
 
-def _described(
-    store: Store, selection: Selection, also: str, limit: int, live: Callable[[int], str]
-) -> list[dict[str, Any]]:
-    condition, parameters = selection.condition()
-    rows = store.rows(
-        "SELECT id, batch, name, each_values, status, blocked, reason, cancelled,"
-        " (SELECT json_array(attempt, worker, evidence) FROM attempts WHERE task = id ORDER BY attempt DESC)"
-        f" FROM tasks WHERE {condition} AND {also} ORDER BY id LIMIT ?",
-        *parameters,
-        limit,
-    )
-    described = []
-    for id, batch, name, each, status, blocked, reason, cancelled, last in list(rows):
-        attempt, worker, evidence = msgspec.json.decode(last or "[0, null, null]")
-        if status == Status.SUCCEEDED:
-            why = f"succeeded on attempt {attempt}, on {worker}"
-        elif status == Status.RUNNING:
-            why = f"attempt {attempt} is {'being cancelled' if cancelled else 'running'} on {worker}"
-        elif status == Status.HELD:
-            why = HELD
-        elif status == Status.WAITING:
-            why = _awaited(store, id) if blocked else live(id) or "is about to start"
-            why += f". Attempt {attempt} {reason}" if attempt and reason else ""
-        elif status == Status.FAILED:
-            why = reason + (f" ({evidence})" if evidence and not evidence.startswith("exit status") else "")
-        else:
-            why = f"{status}, because {reason}"
-        values = msgspec.json.decode(each or "{}")
-        described.append(
-            {
-                "task_id": id,
-                "batch": batch,
-                "name": name,
-                "each": values,
-                "status": status,
-                "attempts": attempt,
-                "reason": why,
-            }
-        )
-    return described
+def _by_status(counts: dict[str, int]) -> dict[str, int]:
+    return {status.value: counts.get(status, 0) for status in Status}
 
 
-def _awaited(store: Store, task: int) -> str:
-    first = store.row(
-        """
-        SELECT other.id, other.name, other.status
-        FROM tasks AS own JOIN tasks AS other ON other.batch = own.batch
-        WHERE own.id = ? AND other.finished IS NULL AND other.member_of IS NOT NULL AND EXISTS (
-            SELECT 1 FROM json_each(other.member_of) WHERE value IN (SELECT value FROM json_each(own.awaits))
-        )
-        """,
-        task,
-    )
-    example = f', such as task {first[0]} ("{first[1]}"), which is {first[2]}' if first else ""
-    return DEPENDENCY + example
+def _last_words(store: Store, task: int) -> str:
+    command = Ledger(store).command(task)
+    files = dict.fromkeys(filter(None, (command.stdout, command.stderr)))
+    return tail(store, task) or (f"[its output is in {' and '.join(files)}]" if files else "")

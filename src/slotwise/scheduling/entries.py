@@ -23,8 +23,10 @@ class Entry:
     progress: Progress = FRESH
     attempts: int = 0
     input_size: int | None = None
+    awaits: tuple[int, ...] = ()
+    """Empty once all of these gates have opened."""
     blockers: int = 0
-    """Gates that it still awaits."""
+    """How many things it still waits for: those gates, and whatever its caller adds."""
     not_before: float = 0
     worker: str | None = None
     given: Resources | None = None
@@ -39,6 +41,12 @@ class Entry:
     def rank(self) -> int:
         """Priority, then arrival, lowest first. One integer, so that a queue is a heap of plain numbers."""
         return (-self.priority << _ID_BITS) + self.id
+
+
+def skip_reason(id: int, kind: str, status: Status) -> str:
+    """For what comes after a task that has ended so."""
+    ending = "failed" if status is Status.FAILED else f"was {status}"
+    return f'it comes after task {id} ("{kind}"), which {ending}'
 
 
 def id_of(rank: int) -> int:

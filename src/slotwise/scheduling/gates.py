@@ -1,17 +1,24 @@
 """Dependencies. A gate opens when all its members have ended."""
 
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from slotwise.scheduling.entries import Entry
+
+_Key = TypeVar("_Key", bound=Hashable)
 
 
 @dataclass(slots=True)
 class _Gate:
+    kind: str
+    """Of its members."""
     members: int = 0
     """Those that have not ended."""
-    waiters: list[Entry] = field(default_factory=list)
+    waiters: dict[Entry, None] = field(default_factory=dict)
     spoiled: bool = False
+    """A member has not succeeded, and the waiters who mind that have been told."""
 
 
 class Gates:
@@ -19,31 +26,66 @@ class Gates:
 
     def __init__(self) -> None:
         self._gates: dict[tuple[int, int], _Gate] = {}
+        self.blocked: Counter[str] = Counter()
+        """By kind, the tasks that await a gate and are not held."""
+        self.links: Counter[tuple[str, str]] = Counter()
+        """By the kind that waits and the kind that it waits for."""
+        self.newly_spoiled: set[tuple[int, int]] | None = None
+        """While a caller has put a set here, it gets the batch and number of each gate that is spoiled."""
 
     def join(self, entry: Entry) -> None:
         for number in entry.member_of:
-            self._gates.setdefault((entry.batch, number), _Gate()).members += 1
+            if (entry.batch, number) not in self._gates:
+                self._gates[entry.batch, number] = _Gate(entry.request.kind)
+            self._gates[entry.batch, number].members += 1
 
-    def wait(self, entry: Entry, awaits: Iterable[int]) -> None:
-        """Call this once every task of the batch has joined."""
+    def wait(self, entry: Entry, awaits: tuple[int, ...]) -> None:
+        """Call this once every member of those gates has joined."""
         for number in awaits:
-            if gate := self._gates.get((entry.batch, number)):
-                gate.waiters.append(entry)
-                entry.blockers += 1
+            if (gate := self._gates.get((entry.batch, number))) and entry not in gate.waiters:
+                gate.waiters[entry], gate.spoiled = None, False
+                entry.awaits, entry.blockers = awaits, entry.blockers + 1
+                self.links[entry.request.kind, gate.kind] += 1
+        self.count(entry, 1)
+
+    def count(self, entry: Entry, change: int) -> None:
+        """Take it out of `blocked` before its priority changes, and put it in again after."""
+        if entry.awaits and entry.priority >= 1:
+            add(self.blocked, entry.request.kind, change)
 
     def leave(self, entry: Entry, succeeded: bool) -> Iterator[tuple[Entry, bool]]:
         """The tasks whose wait `entry`'s end settles, each with whether it may run."""
+        self._stop_waiting(entry)
         for number in entry.member_of:
             gate = self._gates[entry.batch, number]
             gate.members -= 1
+            if not succeeded and self.newly_spoiled is not None:
+                self.newly_spoiled.add((entry.batch, number))
             if not succeeded and not gate.spoiled:
                 gate.spoiled = True
-                doomed = [waiter for waiter in gate.waiters if not waiter.request.allow_failed]
-                gate.waiters = [waiter for waiter in gate.waiters if waiter.request.allow_failed]
-                yield from ((waiter, False) for waiter in doomed)
+                for waiter in [waiter for waiter in gate.waiters if not waiter.request.allow_failed]:
+                    self._stop_waiting(waiter)
+                    yield waiter, False
             if not gate.members:
                 del self._gates[entry.batch, number]
                 for waiter in gate.waiters:
+                    add(self.links, (waiter.request.kind, gate.kind), -1)
                     waiter.blockers -= 1
                     if not waiter.blockers:
+                        self._stop_waiting(waiter)
                         yield waiter, True
+
+    def _stop_waiting(self, entry: Entry) -> None:
+        self.count(entry, -1)
+        for number in entry.awaits:
+            if (gate := self._gates.get((entry.batch, number))) and entry in gate.waiters:
+                del gate.waiters[entry]
+                add(self.links, (entry.request.kind, gate.kind), -1)
+        entry.awaits = ()
+
+
+def add(counts: Counter[_Key], key: _Key, change: int) -> None:
+    """Keeps no zeros, so that the counter stays as small as what it counts."""
+    counts[key] += change
+    if not counts[key]:
+        del counts[key]

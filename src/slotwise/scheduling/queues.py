@@ -46,10 +46,6 @@ class Queue:
     def head(self) -> Entry:
         return self.entries[id_of(self.rank)]
 
-    def position(self, entry: Entry) -> int:
-        rank = entry.rank
-        return sum(other.rank < rank for other in self.entries.values())
-
 
 class Queues:
     def __init__(self, escalation: Escalation) -> None:

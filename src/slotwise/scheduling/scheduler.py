@@ -5,13 +5,13 @@ from collections import Counter, deque
 
 from slotwise.config.settings import SchedulerSettings
 from slotwise.model.resources import Resources
-from slotwise.model.tasks import Cause, Outcome, Status
+from slotwise.model.tasks import Cause, Outcome, Request, Status
 from slotwise.model.workers import Member
 from slotwise.scheduling.capacity import Pools, misfit
-from slotwise.scheduling.entries import Entry, Finish, Instruction, Kill, Retry, Unblock
+from slotwise.scheduling.entries import Entry, Finish, Instruction, Kill, Retry, Unblock, skip_reason
 from slotwise.scheduling.escalation import Escalation, declared_memory
 from slotwise.scheduling.fleet import Worker
-from slotwise.scheduling.gates import Gates
+from slotwise.scheduling.gates import Gates, add
 from slotwise.scheduling.placement import Placement
 from slotwise.scheduling.run_times import RunTimes
 from slotwise.scheduling.sizing import Sizer
@@ -27,6 +27,8 @@ class Scheduler:
         self.placement = Placement(self.escalation, self.run_times, self._out)
         self.fleet, self.queues = self.placement.fleet, self.placement.queues
         self.held = 0
+        self.due: Counter[Request] = Counter()
+        """The unfinished tasks that are not held."""
         self.fail_fast: set[int] = set()
         """Batches whose tasks are never queued at an agent, so that none starts after one has failed."""
         self.delayed: list[tuple[float, int]] = []
@@ -71,11 +73,15 @@ class Scheduler:
         self.tasks[entry.id] = entry
         self._children[entry.parent] += 1
         self.gates.join(entry)
-        self.held += entry.priority < 1
+        self._count(entry, 1)
+
+    def has(self, entry: Entry) -> bool:
+        """It has not ended. After a `retry`, another entry has its id."""
+        return self.tasks.get(entry.id) is entry
 
     def release(self, entry: Entry, now: float) -> None:
         """Let a task wait for room, once its dependencies allow."""
-        if entry.blockers or entry.priority < 1 or entry.worker or entry.id not in self.tasks:
+        if entry.blockers or entry.priority < 1 or entry.worker or not self.has(entry):
             return
         if entry.not_before > now:
             heapq.heappush(self.delayed, (entry.not_before, entry.id))
@@ -132,13 +138,16 @@ class Scheduler:
         entry.cancelled = reason
         if entry.worker:
             self._out.append(Kill(entry))
-        elif entry.id in self.tasks:
+        elif self.has(entry):
             self._finish(entry, Status.CANCELLED, reason)
 
     def prioritise(self, entry: Entry, priority: int, now: float) -> None:
         self.placement.dequeue(entry)
-        self.held += (priority < 1) - (entry.priority < 1)
+        self._count(entry, -1)
+        self.gates.count(entry, -1)
         entry.priority = priority
+        self._count(entry, 1)
+        self.gates.count(entry, 1)
         if entry.worker:
             self.placement.recall([self.fleet.workers[entry.worker]])
         self.release(entry, now)
@@ -175,6 +184,12 @@ class Scheduler:
         for worker in self._turning:
             self.placement.queue_ahead(worker, now, self._may_queue_ahead)
         self._turning.clear()
+
+    def _count(self, entry: Entry, change: int) -> None:
+        if entry.priority < 1:
+            self.held += change
+        else:
+            add(self.due, entry.request, change)
 
     def _may_queue_ahead(self, entry: Entry) -> bool:
         return entry.id > self._last_suspect and entry.batch not in self.fail_fast
@@ -235,10 +250,8 @@ class Scheduler:
             if self.tasks.pop(entry.id, None) is None:
                 continue
             self.placement.dequeue(entry)
-            self.held -= entry.priority < 1
-            self._children[entry.parent] -= 1
-            if not self._children[entry.parent]:
-                del self._children[entry.parent]
+            self._count(entry, -1)
+            add(self._children, entry.parent, -1)
             self._out.append(Finish(entry, status, reason))
             for waiter, may_run in self.gates.leave(entry, status is Status.SUCCEEDED):
                 if waiter.cancelled:
@@ -246,6 +259,5 @@ class Scheduler:
                 elif may_run:
                     self._out.append(Unblock(waiter))
                 else:
-                    why = f'it comes after task {entry.id} ("{entry.request.kind}"), which '
-                    why += "failed" if status is Status.FAILED else f"was {status}"
+                    why = skip_reason(entry.id, entry.request.kind, status)
                     ending.append((waiter, Status.SKIPPED, reason if status is Status.SKIPPED else why))

@@ -43,13 +43,14 @@ class Pusher:
         if not (ids := first_in_outbox(self._store, self._batch_size)):
             return False
         try:
-            status = self._post(settings, self._body(settings, ids), timeout)
+            records = self._records(ids)
+            status = self._post(settings, self._body(settings, records), timeout)
             if status == httpx.codes.REQUEST_ENTITY_TOO_LARGE and len(ids) > 1:
                 self._batch_size = len(ids) // 2
                 return True
             if not httpx.codes.is_success(status):
                 raise UnreachableError(f"`records.push.url` answered {status}")
-            remove_from_outbox(self._store, ids)
+            remove_from_outbox(self._store, dict.fromkeys(ids, 0) | {r.task_id: r.revision for r in records})
         except SlotwiseError as error:
             self._failed(str(error))
             return False
@@ -65,12 +66,16 @@ class Pusher:
             log.warning("cannot push records; they stay in the outbox", problem=problem)
         self._problem = problem
 
-    def _body(self, settings: PushSettings, ids: list[int]) -> bytes:
+    def _records(self, ids: list[int]) -> list[trace.TaskRecord]:
+        """But for tasks that `retry` has just taken up."""
         assert self._store.path
         with closing(Store.read_only(self._store.path.parent)) as reader:
-            records = list(trace.tasks(reader, Selection([str(id) for id in ids]), stored_allocation(reader)))
-            tasks = list(map(_for_nextflow, records)) if settings.allocation_format == "nextflow" else records
-            return msgspec.json.encode({"source": reader.get("owner"), "tasks": tasks})
+            records = trace.tasks(reader, Selection([str(id) for id in ids]), stored_allocation(reader))
+            return [record for record in records if record.complete is not None]
+
+    def _body(self, settings: PushSettings, records: list[trace.TaskRecord]) -> bytes:
+        tasks = list(map(_for_nextflow, records)) if settings.allocation_format == "nextflow" else records
+        return msgspec.json.encode({"source": self._store.get("owner"), "tasks": tasks})
 
     def _post(self, settings: PushSettings, body: bytes, timeout: float) -> int:
         headers = {"Content-Type": "application/json"}

@@ -1,7 +1,7 @@
 """Writes and finds batches."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, field
 
 import msgspec
@@ -14,6 +14,7 @@ from slotwise.store.database import INSERT_EVENT, Row, Store
 PART = 2000
 """Tasks handled at a time, so that the service goes on while a large batch comes or goes."""
 _NAME, _STATUS = 2, 3  # In a task's row.
+_GATES = msgspec.json.Decoder(tuple[int, ...])
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +41,23 @@ def as_json(value: object) -> str | None:
     return msgspec.json.encode(value).decode() if value else None
 
 
+def decode_gates(stored: str | None) -> tuple[int, ...]:
+    return _GATES.decode(stored) if stored else ()
+
+
+def stored_requests(store: Store, batch: int) -> dict[int, Request]:
+    rows = store.rows("SELECT id, body FROM requests WHERE batch = ?", batch)
+    return {id: msgspec.json.decode(body, type=Request) for id, body in rows}
+
+
+def store_requests(store: Store, batch: int, requests: Iterable[Request]) -> dict[Request, int]:
+    """Returns their ids. The caller commits before any other is stored."""
+    ids = {request: id for id, request in enumerate(dict.fromkeys(requests), _next_id(store, "requests"))}
+    rows: list[Row] = [(id, batch, as_json(request)) for request, id in ids.items()]
+    store.write_essential("INSERT INTO requests VALUES (?, ?, ?)", rows)
+    return ids
+
+
 class BatchWriter:
     """Writes one batch: `begin`, then each part of `parts`, then `accept`. The caller commits."""
 
@@ -62,10 +80,7 @@ class BatchWriter:
             " key, digest, parent, parent_attempt, run_file) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
             [(self.batch, submission.source, self._now, submission.fail_fast, *astuple(origin))],
         )
-        distinct = dict.fromkeys(task.request for task in submission.tasks)
-        self._requests = {request: id for id, request in enumerate(distinct, _next_id(store, "requests"))}
-        rows: list[Row] = [(id, self.batch, as_json(request)) for request, id in self._requests.items()]
-        store.write_essential("INSERT INTO requests VALUES (?, ?, ?)", rows)
+        self._requests = store_requests(store, self.batch, (task.request for task in submission.tasks))
 
     def parts(self) -> Iterator[tuple[list[Row], list[Row]]]:
         """The rows of new and of kept tasks, for `write`. Making them needs no lock."""

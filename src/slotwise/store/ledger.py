@@ -3,6 +3,7 @@
 from collections import namedtuple
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import msgspec
 
@@ -10,7 +11,7 @@ from slotwise.model.events import Event
 from slotwise.model.resources import Resources
 from slotwise.model.tasks import Command, Outcome, Progress, Request, Status
 from slotwise.scheduling.entries import FRESH, Entry
-from slotwise.store.batches import as_json
+from slotwise.store.batches import as_json, decode_gates, stored_requests
 from slotwise.store.database import Store
 from slotwise.store.outbox import add_to_outbox
 
@@ -21,18 +22,24 @@ _ENDINGS = {
     Status.SKIPPED: Event.TASK_SKIPPED,
 }
 _decode_command = msgspec.json.Decoder(Command).decode
-_decode_gates = msgspec.json.Decoder(tuple[int, ...]).decode
 
 
-_UNFINISHED = """
+_ENTRIES = """
     SELECT id, request, priority, member_of, progress, (SELECT count(*) FROM attempts WHERE task = id),
-        input_size, not_before, cancelled, tries, awaits, inputs IS NOT NULL AND input_size IS NULL
-    FROM tasks WHERE batch = ? AND finished IS NULL ORDER BY id
+        input_size, not_before, cancelled, tries, iif(blocked, awaits, NULL),
+        inputs IS NOT NULL AND input_size IS NULL
+    FROM tasks WHERE {} AND finished IS NULL ORDER BY id
 """
 _Unfinished = namedtuple(
     "_Unfinished",
     "id request priority member_of progress attempts input_size not_before cancelled tries awaits unmeasured",
 )
+
+
+class Restored(NamedTuple):
+    entry: Entry
+    awaits: tuple[int, ...]
+    has_inputs_to_measure: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,33 +57,36 @@ class Ledger:
         self._store = store
         self.pushes = False
         """Finished tasks also go to the outbox."""
+        self.last_ending = last_ending(store)
 
-    def unfinished(self) -> Iterator[tuple[Entry, tuple[int, ...], bool]]:
-        """Each unfinished task in order, the gates that it awaits, and whether it has inputs to measure."""
-        store = self._store
-        for batch, parent in list(
-            store.rows(f"SELECT id, parent FROM batches WHERE accepted AND id IN ({_OPEN})")
-        ):
-            requests = {
-                id: msgspec.json.decode(body, type=Request)
-                for id, body in store.rows("SELECT id, body FROM requests WHERE batch = ?", batch)
-            }
-            for row in map(_Unfinished._make, store.rows(_UNFINISHED, batch)):
-                entry = Entry(
-                    id=row.id,
-                    request=requests[row.request],
-                    priority=row.priority,
-                    batch=batch,
-                    parent=parent,
-                    member_of=_decode_gates(row.member_of) if row.member_of else (),
-                    progress=msgspec.json.decode(row.progress, type=Progress) if row.progress else FRESH,
-                    attempts=row.attempts,
-                    input_size=row.input_size,
-                    not_before=row.not_before or 0,
-                    cancelled=row.cancelled or "",
-                    tries=row.tries,
-                )
-                yield entry, _decode_gates(row.awaits) if row.awaits else (), bool(row.unmeasured)
+    def unfinished(self) -> Iterator[Restored]:
+        """In order."""
+        for (batch,) in list(self._store.rows(f"SELECT id FROM batches WHERE accepted AND id IN ({_OPEN})")):
+            yield from self._restored(batch, stored_requests(self._store, batch), "batch = ?", batch)
+
+    def unfinished_among(self, ids: list[int], batch: int, requests: Mapping[int, Request]) -> list[Restored]:
+        return list(self._restored(batch, requests, "id IN (SELECT value FROM json_each(?))", as_json(ids)))
+
+    def _restored(
+        self, batch: int, requests: Mapping[int, Request], condition: str, parameter: object
+    ) -> Iterator[Restored]:
+        (parent,) = self._store.row("SELECT parent FROM batches WHERE id = ?", batch)
+        for row in map(_Unfinished._make, self._store.rows(_ENTRIES.format(condition), parameter)):
+            entry = Entry(
+                id=row.id,
+                request=requests[row.request],
+                priority=row.priority,
+                batch=batch,
+                parent=parent,
+                member_of=decode_gates(row.member_of),
+                progress=msgspec.json.decode(row.progress, type=Progress) if row.progress else FRESH,
+                attempts=row.attempts,
+                input_size=row.input_size,
+                not_before=row.not_before or 0,
+                cancelled=row.cancelled or "",
+                tries=row.tries,
+            )
+            yield Restored(entry, decode_gates(row.awaits), bool(row.unmeasured))
 
     def fail_fast_batches(self) -> set[int]:
         return {
@@ -168,8 +178,17 @@ class Ledger:
         store.write("INSERT OR REPLACE INTO output VALUES (NULL, ?, ?, ?, ?, ?)", *where, position, data)
         if end > limit:
             # What was sent so that it could be followed goes once it is neither head nor tail.
-            middle = "task = ? AND attempt = ? AND stream = ? AND position BETWEEN ? AND ? - length(data)"
-            store.write(f"DELETE FROM output WHERE {middle}", *where, limit // 2, end - limit // 2)
+            cut = end - (limit - limit // 2)
+            middle = "task = ?1 AND attempt = ?2 AND stream = ?3 AND position >= ?4 AND position < ?5"
+            store.write(
+                "INSERT OR REPLACE INTO output"
+                " SELECT number, task, attempt, stream, ?5, substr(data, ?5 - position + 1)"
+                f" FROM output WHERE {middle} AND position + length(data) > ?5",
+                *where,
+                limit // 2,
+                cut,
+            )
+            store.write(f"DELETE FROM output WHERE {middle}", *where, limit // 2, cut)
 
     def ended(self, entry: Entry, outcome: Outcome, when: float) -> None:
         cause = outcome.cause and outcome.cause.value
@@ -194,13 +213,27 @@ class Ledger:
         self._store.emit(Event.TASK_RETRIED, entry.id, now, reason)
 
     def finished(self, entry: Entry, status: Status, reason: str, now: float) -> None:
-        self._update(entry, status=status.value, finished=now, tries=entry.tries, reason=reason or None)
+        self.last_ending += 1
+        self._update(
+            entry,
+            status=status.value,
+            finished=now,
+            ending=self.last_ending,
+            tries=entry.tries,
+            reason=reason or None,
+        )
         self._store.emit(_ENDINGS[status], entry.id, now, reason or None)
         if self.pushes:
             add_to_outbox(self._store, entry.id)
 
     def _update(self, entry: Entry, **columns: object) -> None:
         self._store.update("tasks", {"id": entry.id}, **columns)
+
+
+def last_ending(store: Store) -> int:
+    """The note in `meta` is for when retention has taken the task that ended last."""
+    (latest,) = store.row("SELECT max(ending) FROM tasks WHERE ending IS NOT NULL")
+    return int(max(latest or 0, store.get("last_ending", 0)))
 
 
 _OPEN = "SELECT batch FROM tallies WHERE count AND status IN ('waiting', 'held', 'running')"

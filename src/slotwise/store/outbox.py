@@ -1,6 +1,7 @@
 """The finished tasks whose records have yet to be pushed."""
 
-from slotwise.store.batches import as_json
+from collections.abc import Mapping
+
 from slotwise.store.database import Store
 
 
@@ -16,6 +17,11 @@ def outbox_size(store: Store) -> int:
     return int(store.row("SELECT count(*) FROM outbox")[0])
 
 
-def remove_from_outbox(store: Store, tasks: list[int]) -> None:
+def remove_from_outbox(store: Store, pushed: Mapping[int, int]) -> None:
+    """By task, the revision that was pushed. One that has since been retried, and has ended again, stays."""
     with store.all_or_nothing():
-        store.write("DELETE FROM outbox WHERE task IN (SELECT value FROM json_each(?))", as_json(tasks))
+        store.write_many(
+            "DELETE FROM outbox WHERE task = ?1"
+            " AND NOT EXISTS (SELECT 1 FROM tasks WHERE id = ?1 AND revision > ?2)",
+            list(pushed.items()),
+        )

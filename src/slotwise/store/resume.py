@@ -23,6 +23,11 @@ def last_run(store: Store, file: str) -> LastRun | None:
     return row and LastRun(row[0], bool(row[1]))
 
 
+def last_run_file(store: Store) -> str | None:
+    row = store.row("SELECT run_file FROM batches WHERE run_file IS NOT NULL AND accepted ORDER BY id DESC")
+    return row[0] if row else None
+
+
 def store_run(
     store: Store, submission: Submission, file: str, last: LastRun | None, inherited: Inheritance, now: float
 ) -> int:
@@ -57,6 +62,7 @@ class EarlierTask(NamedTuple):
     stamps: dict[str, Stamp] | None
     status: str
     is_cancelled: int
+    is_outdated: int
     begun: float | None
     """When it succeeded or, if it is on a worker, when it was sent there. Else None."""
     pool: str | None
@@ -68,7 +74,7 @@ _EARLIER = """
     SELECT json_array(
         tasks.id, name, json(command), json(coalesce(each_values, '{}')), json(progress),
         json(coalesce(member_of, '[]')), json(coalesce(awaits, '[]')), json(stamps), status,
-        cancelled IS NOT NULL, NULL, coalesce(workers.pool, attempts.pool), host
+        cancelled IS NOT NULL, outdated, NULL, coalesce(workers.pool, attempts.pool), host
     ), iif(status = 'succeeded', finished, assigned.time)
     FROM tasks
     LEFT JOIN (SELECT task, worker, time FROM assignments) AS assigned ON assigned.task = tasks.id

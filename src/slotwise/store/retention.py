@@ -113,7 +113,11 @@ class Retention:
             if needed:
                 return 0
         # From here it does not exist for any reader, and a restart would finish the deletion.
-        self._write("UPDATE batches SET accepted = 0 WHERE id = ?", batch)
+        with self._store.all_or_nothing():
+            # Unless `retry` has taken some of it up meanwhile.
+            if tally(self._store, [batch]) != counts:
+                return 0
+            self._store.write("UPDATE batches SET accepted = 0 WHERE id = ?", batch)
         self._deleting = batch
         yield from self._delete_batch()
         return sum(counts.values())

@@ -1,10 +1,11 @@
 """Finds the tasks that a user means by `7`, `align`, `align:S042` or `--batch 2`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from slotwise.model.errors import InputError
-from slotwise.store.batches import as_json
+from slotwise.model.tasks import Status
+from slotwise.store.batches import as_json, with_descendants
 from slotwise.store.database import Store
 
 _LARGEST_ID = 2**63 - 1  # SQLite's.
@@ -20,6 +21,8 @@ class Selection:
     batch: int | None = None
     within: Sequence[int] | None = None
     """The only batches that the caller may see."""
+    statuses: Sequence[Status] = ()
+    """Empty: any."""
 
     def condition(self) -> tuple[str, list[object]]:
         """SQL over the table `tasks`, and its parameters."""
@@ -31,6 +34,10 @@ class Selection:
         if self.within is not None:
             parts.append("batch IN (SELECT value FROM json_each(?))")
             parameters.append(as_json(list(self.within)) or "[]")
+        if self.statuses:
+            # The plus keeps SQLite from the index of statuses, which is not in the order of ids.
+            parts.append("+status IN (SELECT value FROM json_each(?))")
+            parameters.append(as_json(self.statuses))
         ids = [name for name in self.names if is_id(name)]
         kinds = [name for name in self.names if not is_id(name)]
         named = ["tasks.id IN (SELECT value FROM json_each(?))"] if ids else []
@@ -48,6 +55,15 @@ class Selection:
         if named:
             parts.append(f"({' OR '.join(named)})")
         return " AND ".join(parts), parameters
+
+    def with_descendants(self, store: Store) -> "Selection":
+        """Its batch stands also for all that the supervisors in it submitted."""
+        if self.batch is None:
+            return self
+        batches = with_descendants(store, [self.batch])
+        return replace(
+            self, batch=None, within=[id for id in batches if self.within is None or id in self.within]
+        )
 
     def check(self, store: Store) -> None:
         """Refuse a name that matches nothing, which is most often a slip."""

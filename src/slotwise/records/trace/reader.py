@@ -79,6 +79,8 @@ class TaskRecord(Struct):
     input_size: int | None
     replaced: bool = False
     """A later run of its file has taken its place."""
+    revision: int = 1
+    """It rises with each `retry`."""
 
 
 class WorkerRecord(Struct):
@@ -119,14 +121,15 @@ _TASKS = f"""
     SELECT t.id, t.batch, name, each_values, command, status, t.submitted, finished, reason, priority, parent,
         input_size, blocked, progress, body,
         attempt, worker, pool, start, complete, exit, cause, peak_memory, cpu_time, run_time, evidence,
-        millicpus, memory, gpus, gpu_type, time, grown_from, t.batch IN ({REPLACED})
+        millicpus, memory, gpus, gpu_type, time, grown_from,
+        (SELECT body FROM requests WHERE id = attempts.request), revision, t.batch IN ({REPLACED})
     FROM tasks AS t
-    JOIN requests ON requests.id = request JOIN batches ON batches.id = t.batch
+    JOIN requests ON requests.id = t.request JOIN batches ON batches.id = t.batch
     LEFT JOIN attempts ON task = t.id
     WHERE t.id IN (SELECT id FROM tasks WHERE id > ? AND id <= ? AND {{}} ORDER BY id LIMIT {PAGE})
     ORDER BY t.id, attempt
 """
-_ATTEMPT, _GIVEN, _GROWN_FROM = slice(15, 26), slice(26, 31), 31
+_ATTEMPT, _GIVEN, _GROWN_FROM, _EARLIER_REQUEST = slice(15, 26), slice(26, 31), 31, 32
 _WORKERS = f"""
     SELECT rowid, id, pool, requested, ready, stopped, closed, reason, job, host, price,
         price * max(0, stopped - requested) / 3600
@@ -139,8 +142,8 @@ def _task(rows: list[Row], allocate: Allocate) -> TaskRecord:
     last = rows[-1]
     id, batch, name, each, command, status, submit, complete, reason, priority, parent = last[:11]
     input_size, blocked, progress, body, tried = last[11:16]
-    request, requested = _request(body)
-    attempts = [_attempt(row, requested) for row in rows] if tried else []
+    request = _request(body)[0]
+    attempts = [_attempt(row, _request(row[_EARLIER_REQUEST] or body)[1]) for row in rows] if tried else []
     allocation = None
     if attempts:
         allocation = _allocation(Resources(*last[_GIVEN]))
@@ -165,6 +168,7 @@ def _task(rows: list[Row], allocate: Allocate) -> TaskRecord:
         parent=parent,
         input_size=input_size,
         replaced=bool(last[-1]),
+        revision=last[-2],
     )
 
 

@@ -6,6 +6,7 @@ from slotwise.workloads.tasks.facade import Tasks
 from slotwise.workloads.tasks.file_run import FileRun, check_fit_of_settings
 from slotwise.workloads.tasks.outputs import check_outputs
 from slotwise.workloads.tasks.resume import STILL_RUNS, Resumption
+from slotwise.workloads.tasks.retry import Sizes
 from slotwise.workloads.tasks.sessions import Link, Session
 from slotwise.workloads.tasks.workload import Dial, declared_size
 
@@ -19,6 +20,7 @@ __all__ = [
     "Resumption",
     "Seen",
     "Session",
+    "Sizes",
     "Tasks",
     "check_fit_of_settings",
     "check_outputs",

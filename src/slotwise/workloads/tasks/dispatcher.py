@@ -23,7 +23,7 @@ from slotwise.scheduling.scheduler import Scheduler
 from slotwise.scheduling.sizing import Sizer
 from slotwise.store.batches import delete_unaccepted_batches
 from slotwise.store.database import Store, StoreError
-from slotwise.store.ledger import Ledger
+from slotwise.store.ledger import Ledger, Restored
 from slotwise.store.roster import Roster
 from slotwise.workloads.tasks.sessions import Session
 
@@ -84,6 +84,8 @@ class Dispatcher:
         self.hooks = Hooks()
         self._key_of: dict[Entry, int] = {}
         self._last_key = self._issued = int(store.get("last_key", 0))
+        self.last_ending = self.ledger.last_ending
+        """The latest that has been committed."""
         self._new_demand = False
         self._saved = clock.monotonic()
         self._epoch = clock.time() - clock.monotonic()
@@ -98,21 +100,12 @@ class Dispatcher:
                     member.idle_since = member.idle_since or now
                     self.admit(member)
         scheduler.fail_fast = self.ledger.fail_fast_batches()
-        waiters = []
-        for entry, awaits, has_inputs in self.ledger.unfinished():
-            scheduler.add(entry)
-            waiters += [(entry, awaits)] if awaits else []
-            self.unmeasured.update([entry.id] * has_inputs)
-        for entry, awaits in waiters:
-            scheduler.gates.wait(entry, awaits)
-            if not entry.blockers:
-                self.ledger.unblocked(entry)
+        entries = self.take_up(self.ledger.unfinished())
         for held in self.ledger.assignments():
             entry, session = scheduler.tasks[held.task], self.sessions[held.worker]
             scheduler.adopt(entry, held.worker, held.given)
             entry.started, session.assigned_at = held.started, held.time
             session.holds[held.key], self._key_of[entry] = entry, held.key
-        entries = list(scheduler.tasks.values())
         for entry in entries if self.only_batch else ():
             entry.blockers += entry.batch != self.only_batch
         self.release(entry for entry in entries if not entry.cancelled)
@@ -121,6 +114,22 @@ class Dispatcher:
                 scheduler.cancel(entry, entry.cancelled)
         self.carry_out()
         self._rewind()
+
+    def take_up(self, tasks: Iterable[Restored]) -> list[Entry]:
+        """Link stored tasks to what they await. They are the caller's to `release`."""
+        entries, waiters = [], []
+        for entry, awaits, has_inputs_to_measure in tasks:
+            self.scheduler.add(entry)
+            entries.append(entry)
+            if awaits:
+                waiters.append((entry, awaits))
+            if has_inputs_to_measure:
+                self.unmeasured.add(entry.id)
+        for entry, awaits in waiters:
+            self.scheduler.gates.wait(entry, awaits)
+            if not entry.blockers:
+                self.ledger.unblocked(entry)
+        return entries
 
     def watch_clock(self) -> None:
         epoch, self._epoch = self._epoch, self.clock.time() - self.clock.monotonic()
@@ -209,12 +218,14 @@ class Dispatcher:
             self.carry_out()
         if self._last_key != self._issued:
             self.store.put("last_key", self._last_key)
+        if self.ledger.last_ending != self.last_ending:
+            self.store.put("last_ending", self.ledger.last_ending)
         if self.clock.monotonic() - self._saved >= _SAVE_LEARNED_SECONDS:
             self.save_learned()
         was_stuck = self.store.problem
         try:
             self.store.commit()
-            self._issued = self._last_key
+            self._issued, self.last_ending = self._last_key, self.ledger.last_ending
         except StoreError as error:
             if not was_stuck:
                 log.error("the store cannot be written", problem=str(error))

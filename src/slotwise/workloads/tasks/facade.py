@@ -1,6 +1,6 @@
 """All that the rest of slotwise can ask of the task side."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,10 +8,13 @@ from slotwise.config.settings import Settings
 from slotwise.model.clock import Clock
 from slotwise.model.jobs import Ending
 from slotwise.model.messages import Greeting, Hello, Report
+from slotwise.model.progress import TimeLeft
 from slotwise.model.resources import Resources
 from slotwise.model.status import ServiceStatus, Waiting
 from slotwise.model.tasks import Progress, Request, Submission
+from slotwise.model.units import counted
 from slotwise.scheduling.capacity import Pools
+from slotwise.scheduling.time_left import time_left
 from slotwise.store.batches import Inheritance, tally
 from slotwise.store.database import Store
 from slotwise.store.roster import Roster
@@ -21,6 +24,7 @@ from slotwise.workloads.tasks.file_run import FileRun
 from slotwise.workloads.tasks.inputs import measure_inputs
 from slotwise.workloads.tasks.intake import Intake, check_fit
 from slotwise.workloads.tasks.reasons import waiting, why_waiting
+from slotwise.workloads.tasks.retry import Retrier
 from slotwise.workloads.tasks.sessions import Link, Session
 from slotwise.workloads.tasks.workload import TaskWorkload
 
@@ -36,6 +40,7 @@ class Tasks:
         self.workload = TaskWorkload(dispatcher, self._agents)
         """For the controller's tick."""
         self.submit, self.cancel, self.prioritise = intake.submit, intake.cancel, intake.prioritise
+        self.retry = Retrier(dispatcher).retry
 
     # The controller's life.
 
@@ -160,9 +165,26 @@ class Tasks:
 
     def why(self, task: int) -> str:
         """Why it waits. Empty where the store tells the whole story."""
+        reason, ahead = self._why([task]).get(task, ("", 0))
+        return reason + (f" ({counted(ahead, 'task')} like it ahead)" if ahead else "")
+
+    def why_each(self, tasks: Iterable[int]) -> dict[int, str]:
+        """As `why`, but the same for tasks that differ only in their place in line."""
+        return {id: reason for id, (reason, _) in self._why(tasks).items()}
+
+    def _why(self, tasks: Iterable[int]) -> dict[int, tuple[str, int]]:
         with self._lock:
-            entry = self._scheduler.tasks.get(task)
-            return why_waiting(self.workload, entry) if entry and entry.started is None else ""
+            entries = map(self._scheduler.tasks.get, tasks)
+            return why_waiting(self.workload, (each for each in entries if each and each.started is None))
+
+    def time_left(self) -> TimeLeft | None:
+        with self._lock:
+            return time_left(self._scheduler, self._dispatcher.clock.time())
+
+    @property
+    def last_ending(self) -> int:
+        """It rises when a task's end has been committed."""
+        return self._dispatcher.last_ending
 
     def allocation(self, request: Request, progress: Progress, input_size: int | None) -> Resources:
         """What such a task would be given now."""

@@ -106,7 +106,7 @@ class Intake:
             waiting = [
                 entry
                 for entry in part
-                if (entry.started is None or entry.priority < 1) and entry.id in self._scheduler.tasks
+                if (entry.started is None or entry.priority < 1) and self._scheduler.has(entry)
             ]
             for entry in waiting:
                 self._scheduler.prioritise(entry, priority, now)

@@ -1,16 +1,21 @@
 """Why a task waits, in a sentence that names the setting that would change it."""
 
-from collections.abc import Iterator
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
 
 from slotwise.model.plans import Outlook
 from slotwise.model.status import DEPENDENCY, HELD, Wait, Waiting
 from slotwise.model.units import counted, format_duration
 from slotwise.scheduling.capacity import misfit
 from slotwise.scheduling.entries import Entry
+from slotwise.scheduling.gates import Gates
 from slotwise.scheduling.queues import Queue
 from slotwise.workloads.tasks.workload import TaskWorkload
 
 _MEASURING = "waits until the sizes of its `inputs` have been read"
+_MOST_KINDS_NAMED = 3  # It stays a sentence.
 
 
 def waiting(workload: TaskWorkload) -> list[Waiting]:
@@ -24,44 +29,69 @@ def waiting(workload: TaskWorkload) -> list[Waiting]:
     ]
     assigned = [entry for worker in scheduler.fleet.workers.values() for entry in worker.tasks]
     held = scheduler.held - sum(entry.priority < 1 for entry in assigned)
+    tasks = scheduler.tasks
     delayed = len(
-        {id for _, id in scheduler.delayed if id in scheduler.tasks and scheduler.tasks[id].priority >= 1}
+        {
+            id
+            for due, id in scheduler.delayed
+            if id in tasks and tasks[id].not_before == due and tasks[id].priority >= 1
+        }
     )
     measuring = sum(entry.priority >= 1 for entry in workload.dispatcher.measuring)
-    blocked = len(scheduler.tasks) - len(scheduler.queues) - len(assigned) - held - delayed - measuring
+    blocked = len(tasks) - len(scheduler.queues) - len(assigned) - held - delayed - measuring
     rest = [
         Waiting(
             "", sum(entry.started is None for entry in assigned), Wait.ROOM, "assigned, and about to start"
         ),
         Waiting("", delayed, Wait.DELAY, "waits out the delay before a retry"),
         Waiting("", measuring, Wait.DELAY, _MEASURING),
-        Waiting("", blocked, Wait.DEPENDENCY, DEPENDENCY),
+        *_dependencies(scheduler.gates),
+        # Those of a batch that is still being linked.
+        Waiting("", blocked - scheduler.gates.blocked.total(), Wait.DEPENDENCY, DEPENDENCY),
         Waiting("", held, Wait.HELD, HELD),
     ]
     return groups + [group for group in rest if group.count > 0]
 
 
-def why_waiting(workload: TaskWorkload, entry: Entry) -> str:
-    """Empty for a task that waits on others, which the store can name."""
-    dispatcher = workload.dispatcher
+def why_waiting(workload: TaskWorkload, entries: Iterable[Entry]) -> dict[int, tuple[str, int]]:
+    """By id, the reason and how many like it are ahead. The store has that of one that awaits others."""
+    found, queued = {}, defaultdict[Queue, list[Entry]](list)
+    for entry in entries:
+        if (queue := workload.dispatcher.scheduler.queues.of(entry)) and not entry.cancelled:
+            queued[queue].append(entry)
+        else:
+            found[entry.id] = _why_in_no_queue(workload, entry), 0
+    for queue, own in queued.items():
+        ranks = sorted(entry.rank for entry in queue.entries.values())
+        stretches = [(max(0, count), reason) for count, _, reason in _stretches(workload, queue)]
+        ends = list(accumulate(count for count, _ in stretches))
+        for entry in own:
+            ahead = bisect_left(ranks, entry.rank)
+            found[entry.id] = stretches[bisect_right(ends, ahead)][1], ahead
+    return found
+
+
+def _why_in_no_queue(workload: TaskWorkload, entry: Entry) -> str:
     if entry.cancelled:
         return "is being cancelled"
     if entry.worker:
         return f"assigned to {entry.worker}, and about to start"
     if entry.priority < 1:
         return HELD
-    if entry in dispatcher.measuring:
+    if entry in workload.dispatcher.measuring:
         return _MEASURING
-    queue = dispatcher.scheduler.queues.of(entry)
-    if queue is None:
-        delay = entry.not_before - dispatcher.clock.time()
-        return "" if entry.blockers else f"will be retried in {format_duration(max(0, delay))}"
-    ahead = position = queue.position(entry)
-    for count, _, reason in _stretches(workload, queue):
-        position -= max(0, count)
-        if position < 0:
-            return reason + (f" ({counted(ahead, 'task')} like it ahead)" if ahead else "")
-    raise AssertionError("the stretches cover the queue")
+    delay = entry.not_before - workload.dispatcher.clock.time()
+    return "" if entry.blockers else f"will be retried in {format_duration(max(0, delay))}"
+
+
+def _dependencies(gates: Gates) -> Iterator[Waiting]:
+    awaited = defaultdict[str, list[str]](list)
+    for kind, other in gates.links:
+        awaited[kind].append(f'"{other}"')
+    for kind, count in gates.blocked.items():
+        names, more = ", ".join(awaited[kind][:_MOST_KINDS_NAMED]), len(awaited[kind]) - _MOST_KINDS_NAMED
+        which = f": {names}" + f" and {counted(more, 'more kind')}" * (more > 0) if names else ""
+        yield Waiting(kind, count, Wait.DEPENDENCY, DEPENDENCY + which)
 
 
 def _stretches(workload: TaskWorkload, queue: Queue) -> Iterator[tuple[int, Wait, str]]:

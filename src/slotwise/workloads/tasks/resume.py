@@ -103,6 +103,8 @@ class Resumption:
         if status != Status.SUCCEEDED and (status not in UNFINISHED or earlier.is_cancelled):
             ending = "cancelled" if status in UNFINISHED else status
             self.reasons[position] = "it failed" if status == Status.FAILED else f"it was {ending}"
+        elif earlier.begun is not None and earlier.is_outdated:
+            self.reasons[position] = "a task that it comes after was retried since"
         elif earlier.begun is not None and (change := self.files.change(task, earlier)):
             self.reasons[position] = change
             self._stale.add(position)

@@ -1,0 +1,70 @@
+"""Which tasks of one batch a `retry` runs again, and in what order. Pure."""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from slotwise.model.tasks import UNFINISHED, UNSUCCESSFUL, Request, Status
+from slotwise.scheduling.entries import skip_reason
+from slotwise.store.reopening import StoredTask
+
+
+@dataclass(slots=True)
+class RetryPlan:
+    reopened: list[StoredTask] = field(default_factory=list)
+    """Each follows all that it comes after."""
+    refused: dict[int, str] = field(default_factory=dict)
+    """Chosen tasks that cannot run, with why."""
+    new_reasons: dict[int, str] = field(default_factory=dict)
+    """For those that were skipped for a reopened task, and stay so for another."""
+    outdated: list[int] = field(default_factory=list)
+    """Those that did not wait for a reopened task to succeed, under `allow_failed`."""
+
+
+def plan_retry(tasks: Sequence[StoredTask], chosen: set[int], requests: Mapping[int, Request]) -> RetryPlan:
+    plan, reopened_gates, outdated_reasons = RetryPlan(), set[int](), set[str]()
+    spoiled: dict[int, str] = {}  # By gate, with why those who await it are skipped.
+    for task in _in_order([task for task in tasks if task.status in UNSUCCESSFUL]):
+        request, is_skipped = requests[task.request], task.status is Status.SKIPPED
+        obstacles = () if request.allow_failed else (spoiled[gate] for gate in task.awaits if gate in spoiled)
+        obstacle, blame = next(iter(obstacles), ""), skip_reason(task.id, request.kind, task.status)
+        if not obstacle and (task.id in chosen or (is_skipped and reopened_gates.intersection(task.awaits))):
+            plan.reopened.append(task)
+            reopened_gates.update(task.member_of)
+            outdated_reasons.add(blame)
+            continue
+        if task.id in chosen:
+            plan.refused[task.id] = obstacle
+        for gate in task.member_of:
+            spoiled.setdefault(gate, obstacle if is_skipped and obstacle else blame)
+        if is_skipped and obstacle:
+            plan.new_reasons[task.id] = obstacle
+    stale = {task.id for task in tasks if task.reason in outdated_reasons}
+    plan.new_reasons = {id: reason for id, reason in plan.new_reasons.items() if id in stale}
+    passed = reopened_gates - {gate for task in tasks if task.status in UNFINISHED for gate in task.member_of}
+    plan.outdated = [
+        task.id
+        for task in tasks
+        if task.status not in UNSUCCESSFUL and requests[task.request].allow_failed
+        if passed.intersection(task.awaits)
+    ]
+    return plan
+
+
+def _in_order(tasks: Sequence[StoredTask]) -> Iterator[StoredTask]:
+    """Each after those of them that it awaits."""
+    members = Counter(gate for task in tasks for gate in task.member_of)
+    waiters, closed = defaultdict[int, list[StoredTask]](list), Counter[int]()
+    for task in tasks:
+        for gate in members.keys() & task.awaits:
+            waiters[gate].append(task)
+            closed[task.id] += 1
+    ready = deque(task for task in tasks if not closed[task.id])
+    while ready:
+        yield (task := ready.popleft())
+        for gate in task.member_of:
+            members[gate] -= 1
+            for waiter in () if members[gate] else waiters[gate]:
+                closed[waiter.id] -= 1
+                if not closed[waiter.id]:
+                    ready.append(waiter)
