@@ -38,7 +38,7 @@ def test_every_kind_of_dry_run_changes_nothing_and_plans_what_the_live_tick_then
     (plan,) = project.json("plan")["pools"]
     assert (plan["slots"], plan["target"], set(plan["stop"])) == (4, 2, {first.job, last.job})
     assert plan["kept"] == {busy.job: "busy", driver.job: "runs a driver"}
-    assert f"keep {driver.job}: runs a driver" in project.slotwise("plan").stdout
+    assert f"would keep spark-3 (job {driver.job}): runs a driver" in project.slotwise("plan").stdout
     assert "user_slots 4" in project.slotwise("config", "check", "--connect").stdout
 
     dry = project.serve("--dry-run", "--state", "dry")
@@ -49,7 +49,7 @@ def test_every_kind_of_dry_run_changes_nothing_and_plans_what_the_live_tick_then
     project.configure(spyt.configuration("observe"))
     project.serve()
     assert after_ticks(project)["target"] == 2
-    assert "only planned: releasing 2 workers" in project.slotwise("status").stdout
+    assert "only planned: would release 2 workers" in project.slotwise("status").stdout
     assert spyt.yt.proxy.writes() == []
 
     project.configure(spyt.configuration("active"))

@@ -201,3 +201,7 @@ def test_every_plan_is_safe_and_explains_itself(
     assert {*result.kept, *result.stop} == {worker.job or worker.id for worker in workers}
     assert result.reason
     assert all(result.kept.values())
+    assert not any(
+        clause.split()[0].endswith("ing")
+        for clause in result.as_proposal().reason.replace("nothing", "none").split("; ")
+    )

@@ -88,7 +88,7 @@ def plan(
     else:
         lines = service_warnings(service) + ([*resume_lines(resumed["resume"]), ""] if resumed else [])
         lines += [line for status, own in found.pools if not status.stale for line in _lines(status, own)]
-        for line in lines + (["", "Tasks:", *waiting_lines(waiting)] if waiting else []):
+        for line in lines + (["", "Tasks, if that were done:", *waiting_lines(waiting)] if waiting else []):
             show(line)
     if stale := [f'pool "{status.name}": {status.stale}' for status, _ in found.pools if status.stale]:
         raise UnreachableError("\n".join(stale))
@@ -101,10 +101,18 @@ def _lines(status: "PoolStatus", own: "PoolPlan") -> list[str]:
     lines = [f"{own.name}: {move}; {own.reason}"]
     lines += [f"  it only observes: {status.observing}"] if status.observing else []
     plain = msgspec.to_builtins(status)
-    lines += [f"  {line}" for line in pool_warnings(plain) + application_lines(plain)]
-    lines += [f"  stop {job}" for job in own.stop]
+    lines += [f"  {line}" for line in pool_warnings(plain)]
+    lines += [f"  {'if that were done: ' * own.changes}{line}" for line in application_lines(plain)]
+    lines += [f"  would stop {_worker(status, job)}" for job in own.stop]
     named: Counter[str] = Counter()
     for job, reason in own.kept.items():
         named[reason] += 1
-        lines += [f"  keep {job}: {reason}"] if named[reason] <= _MOST_NAMED else []
-    return lines + [f"  keep {n - _MOST_NAMED} more: {why}" for why, n in named.items() if n > _MOST_NAMED]
+        lines += [f"  would keep {_worker(status, job)}: {reason}"] if named[reason] <= _MOST_NAMED else []
+    unnamed = {reason: count - _MOST_NAMED for reason, count in named.items() if count > _MOST_NAMED}
+    return lines + [f"  would keep {count:,} more: {reason}" for reason, count in unnamed.items()]
+
+
+def _worker(status: "PoolStatus", job: str) -> str:
+    """A job that brought up no worker has no other name, and a worker that has no job is given by its id."""
+    worker = status.workers_by_job.get(job, job)
+    return job if worker == job else f"{worker} (job {job})"

@@ -1,7 +1,8 @@
 """The service and its pools, as `status` and `plan` print them."""
 
 import time
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from slotwise.cli.terminal import table
@@ -23,10 +24,8 @@ def pools_text(found: Mapping[str, Any]) -> str:
     lines += [f"Problem: {found['problem']}"] if found["problem"] else []
     lines += service_warnings(found)
     columns = ("slots", "workers", "busy", "booting", "waiting")
-    rows = [
-        (p["name"], p["provider"], *(p[column] for column in columns), _decision(p)) for p in found["pools"]
-    ]
-    lines += ["", table(("pool", "provider", *columns, "last decision"), rows)]
+    rows = [(p["name"], p["provider"], *(p[column] for column in columns)) for p in found["pools"]]
+    lines += ["", table(("pool", "provider", *columns), rows), *_decision_lines(found["pools"])]
     for pool in found["pools"]:
         if pool["stale"]:
             last = pool["last_good_tick"]
@@ -41,6 +40,15 @@ def pools_text(found: Mapping[str, Any]) -> str:
         lines += [f'Pool "{pool["name"]}": {warning}' for warning in pool_warnings(pool)]
         lines += application_lines(pool)
     return "\n".join(lines)
+
+
+def _decision_lines(pools: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Below the table, where no long name leaves them without room. Pools that decided alike share a line."""
+    names = defaultdict(list)
+    for pool in pools:
+        names[" ".join(_decision(pool).split())].append(pool["name"])
+    lines = [f"  {', '.join(alike)}: {decision}" for decision, alike in names.items()]
+    return ["", "Last decisions:", *lines] if lines else []
 
 
 def _decision(pool: Mapping[str, Any]) -> str:
@@ -62,6 +70,8 @@ def pool_warnings(pool: Mapping[str, Any]) -> list[str]:
         lines.insert(0, f"its last {changes} failed: {change['detail']}")
     elif change and change["detail"]:
         lines.insert(0, change["detail"])
+    if (failure := pool.get("start_failure")) and failure not in pool["reason"]:
+        lines.append(f"its last start failed: {failure}")
     return lines
 
 

@@ -171,3 +171,4 @@ def _carry_over(old: Pool, new: Pool) -> None:
     if before.model_dump(exclude=_HOW_MANY) != after.model_dump(exclude=_HOW_MANY):
         # The change may be the cure.
         new.health.forgive()
+        new.health.start_failure = ""

@@ -194,6 +194,11 @@ class Controller:
 
     def _forget(self, last: PoolStatus) -> None:
         forget_status(self.store, last.name)
+        # Only an agent is still heard from. The rest would seem to be paid for ever.
+        roster, now = self.roster.pools[last.name], self.clock.time()
+        self.roster.expect(last.name, 0, now)
+        for member in list(roster.members.values()) if last.workload == "spark" else ():
+            self.roster.stop(member, "its pool is no longer configured, so it is no longer watched", now)
         if last.lift_limit and not self.observing:
             warning = limit_warning(last.slots, last.waiting_apps, last.lift_limit)
             self.left_limited[last.name] = (
@@ -219,7 +224,9 @@ class Controller:
             own, view, now = sparing_the_busy(plan.of(pool.name), pool), situation.view, self.clock.time()
             observing = pool.observing(view)
             acts = own.changes and not observing and not self.store.problem
-            pool.workload.planned(plan.without(pool.name) if observing else plan)
+            own = own.as_proposal() if observing or self.store.problem else own
+            peers = [name for name, peer in self.pools.items() if peer is not pool and peer.status.observing]
+            pool.workload.planned(plan.without([pool.name, *peers]) if observing else plan)
             report_plan(pool, own, situation, self.clock.monotonic() - began, acts=acts)
             if acts:
                 changes.begin(self.store, pool, own, now)

@@ -22,6 +22,8 @@ class Health:
     """Monotonic."""
     sold_out: str = ""
     probing: str = ""
+    start_failure: str = ""
+    """The last, until a worker comes up. It outlasts the drain that ends a `run`, for the report."""
     stragglers: list[str] = field(default_factory=list)
     """Running jobs that have no worker and are not going to have one."""
     _setbacks: int = 0
@@ -54,6 +56,7 @@ class Health:
                 self.boot_time += _WEIGHT_OF_LATEST_BOOT * (member.ready - member.requested - self.boot_time)
         if came_up:
             self.probing, self._setbacks, self._short_since = "", 0, None
+            self.start_failure = ""
         if monotonic >= self.rest_until or (came_up and not self.over_quota):
             self.resting, self.over_quota = "", False
 
@@ -64,6 +67,7 @@ class Health:
         if failure and not (came_up and not reading.lists_all_jobs):
             self._probing_since = self._probing_since if self.probing else monotonic
             self.probing = f"its workers are not coming up, so it starts one at a time. The last: {failure}"
+            self.start_failure = failure
             self.rest(failure, monotonic, period)
             self.resting = self.probing
         if reading.sold_out:

@@ -58,12 +58,14 @@ def _note_problems(pool: Pool, problems: list[UnreachableError]) -> None:
 
 
 def _review(pool: Pool, reading: Reading, roster: Roster, clock: Clock) -> None:
-    now, was_probing = clock.time(), pool.health.probing
+    now, was_probing, last_failure = clock.time(), pool.health.probing, pool.health.start_failure
     # A drained pool waits for no job to boot.
     timeout = 0 if pool.drained and reading.lists_all_jobs else pool.settings.connect_timeout
     pool.health.review(reading, roster, timeout, pool.period, now, clock.monotonic())
     if pool.drained:
         pool.health.forgive()
+        # A boot that the drain cuts short has not failed.
+        pool.health.start_failure = pool.health.start_failure and last_failure
     elif pool.health.probing and pool.health.probing != was_probing:
         log.warning("workers are not coming up", pool=pool.name, problem=pool.health.probing)
     pool.suspended_since = (pool.suspended_since or now) if reading.suspended else None

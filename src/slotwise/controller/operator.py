@@ -7,6 +7,7 @@ from slotwise.controller.controller import Controller
 from slotwise.controller.pool import DRAINED
 from slotwise.model.errors import InputError
 from slotwise.model.status import ServiceStatus
+from slotwise.workloads.spark.workload import SparkWorkload
 
 
 def status(controller: Controller) -> ServiceStatus:
@@ -21,6 +22,7 @@ def status(controller: Controller) -> ServiceStatus:
                 booting = max(0, min(current.booting, current.slots - len(pool.roster.by_job)))
                 current = replace(current, workers=len(workers), busy=busy, booting=booting)
             pools.append(current)
+        rosters, workloads = controller.roster.pools.values(), {p.workload for p in controller.pools.values()}
         without_tasks = ServiceStatus(
             running=True,
             dry_run=controller.dry_run,
@@ -28,6 +30,9 @@ def status(controller: Controller) -> ServiceStatus:
             tasks={},
             rejected_configuration=controller.rejected_configuration,
             warnings=tuple(controller.left_limited.values()),
+            cost=sum(roster.cost(now) for roster in rosters),
+            cost_per_hour=sum(roster.cost_per_hour for roster in rosters),
+            waiting_executors=sum(w.waiting_executors for w in workloads if isinstance(w, SparkWorkload)),
         )
         return tasks.add_to(without_tasks)
 

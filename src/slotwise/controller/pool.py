@@ -121,13 +121,16 @@ class Pool:
             settings.price,
             min(most, bounds.get("min_workers", settings.min_workers)),
             most,
-            health.boot_time,
-            reading.slots,
-            reading.running,
-            self.stopping,
-            reading.job_count,
-            tuple(workers),
-            unlisted,
+            boot_time=health.boot_time,
+            slots=reading.slots,
+            running=reading.running,
+            stopping=self.stopping,
+            job_count=reading.job_count,
+            workers=tuple(workers),
+            unlisted=unlisted,
+            schedule=schedule.cron if schedule else "",
+            scheduled=frozenset(bounds),
+            drained=self.drained,
             stale=self.stale,
             resting="it is drained; undo that with `slotwise drain --undo`"
             if self.drained
@@ -195,6 +198,10 @@ class Pool:
             longest_boot=max(0, now - requests[0].requested) if requests else 0,
             lift_limit=lift_limit,
             applications=self.workload.notes(self.name) if isinstance(self.workload, External) else (),
+            drained=view.drained,
+            schedule=view.schedule if "max_workers" in view.scheduled else "",
+            start_failure=self.health.start_failure,
+            workers_by_job={worker.job: worker.id for worker in view.workers if worker.job},
         )
 
     def _rule(self, scheduled_spare: int | None) -> DemandRule | SpytRule:

@@ -1,9 +1,20 @@
 """What one tick decided, with the reasons."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 from slotwise.model.snapshots import PolicyState
+
+_VERBS = {
+    "starting": "start",
+    "releasing": "release",
+    "replacing": "replace",
+    "withdrawing": "withdraw",
+    "draining": "drain",
+}
+_MOVE = re.compile(rf"(^|; )({'|'.join(_VERBS)})\b")
+"""Each clause of a reason that tells of a move begins with one of these."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +41,15 @@ class PoolPlan:
     @property
     def changes(self) -> bool:
         return self.target != self.slots or bool(self.stop or self.drain)
+
+    def as_proposal(self) -> "PoolPlan":
+        """Worded for when it is not carried out: "would release 3 workers"."""
+        drained = {job: _conditional(self.kept[job]) for job in self.drain}
+        return replace(self, reason=_conditional(self.reason), kept={**self.kept, **drained})
+
+
+def _conditional(reason: str) -> str:
+    return _MOVE.sub(lambda move: f"{move[1]}would {_VERBS[move[2]]}", reason)
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +78,15 @@ class Plan:
     def of(self, pool: str) -> PoolPlan:
         return next(plan for plan in self.pools if plan.name == pool)
 
-    def without(self, pool: str) -> "Plan":
-        """As it will turn out if that pool's part is not carried out."""
-        return replace(self, pools=tuple(plan for plan in self.pools if plan.name != pool))
+    def without(self, pools: Collection[str]) -> "Plan":
+        """As it will turn out if the parts of these pools, which only observe, are not carried out."""
+        growing = {plan.name for plan in self.pools if plan.name in pools and plan.target > plan.slots}
+        outlooks = (_not_started(each) if each.pool in growing else each for each in self.outlooks)
+        return replace(
+            self, pools=tuple(plan for plan in self.pools if plan.name not in pools), outlooks=tuple(outlooks)
+        )
+
+
+def _not_started(outlook: Outlook) -> Outlook:
+    obstacle = f'pool "{outlook.pool}" would start workers, but only observes'
+    return Outlook(live=outlook.live, unmet=outlook.booting + outlook.unmet, obstacle=obstacle)

@@ -102,6 +102,10 @@ class PoolView:
     min_workers: int = 0
     max_workers: int = 1
     """These two are the bounds in force now, after schedules."""
+    schedule: str = ""
+    scheduled: frozenset[str] = frozenset()
+    """These two are the `cron` of the schedule in force, and the keys that it sets."""
+    drained: bool = False
     boot_time: float = 60.0
     slots: int = 0
     running: int = 0
@@ -131,6 +135,10 @@ class PoolView:
     """A busy worker can be closed to new work at no risk to its work."""
     policy_state: PolicyState = None
     """What its last plan left. After a reload, that may have been another policy's."""
+
+    def setting(self, key: str) -> str:
+        """Where a user would change one of its bounds."""
+        return f'the `{key}` of its schedule "{self.schedule}"' if key in self.scheduled else f"`{key}`"
 
     @property
     def hosting(self) -> int:

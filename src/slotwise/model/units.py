@@ -1,5 +1,6 @@
 """Sizes and durations, as people write and read them."""
 
+import math
 import re
 
 KB, MB, GB, TB = 1024, 1024**2, 1024**3, 1024**4
@@ -93,6 +94,16 @@ def exact_duration(seconds: float) -> str:
         count, rest = divmod(rest, unit)
         text += f"{count}{name}" if count else ""
     return text
+
+
+def format_number(value: float) -> str:
+    """At least three digits that matter, and never an exponent: `0.00004`, `3.14`, `12,345`."""
+    value = round(value, 9) or 0
+    if not value or not math.isfinite(value):
+        return str(value)
+    decimals = max(0, 2 - math.floor(math.log10(abs(value))))
+    text = f"{value:,.{decimals}f}"
+    return text.rstrip("0").rstrip(".") if decimals else text
 
 
 def format_size(size: float) -> str:

@@ -18,11 +18,12 @@ from slotwise.replay.figures import Figures, Meter, tasks_served
 from slotwise.replay.logs import Log
 from slotwise.replay.periods import Periods
 from slotwise.replay.spark import SparkClusters, measured, spark_use
-from slotwise.replay.state import REPLAYS, replay_store
+from slotwise.replay.state import replay_store
 from slotwise.replay.tasks import Job, Jobs, Task
 from slotwise.replay.ticks import Ticks
 from slotwise.replay.timeline import Phase, Timeline
 from slotwise.store.batches import Origin
+from slotwise.store.controllers import REPLAYS
 from slotwise.store.database import Store
 from slotwise.workloads.tasks import Finished
 

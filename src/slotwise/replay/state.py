@@ -5,11 +5,9 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from slotwise.model.errors import InputError
+from slotwise.store.controllers import REPLAYS
 from slotwise.store.database import DATABASE_FILE, ForgetfulStore, Store
 from slotwise.store.folder import StateFolder
-
-REPLAYS = "replays"
-"""In the store: how many of its controllers were replays."""
 
 
 @contextmanager

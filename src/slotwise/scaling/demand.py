@@ -7,7 +7,7 @@ from slotwise.model.snapshots import DemandRule, PoolView, WorkerView
 from slotwise.model.units import counted, format_duration
 from slotwise.scaling.history import expect
 from slotwise.scaling.packing import ROOM_SOON, Load, Packing
-from slotwise.scaling.release import Release, most_workers
+from slotwise.scaling.release import Release, at_its_maximum, most_workers
 
 
 def plan_demand(load: Load, rule: DemandRule, packing: Packing, now: float) -> tuple[PoolPlan, float]:
@@ -112,7 +112,6 @@ class _Move:
             max(0, self._target),
             "; ".join(self._reasons) or _steady(pool, load),
             has_room_coming=bool(can_start or load.new or load.booting),
-            demand=load.booting_used + load.new + load.short,
             unmet=load.held_back,
             policy_state=self._expected.state_after(len(self._release.stopped)),
         )
@@ -129,8 +128,8 @@ class _Move:
         own = pool.unlisted + sum(worker.job is not None for worker in lasting) + load.booting_used + load.new
         spare = sum(worker.idle_since is not None and worker.id not in load.needed for worker in lasting)
         return min(
-            (own - pool.min_workers, "`min_workers`"),
-            (spare - scheduled, "`spare_workers`"),
+            (own - pool.min_workers, pool.setting("min_workers")),
+            (spare - scheduled, pool.setting("spare_workers")),
             key=lambda floor: floor[0],
         )
 
@@ -145,6 +144,8 @@ def _bound(pool: PoolView, packing: Packing) -> tuple[int, str]:
         packing.budget = min(0, packing.budget + given_up * pool.price)
         if paid - given_up < most:
             return paid - given_up, "the cost is above `controller.max_cost_per_hour`"
+    if "max_workers" in pool.scheduled and not pool.drained:
+        return most, at_its_maximum(pool)
     return most, f"the pool may have only {most} now" if most else "the pool is being emptied"
 
 

@@ -3,14 +3,16 @@
 from dataclasses import replace
 
 from slotwise.model.plans import PoolPlan
-from slotwise.model.snapshots import PoolView, WorkerView
+from slotwise.model.snapshots import WorkerView
 from slotwise.model.units import counted
+from slotwise.scaling.packing import Load
 
 
-def keep_last_slot(pool: PoolView, plan: PoolPlan) -> PoolPlan:
+def keep_last_slot(load: Load, plan: PoolPlan) -> PoolPlan:
+    pool = load.pool
     if plan.target or not pool.keeps_one_slot:
         return plan
-    spared = _worker_to_spare(pool, plan)
+    spared = _worker_to_spare(load, plan)
     stop = tuple(job for job in plan.stop if not spared or job != spared.job)
     plan = replace(plan, target=1, stop=stop)
     if spared and spared.job:
@@ -30,9 +32,10 @@ def keep_last_slot(pool: PoolView, plan: PoolPlan) -> PoolPlan:
     return replace(plan, reason=f"{move}; {trouble}" if trouble else move)
 
 
-def _worker_to_spare(pool: PoolView, plan: PoolPlan) -> WorkerView | None:
+def _worker_to_spare(load: Load, plan: PoolPlan) -> WorkerView | None:
     """None if a fresh worker would serve better: the stopped job is then replaced in its slot."""
+    pool, wants_fresh = load.pool, load.booting_used or load.new or load.short
     leaving = [worker for worker in pool.workers if worker.job in plan.stop]
     if pool.max_workers:
-        leaving = [worker for worker in leaving if not worker.closed and not plan.demand]
+        leaving = [worker for worker in leaving if not worker.closed and not wants_fresh]
     return max(leaving, key=lambda worker: (not worker.closed, worker.idle_since or 0), default=None)

@@ -10,7 +10,7 @@ from slotwise.model.plans import Outlook
 from slotwise.model.resources import Resources
 from slotwise.model.snapshots import Demand, DemandRule, PoolView, Snapshot, WorkerView, planned_run_time
 from slotwise.scaling.patience import room_soon, turns, will_wait
-from slotwise.scaling.release import most_workers
+from slotwise.scaling.release import at_its_maximum, most_workers
 
 ROOM_SOON = "room should come free before another worker would pay for its boot"
 _BUDGET = "`controller.max_cost_per_hour` allows no more workers"
@@ -35,8 +35,14 @@ class Load:
     """Tasks or executors for which only the pool's bound stands in the way."""
     short: int = 0
     """The workers that those would take."""
+    unserved: float = 0
+    """The workers, here, of the work for which no pool starts any, whatever stands in the way."""
     crowded_out: bool = False
     """Work waits that only quota, a long queue or the budget keeps from starting here."""
+
+    @property
+    def demand(self) -> int:
+        return self.booting_used + self.new + math.ceil(round(self.unserved, 9))
 
     def can_start(self, budget: float) -> tuple[int, str]:
         """How many more workers may be asked for, and what bounds that."""
@@ -45,9 +51,7 @@ class Load:
             return 0, pool.stale or pool.resting
         if not isinstance(pool.rule, DemandRule):
             return 0, "it grows by SPYT's rule, a step a tick"
-        most = most_workers(pool)
-        setting = "`max_workers`" if most == pool.max_workers else "its operation's job_count"
-        bounds = [(most - pool.slots - self.new, f"it is at {setting} ({most})")]
+        bounds = [(most_workers(pool) - pool.slots - self.new, at_its_maximum(pool))]
         if pool.price and budget < math.inf:
             bounds.append((affordable(budget, pool), _BUDGET))
         if pool.probing:
@@ -265,9 +269,11 @@ class Packing:
                 bound = ""
             obstacles += [f'pool "{pool.name}": {why}' for why in (pool.sold_out, bound) if why]
             load.crowded_out |= pool.over_quota or bool(pool.sold_out) or bound == _BUDGET
+            workers = (left - queued) / _per_worker(pool, pool.size, demand)
+            load.unserved += workers
             if pool.slots + load.new >= most_workers(pool):
                 load.held_back += left - queued
-                load.short += math.ceil((left - queued) / _per_worker(pool, pool.size, demand))
+                load.short += math.ceil(workers)
         return "; ".join(obstacles)
 
 

@@ -1,6 +1,7 @@
 """Plans the pools of one workload together."""
 
 import math
+from dataclasses import replace
 
 from slotwise.model.plans import Plan, PoolPlan
 from slotwise.model.snapshots import PoolView, Snapshot, SpytRule
@@ -14,6 +15,7 @@ def plan(snapshot: Snapshot) -> Plan:
     packing = Packing(snapshot)
     plans, next_change = [], min(snapshot.next_change, packing.next_change)
     for pool in snapshot.pools:
+        load = packing.loads[pool.name]
         if pool.stale:
             pool_plan, change = _leave_alone(pool), math.inf
         elif isinstance(pool.rule, SpytRule):
@@ -23,8 +25,9 @@ def plan(snapshot: Snapshot) -> Plan:
             packing.budget -= max(0, pool_plan.target - pool.slots) * pool.price
             change = math.inf if settled else snapshot.now
         else:
-            pool_plan, change = plan_demand(packing.loads[pool.name], pool.rule, packing, snapshot.now)
-        plans.append(pool_plan if pool.stale else keep_last_slot(pool, pool_plan))
+            pool_plan, change = plan_demand(load, pool.rule, packing, snapshot.now)
+        pool_plan = pool_plan if pool.stale else keep_last_slot(load, pool_plan)
+        plans.append(replace(pool_plan, demand=load.demand))
         next_change = min(next_change, change)
     return Plan(tuple(plans), packing.outlooks, None if next_change == math.inf else next_change)
 

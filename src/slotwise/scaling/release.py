@@ -5,10 +5,23 @@ from collections.abc import Iterable
 
 from slotwise.model.plans import PoolPlan
 from slotwise.model.snapshots import PolicyState, PoolView, WorkerView
+from slotwise.model.units import counted
 
 
 def most_workers(pool: PoolView) -> int:
     return pool.max_workers if pool.job_count is None else min(pool.max_workers, pool.job_count)
+
+
+def at_its_maximum(pool: PoolView) -> str:
+    """Names what sets `most_workers`."""
+    most = most_workers(pool)
+    if most < pool.max_workers:
+        return f"it is at its operation's job_count ({most})"
+    if pool.drained:
+        return "it is drained"
+    if "max_workers" in pool.scheduled:
+        return f'its schedule "{pool.schedule}" allows {counted(most, "worker")} now'
+    return f"it is at `max_workers` ({most})"
 
 
 class Release:
@@ -80,7 +93,6 @@ class Release:
         reason: str,
         *,
         has_room_coming: bool,
-        demand: int,
         unmet: int,
         policy_state: PolicyState,
     ) -> PoolPlan:
@@ -98,7 +110,6 @@ class Release:
             drain=tuple(self._drained),
             kept={job: why for job, why in self._kept.items() if job not in self.stopped},
             has_room_coming=has_room_coming and not pool.sold_out,
-            demand=demand,
-            unmet=unmet,
+            unmet=0 if pool.drained else unmet,
             policy_state=policy_state,
         )

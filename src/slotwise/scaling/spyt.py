@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from slotwise.model.plans import PoolPlan
 from slotwise.model.snapshots import PoolView, SpytRule, SpytState
 from slotwise.model.units import counted
-from slotwise.scaling.release import Release, most_workers
+from slotwise.scaling.release import Release, at_its_maximum, most_workers
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,8 +57,10 @@ def plan_spyt(pool: PoolView, rule: SpytRule, waiting_apps: int, affordable: int
 
     wanted = pool.slots if outcome is None else outcome
     target = min(max(wanted, pool.min_workers), most)
-    if target != wanted and target > 0:
-        reason += f"; `{'min' if target > wanted else 'max'}_workers` is {target}"
+    if target > max(wanted, 0):
+        reason += f"; {pool.setting('min_workers')} is {target}"
+    elif target < wanted:
+        reason += f"; {at_its_maximum(pool)}"
     ceiling = pool.slots + affordable
     if pool.resting or pool.probing:
         ceiling = min(ceiling, pool.slots if pool.resting else max(pool.slots, pool.hosting + 1))
@@ -80,7 +82,6 @@ def plan_spyt(pool: PoolView, rule: SpytRule, waiting_apps: int, affordable: int
         target,
         reason,
         has_room_coming=target > pool.hosting or target < min(most, ceiling),
-        demand=waiting_apps,
         unmet=waiting_apps if target >= most and len(alive) == busy else 0,
         policy_state=next_window,
     )

@@ -68,7 +68,7 @@ def preview(
         for pool in controller.pools.values():
             plan, situation = controller.preview(pool)
             pool.workload.planned(plan)
-            own = plan.of(pool.name)
+            own = plan.of(pool.name).as_proposal()
             pool.keep_failure_if_it_holds(own)
             status = pool.describe(situation.view, own, situation.backlog, time.time(), 0)
             pools.append((replace(status, kept={}), own))

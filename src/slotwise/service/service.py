@@ -21,7 +21,7 @@ from slotwise.service.listener import listen, listen_aside
 from slotwise.service.ticker import Ticker
 from slotwise.service.tokens import Tokens
 from slotwise.service.upkeep import finish, schedule_upkeep
-from slotwise.store.controllers import record_start, record_stop
+from slotwise.store.controllers import REPLAYS, record_alive, record_start, record_stop
 from slotwise.store.database import Store, StoreError
 from slotwise.store.folder import StateFolder
 from slotwise.workloads.tasks import Dial
@@ -57,7 +57,7 @@ class Service:
                 raise InputError(
                     f"{state} is a live controller's state folder. Give a dry run its own with --state."
                 )
-            if self.store.get("replays"):
+            if self.store.get(REPLAYS):
                 raise InputError(
                     f"{state} holds a replay, with its virtual times. Name another folder with --state."
                 )
@@ -205,3 +205,5 @@ class Service:
                 f"{self.folder.path} was taken over by {other} while this one was silent."
             )
             self.stopping.set()
+        elif not self.store.problem:
+            record_alive(self.store, time.time())

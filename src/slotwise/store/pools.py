@@ -6,7 +6,7 @@ from slotwise.model.events import Event
 from slotwise.model.plans import PoolPlan
 from slotwise.model.resources import Resources
 from slotwise.model.snapshots import PolicyState, SpytState
-from slotwise.model.status import Change, Outcome, PoolStatus
+from slotwise.model.status import Outcome, PoolStatus
 from slotwise.scaling.history import History
 from slotwise.store.batches import as_json
 from slotwise.store.database import Store
@@ -34,7 +34,10 @@ class PoolRecord:
     def ticked(self, status: PoolStatus, policy_state: PolicyState, now: float) -> None:
         """A pool in which nothing happens costs a write only now and then."""
         sample = {figure: getattr(status, figure) for figure in _SAMPLED}
-        changed = sample != self._sample and not status.stale
+        if status.stale:
+            # The last good reading holds, if there is one. What waits is known without the provider.
+            sample = self._sample and self._sample | {"demand": status.demand}
+        changed = sample != self._sample
         if changed:
             self._sample = sample
             self._store.insert("samples", time=now, pool=self._name, **sample)
@@ -75,8 +78,8 @@ def record_outcome(store: Store, pool: str, outcome: Outcome, detail: str = "") 
         store.write(f"DELETE {repeated}", detail, pool)
 
 
-def _words(status: PoolStatus) -> tuple[str, Change | None, tuple[str, ...]]:
-    return status.reason, status.change, status.warnings
+def _words(status: PoolStatus) -> tuple[object, ...]:
+    return status.reason, status.change, status.warnings, status.start_failure, status.drained
 
 
 def forget_status(store: Store, pool: str) -> None:

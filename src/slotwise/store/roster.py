@@ -28,6 +28,10 @@ class PoolRoster:
         self.job_starts: dict[str, float] = {}
         """When each job with no worker yet was first seen running."""
 
+    @property
+    def cost_per_hour(self) -> float:
+        return sum(member.price for member in (*self.requests, *self.members.values()))
+
     def cost(self, now: float) -> float:
         live = (*self.requests, *self.members.values())
         return self.spent + sum(member.price * max(0, now - member.requested) for member in live) / 3600

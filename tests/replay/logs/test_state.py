@@ -69,6 +69,13 @@ def test_after_a_crash_demand_ends_at_the_last_sample(store, tmp_path):
     assert spans(tmp_path) == [(100, 30, 2), (100, 30, 2)]
 
 
+def test_demand_holds_until_the_last_sign_of_a_controller_that_crashed(store, tmp_path):
+    watch(store, 100, {100: 4})
+    store.emit(Event.CONTROLLER_CRASHED, 1, 5000, "400.0")
+    watch(store, 5000, {5000: 0}, stop=6000)
+    assert spans(tmp_path) == [(100, 300, 4)]
+
+
 def test_demand_that_still_stands_runs_to_the_pools_last_reading(store, tmp_path):
     watch(store, 100, {100: 4, 700: 4})
     assert spans(tmp_path) == [(100, 600, 4)]

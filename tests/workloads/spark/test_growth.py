@@ -2,6 +2,7 @@
 
 import pytest
 
+from slotwise.controller import operator
 from tests.workloads.spark.site import BOOT
 
 AUTO = {"idle_timeout": "auto"}
@@ -118,6 +119,25 @@ def test_a_resource_profile_gets_a_worker_that_holds_it(site):
     assert (
         site.notes("small") == 'ml waits for 1 executor (1 CPU, 900 MB): workers are starting in pool "large"'
     )
+
+
+def test_an_executor_that_two_pools_could_hold_waits_once_and_for_no_worker_that_is_only_planned(site):
+    site.configure(small={"mode": "observe"}, large={"mode": "observe", "price": 2})
+    site.master.add_application("etl", max_executors=3, executor_cores=1, tasks=3)
+    site.tick()
+    assert (site.pool("small").waiting, site.pool("large").waiting) == (3, 3)
+    assert operator.status(site.controller).waiting_executors == 3
+    assert site.notes("small").endswith('pool "small" would start workers, but only observes')
+
+
+def test_a_removed_pools_workers_are_paid_until_it_was_removed(site):
+    site.configure(small={"price": 3600, "min_workers": 1}, large={})
+    site.boot(pool="small")
+    site.tick()
+    site.tick(after=10)
+    site.configure(max_workers=0, price=0)
+    site.tick(after=100)
+    assert operator.status(site.controller).cost == 10
 
 
 def test_executors_that_die_of_memory_are_shown(site):

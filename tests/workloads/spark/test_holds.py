@@ -177,7 +177,7 @@ def test_a_worker_that_is_held_but_idle_shows_who_holds_it_the_cost_and_the_cure
     assert site.alive() == [idle, working]
     assert site.pool().kept[working.job] == "busy"
     assert site.pool().kept[idle.job].startswith("held but idle: application etl")
-    assert site.notes().startswith("etl holds 1 worker idle, for up to 30m, at a cost of 3.00 so far")
+    assert site.notes().startswith("etl holds 1 worker idle, for up to 30m, at a cost of 3 so far")
     assert setting in site.notes()
 
 

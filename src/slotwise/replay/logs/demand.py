@@ -8,6 +8,7 @@ from itertools import groupby
 from slotwise.model.events import Event
 from slotwise.model.resources import CPU
 from slotwise.replay.logs.log import LoggedJob
+from slotwise.store.controllers import endings
 from slotwise.store.database import Store
 from slotwise.store.pools import pool_statuses
 
@@ -34,10 +35,10 @@ class _Watches:
     """When controllers ran. Between them nobody saw the demand, so there none is counted."""
 
     def __init__(self, store: Store) -> None:
-        started, stopped = Event.CONTROLLER_STARTED.value, Event.CONTROLLER_STOPPED.value
+        started = Event.CONTROLLER_STARTED.value
         marks = "SELECT time FROM events WHERE entity = ? AND event = ? ORDER BY time"
         self._starts = [time for (time,) in store.rows(marks, started.entity, started.name)]
-        self._stops = [time for (time,) in store.rows(marks, stopped.entity, stopped.name)]
+        self._stops = sorted(ending.last_alive for ending in endings(store))
         self._last_read = {status.name: status.last_good_tick or 0 for status in pool_statuses(store)}
 
     def ended(self, pool: str, levels: list[_Level]) -> Iterator[_Level]:
@@ -51,7 +52,6 @@ class _Watches:
             ends = self._stops[stop : stop + 1]
             if own[-1] is levels[-1]:
                 ends.append(self._last_read.get(pool, last))
-            # A crash leaves no time of its own, so there the last sample is the last that is known.
             yield max(last, min((end for end in ends if end <= following), default=last)), 0
 
 

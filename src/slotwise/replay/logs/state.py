@@ -29,7 +29,7 @@ SELECT status, body, tasks.submitted, first.start, finished,
     last.memory, input_size, tasks.batch, member_of, awaits
 FROM tasks
 JOIN batches ON batches.id = tasks.batch AND accepted
-JOIN requests ON requests.id = request
+JOIN requests ON requests.id = tasks.request
 LEFT JOIN attempts first ON first.task = tasks.id AND first.attempt = 1
 LEFT JOIN attempts last ON last.task = tasks.id
     AND last.attempt = (SELECT max(attempt) FROM attempts WHERE task = tasks.id)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from slotwise.model.plans import Outlook
 from slotwise.model.status import ApplicationNote
-from slotwise.model.units import HOUR, counted, format_duration, format_size
+from slotwise.model.units import HOUR, counted, format_duration, format_number, format_size
 from slotwise.workloads.spark.holds import Holds, Placed, Rules, setting_that_frees
 from slotwise.workloads.spark.reading import Allocation, Application, SparkWorker
 from slotwise.workloads.spark.waiting import Want
@@ -70,7 +70,8 @@ def idle_notes(prices: Mapping[SparkWorker, float], holds: Holds, now: float) ->
         yield _note(
             workers[0][0].app,
             f"holds {counted(len(workers), 'worker')} idle, for up to "
-            f"{format_duration(max(seconds for _, seconds, _ in workers))}, at a cost of {cost:,.2f} so far. "
+            f"{format_duration(max(seconds for _, seconds, _ in workers))}, "
+            f"at a cost of {format_number(cost)} so far. "
             f"Its {settings} would free them, or the pool's `spark.reclaim_after`",
         )
 

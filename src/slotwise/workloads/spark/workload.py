@@ -138,6 +138,11 @@ class SparkWorkload:
             tuple(demand), self._seen.waiting_apps, self._seen.longest_wait, {pools[0].name: unserved}
         )
 
+    @property
+    def waiting_executors(self) -> int:
+        """With drivers, as of the last backlog."""
+        return sum(want.demand.count for want in self._wants if not want.is_early)
+
     def planned(self, plan: Plan) -> None:
         outlooks = iter(plan.outlooks)
         self._waiting_notes = [waiting_note(w, None if w.taken_by else next(outlooks)) for w in self._wants]
