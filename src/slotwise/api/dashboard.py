@@ -1,14 +1,15 @@
 """Routes that answer with a page."""
 
 import time
-from typing import Literal
 
 from fastapi import APIRouter, Request
 from fastapi.responses import HTMLResponse
 
 from slotwise.api.access import Operator, Reader, TheService, Watcher
 from slotwise.controller import operator
-from slotwise.records.page import LIVE_POLICY, Dashboard, report_page
+from slotwise.model.errors import InputError
+from slotwise.records.page import LIVE_POLICY, Dashboard, View, error_page, report_page, task_page
+from slotwise.service.tokens import Role
 
 router = APIRouter()
 
@@ -20,17 +21,20 @@ _HEADERS = {
 
 
 @router.get("/", include_in_schema=False)
-def dashboard(
-    request: Request,
-    service: TheService,
-    _: Watcher,
-    store: Reader,
-    last: Literal["hour", "day", "week"] = "day",
-) -> HTMLResponse:
+def dashboard(request: Request, service: TheService, bearer: Watcher, store: Reader) -> HTMLResponse:
+    try:
+        view = View.of(request.query_params)
+    except InputError as error:
+        return HTMLResponse(error_page(str(error)), 422, _HEADERS)
+    if view.task:
+        is_full = bearer.role is Role.FULL
+        page = task_page(store, view, time.time(), service.controller.tasks.why, has_full_token=is_full)
+        missing = f"There is no task {view.task}. Old tasks are deleted after `records.keep`."
+        return HTMLResponse(page or error_page(missing), 200 if page else 404, _HEADERS)
     state = request.app.state
     if not hasattr(state, "dashboard"):
         state.dashboard = Dashboard()
-    page = state.dashboard.page(store, operator.status(service.controller), time.time(), last)
+    page = state.dashboard.page(store, operator.status(service.controller), time.time(), view)
     return HTMLResponse(page, headers=_HEADERS)
 
 

@@ -47,15 +47,15 @@ class Records:
         times = {key: START + time for key, time in times.items() if time is not None}
         self._insert("workers", id=f"{pool}-{self._workers}", pool=pool, price=price, **times)
 
-    def task(self, name, *attempts, asks=None, learn=False):
+    def task(self, name, *attempts, asks=None, learn=False, **columns):
         """An attempt is a dict of columns. It lasts `run_time`, and gets what the task `asks` by default."""
         self._tasks += 1
         request = Request(name, memory=asks and Growth((asks,)), learn_memory=learn)
         if request not in self._requests:
             self._requests[request] = len(self._requests) + 1
             self._insert("requests", id=self._requests[request], batch=1, body=as_json(request))
-        status = "failed" if attempts[-1].get("cause") else "succeeded"
-        fixed = {"batch": 1, "priority": 1, "blocked": 0, "command": "{}", "submitted": START}
+        status = columns.pop("status", None) or ("failed" if attempts[-1].get("cause") else "succeeded")
+        fixed = {"batch": 1, "priority": 1, "blocked": 0, "command": "{}", "submitted": START} | columns
         self._insert(
             "tasks", id=self._tasks, request=self._requests[request], name=name, status=status, **fixed
         )

@@ -3,12 +3,15 @@ from dataclasses import replace
 import pytest
 
 from slotwise.model.units import DAY, GB, HOUR, MB
-from slotwise.records.page import Dashboard, overview
+from slotwise.records.page import Dashboard, View, overview
+from slotwise.records.page.html import shortened
+from slotwise.records.trace.reader import workers
+from slotwise.store.controllers import REPLAYS, record_alive, record_start
 from tests.records.page.records import START, Records, text_of
 
 
 def dashboard(records, now=1000, window="day"):
-    return Dashboard().page(records.store, replace(records.status(), running=True), START + now, window)
+    return Dashboard().page(records.store, replace(records.status(), running=True), START + now, View(window))
 
 
 both_pages = pytest.mark.parametrize("page_of", [dashboard, Records.report], ids=["dashboard", "report"])
@@ -40,9 +43,18 @@ def test_a_spark_service_shows_nothing_about_tasks(page_of):
         ({"rival": "SPYT's autoscaler is on"}, "Something else scales it: SPYT's autoscaler is on"),
         ({"observing": 'its `mode` is "observe"'}, 'not carried out: its mode is "observe"'),
         (
-            {"kept": {"a": "busy", "b": "holds shuffle data", "c": "busy"}},
-            "2 busy a, c 1 holds shuffle data b",
+            {
+                "kept": {"a": "busy", "b": "holds shuffle data", "c": "busy"},
+                "workers_by_job": {"c": "main-7"},
+            },
+            "2 busy a, main-7 1 holds shuffle data b",
         ),
+        (
+            {"start_failure": "job 7: not found"},
+            "workers fail to start Its last start failed: job 7: not found",
+        ),
+        ({"unmet": 2}, "at its maximum"),
+        ({"unmet": 2, "schedule": "0 22 * * *"}, "held by its schedule"),
     ],
 )
 def test_a_pool_says_what_is_amiss_and_why_workers_stay(page_of, state, words):
@@ -122,3 +134,70 @@ def test_a_pool_that_last_changed_before_the_period_is_drawn_as_it_stood():
     records.pool()
     records.sample(0, 2, 2, 2)
     assert 'class="busy" d="M0 100V0h600V100"' in dashboard(records, 30 * DAY, "hour")
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_crash_blanks_only_the_outage_however_quiet_the_time_before_it(restarts):
+    records = Records()
+    record_start(records.store, "first", START, dry_run=False)
+    records.worker(0, 0, None)
+    records.sample(0, 1, 1, 1)
+    record_alive(records.store, START + 240)
+    records.store.commit()
+    if restarts:
+        record_start(records.store, "second", START + 300, dry_run=False)
+        records.sample(301, 1, 1, 1)
+        records.event(361, "controller", "stopped")
+    paid_booting_busy = "6m1s 0s 5m" if restarts else "4m 0s 4m"
+    assert f"main 1 {paid_booting_busy} " in text_of(records.report(), "cost")
+
+
+def test_the_report_counts_the_workers_that_the_trace_lists_and_prints_a_tiny_cost_in_full():
+    records = Records()
+    records.worker(0, 1, 2, price=0.036)
+    records.worker(0, None, 2, price=0.036)
+    records.event(2, "controller", "stopped")
+    tiles = text_of(records.report(), "tiles")
+    assert f"Workers started {len(list(workers(records.store)))} 4s paid, 1 never came up" in tiles
+    assert "Cost 0.00004 " in tiles
+
+
+def test_a_report_claims_no_workers_that_were_only_watched_or_simulated():
+    records = Records()
+    records.pool(observing="this is a dry run")
+    records.worker(0, 1, 2)
+    assert "Workers seen 1 " in text_of(records.report(), "tiles")
+    assert text_of(records.report(), "simulation") is None
+    records.store.put(REPLAYS, 1)
+    assert "Workers simulated 1 " in text_of(records.report(), "tiles")
+    assert "No worker was started" in text_of(records.report(), "simulation")
+
+
+@pytest.mark.parametrize("cause", ["a failed job", "a refusal"])
+def test_a_pool_that_never_brought_up_a_worker_is_advised_on(cause):
+    records = Records()
+    records.pool(start_failure=cause * (cause == "a failed job"))
+    records.worker(0, None, 2)
+    if cause == "a refusal":
+        records.decision(0, 0, 1, "starting 1 worker", outcome="failed", detail=cause)
+    advice = text_of(records.report(), "advice")
+    assert advice == f"Advice Pool main never brought up a worker. The last error: {cause}"
+
+
+@both_pages
+def test_pools_in_trouble_come_first_and_quiet_ones_are_folded(page_of):
+    records = Records()
+    for name in "abcd":
+        records.pool(name)
+    records.pool("working", slots=1, workers=1)
+    records.pool("zombie", stale="no answer")
+    page = page_of(records)
+    assert text_of(page, "trouble").startswith("Pool zombie : stale")
+    assert page.index('id="pool-zombie"') < page.index('id="pool-working"') < page.index('id="quiet"')
+    assert text_of(page, "quiet").startswith("4 quiet pools, with no workers: a, b, c, d")
+
+
+def test_long_names_stay_apart_wherever_they_differ():
+    names = [shortened("x" * place + "y" + "x" * (199 - place)) for place in range(200)]
+    assert len(set(names)) == 200
+    assert max(map(len, names)) == 80

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from slotwise.model.resources import CPU
-from slotwise.model.status import PoolStatus
+from slotwise.model.status import Outcome, PoolStatus
 from slotwise.model.units import (
     GB,
     MB,
@@ -14,10 +14,10 @@ from slotwise.model.units import (
     exact_duration,
     exact_size,
     format_duration,
+    format_number,
     format_size,
 )
-from slotwise.records.page.history import PoolHistory
-from slotwise.records.page.html import figure
+from slotwise.records.page.history import Decision, PoolHistory
 from slotwise.records.page.usage import Bill, Kind
 
 _HEADROOM = 1.25  # The next run's peak may be higher than any seen.
@@ -131,6 +131,20 @@ def _roomy_time(seconds: float) -> str:
     return exact_duration(math.ceil(seconds * _HEADROOM / unit) * unit)
 
 
+def advise_on_starts(
+    pools: Sequence[PoolStatus], bills: Sequence[Bill], decisions: Sequence[Decision]
+) -> Iterator[Advice]:
+    """`decisions` come newest first."""
+    failures = {pool.name: pool.start_failure for pool in pools}
+    refusals = {each.pool: each.detail for each in reversed(decisions) if each.outcome == Outcome.FAILED}
+    for bill in bills:
+        cause = failures.get(bill.pool) or (not bill.came_up and refusals.get(bill.pool))
+        if cause or (not bill.came_up and bill.never_up >= _LEAST_REPEATS):
+            finding = "could not start its last worker." if bill.came_up else "never brought up a worker."
+            remedy = f"The last error: {cause}" if cause else "Try `slotwise config check --connect`."
+            yield Advice(f"Pool {bill.pool}", finding, remedy)
+
+
 def advise_on_pools(
     pools: Sequence[PoolStatus], bills: Sequence[Bill], histories: Mapping[str, PoolHistory]
 ) -> Iterator[Advice]:
@@ -149,7 +163,7 @@ def advise_on_pools(
                 "`slotwise tune` weighs the two."
             )
             yield Advice(f"Pool {bill.pool}", _spent(idle, "idle", bill), remedy)
-        if (booting := bill.booting_seconds / bill.seconds) >= 0.3 and bill.workers >= _LEAST_REPEATS:
+        if (booting := bill.booting_seconds / bill.seconds) >= 0.3 and bill.came_up >= _LEAST_REPEATS:
             remedy = (
                 "Make its workers start faster, or try a longer `idle_timeout`, so that fewer are started."
             )
@@ -157,4 +171,4 @@ def advise_on_pools(
 
 
 def _spent(share: float, how: str, bill: Bill) -> str:
-    return f"spent {share:.0%} of its paid time {how}, which cost about {figure(share * bill.cost)}."
+    return f"spent {share:.0%} of its paid time {how}, which cost about {format_number(share * bill.cost)}."

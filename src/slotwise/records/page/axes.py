@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import count, takewhile
 
-from slotwise.model.units import DAY, HOUR, MINUTE
+from slotwise.model.units import DAY, HOUR, MINUTE, format_number
 
 _MOST_TIME_MARKS = 8  # Their labels fit a narrow window.
 _SECOND_STEPS = (1, 2, 5, 10, 15, 30)
@@ -43,7 +43,7 @@ def _short(value: float) -> str:
     for unit, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
         if abs(value) >= 10 * unit:
             return f"{value / unit:g}{suffix}"
-    return f"{value:,g}"
+    return f"{value:,g}" if abs(value) >= 1 else format_number(value)
 
 
 def time_axis(start: float, end: float) -> Axis:

@@ -4,13 +4,13 @@ import math
 from array import array
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple
 
 from slotwise.records.page.axes import Axis, number_axis
 from slotwise.records.page.series import outline, step_means
+from slotwise.store.controllers import endings
 from slotwise.store.database import Row, Store
 
 COLUMNS = 600  # About one for every two pixels.
@@ -69,13 +69,7 @@ class _Outages:
     """The times when no controller ran, of which nothing is known."""
 
     def __init__(self, store: Store) -> None:
-        # A crash is recorded by the next controller, and took place some time after the event before it.
-        found: Iterable[Row] = store.rows(
-            "SELECT time, iif(event = 'stopped', time, coalesce((SELECT time FROM events"
-            " WHERE number < ending.number ORDER BY number DESC LIMIT 1), time))"
-            " FROM events AS ending WHERE entity = 'controller' AND event IN ('stopped', 'crashed')"
-        )
-        self._endings = [*sorted(map(tuple, found)), (math.inf, math.inf)]
+        self._endings = [*endings(store), (math.inf, math.inf)]
 
     def after(self, time: float) -> tuple[float, float]:
         """When the first outage from `time` on was recorded, and when it began."""

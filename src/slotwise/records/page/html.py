@@ -9,9 +9,12 @@ from importlib.resources import files
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from slotwise.model.units import DAY, HOUR, clipped, counted, format_duration, format_size
+from slotwise.model.units import DAY, HOUR, clipped, counted, format_duration, format_number, format_size
+from slotwise.records.page.tasks import ENDINGS, sizes_tried
 
 _LONGEST_SENTENCE = 600  # A provider's error may run to pages.
+_LONGEST_NAME = 80  # Three lines of a table's cell.
+_DIGEST_LENGTH = 6  # Among a hundred names, two are alike once in 3,000 pages.
 _SETTING = re.compile(r"`([a-z][\w .-]*)`", re.ASCII)
 
 _STYLE, _SCRIPT = (
@@ -36,9 +39,17 @@ def render(template: str, *, live: bool = False, **values: object) -> str:
     return _environment.get_template(template).render(values, live=live, policy=policy)
 
 
-def figure(value: float) -> str:
-    """`0.0042`, `3.14`, `12,345`."""
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}" if abs(value) >= 0.001 else f"{value:.1g}"
+def error_page(problem: str) -> str:
+    return render("error.html", title="slotwise", problem=problem)
+
+
+def shortened(name: str, longest: int = _LONGEST_NAME) -> str:
+    """Names that differ still do: it keeps both ends, and a digest stands for what is cut."""
+    if len(name) <= longest:
+        return name
+    digest = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:_DIGEST_LENGTH]
+    end = (longest - len(f"…{digest}…")) // 2
+    return f"{name[:end]}…{digest}…{name[-end:]}"
 
 
 def _hours(seconds: float) -> str:
@@ -63,15 +74,17 @@ _environment = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_environment.globals.update(style=Markup(_STYLE), script=Markup(_SCRIPT))
+_environment.globals.update(style=Markup(_STYLE), script=Markup(_SCRIPT), endings=ENDINGS)
 _environment.filters.update(
     clipped=clipped,
     counted=counted,
     duration=format_duration,
-    figure=figure,
+    figure=format_number,
     hours=_hours,
     moment=_moment,
     sentence=_sentence,
+    shortened=shortened,
     size=format_size,
+    sizes_tried=sizes_tried,
     whole="{:,.0f}".format,
 )

@@ -2,23 +2,22 @@
 
 import threading
 import time
-from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from slotwise.model.status import PoolStatus, ServiceStatus
-from slotwise.model.units import DAY, HOUR
-from slotwise.records.page.advice import advise_on_kind, advise_on_pools
+from slotwise.model.status import ServiceStatus
+from slotwise.records.page.advice import advise_on_kind, advise_on_pools, advise_on_starts
 from slotwise.records.page.axes import Axis, time_axis
 from slotwise.records.page.history import COLUMNS, Decision, PoolHistory, read_decisions, read_histories
 from slotwise.records.page.html import render
+from slotwise.records.page.pools import arrange
 from slotwise.records.page.saving import Saving
 from slotwise.records.page.shares import read_shares
+from slotwise.records.page.tasks import read_failures, read_listing
 from slotwise.records.page.timeline import read_timeline
 from slotwise.records.page.usage import Kind, read_bills, read_kinds
+from slotwise.records.page.view import LISTED, WINDOWS, View
+from slotwise.store.controllers import REPLAYS, last_alive
 from slotwise.store.database import Store
-
-WINDOWS = {"hour": HOUR, "day": DAY, "week": 7 * DAY}
 
 _LIVE_SAMPLES, _LIVE_ATTEMPTS, _LIVE_DECISIONS = 30_000, 10_000, 100  # They bound the cost of a refresh.
 _REPORT_DECISIONS = 1000  # The page stays small.
@@ -44,15 +43,26 @@ class Dashboard:
         self._reading = threading.Lock()
         self._kept: dict[str, tuple[float, _Records]] = {}
 
-    def page(self, store: Store, status: ServiceStatus, now: float, window: str) -> str:
+    def page(self, store: Store, status: ServiceStatus, now: float, view: View) -> str:
+        window = view.last
         with self._reading:
             began = time.monotonic()
             if window not in self._kept or self._kept[window][0] <= began:
                 records = _latest_records(store, now - WINDOWS[window], now)
                 self._kept[window] = began + _REST_PER_READ * (time.monotonic() - began), records
             records = self._kept[window][1]
-        cost = sum(pool.cost for pool in status.pools)
-        return _page(status, records, now, live=True, title="slotwise", window=window, cost=cost)
+        listed = view.status or next((each.value for each in LISTED if status.tasks[each]), "")
+        return _page(
+            status,
+            records,
+            now,
+            live=True,
+            title="slotwise",
+            view=view,
+            windows=WINDOWS,
+            listed=[each.value for each in LISTED],
+            listing=read_listing(store, listed, view.kind, view.after) if listed else None,
+        )
 
 
 def report_page(store: Store, status: ServiceStatus, now: float, saving: Saving | None = None) -> str:
@@ -63,22 +73,25 @@ def report_page(store: Store, status: ServiceStatus, now: float, saving: Saving 
         " UNION ALL SELECT * FROM (SELECT time FROM events ORDER BY number DESC LIMIT 1))"
     )
     if last is not None and not status.running:
-        now = max([last, *(pool.last_good_tick or 0 for pool in status.pools)])
+        now = max([last, last_alive(store), *(pool.last_good_tick or 0 for pool in status.pools)])
     period = time_axis(now if first is None else min(first, now), now)
     histories, kinds, bills = read_histories(store, period), read_kinds(store), read_bills(store, now)
     decisions = read_decisions(store, _REPORT_DECISIONS + 1)
+    is_simulation = bool(store.get(REPLAYS))
     return _page(
         status,
         _Records(period, histories, decisions, _REPORT_DECISIONS, kinds),
         now,
         live=False,
-        title="slotwise report",
-        cost=sum(bill.cost for bill in bills),
+        title="slotwise report" + " of a simulation" * is_simulation,
+        is_simulation=is_simulation,
+        failures=read_failures(store),
         bills=bills,
         saving=saving,
         shares=read_shares(store, bills),
         timeline=read_timeline(store, period, [kind.name for kind in kinds]),
         advice=[
+            *advise_on_starts(status.pools, bills, decisions),
             *advise_on_pools(status.pools, bills, histories),
             *(advice for kind in kinds for advice in advise_on_kind(kind)),
         ],
@@ -113,15 +126,7 @@ def _page(status: ServiceStatus, records: _Records, now: float, *, live: bool, *
         status=status,
         records=records,
         now=now,
-        kept={pool.name: _kept_by_reason(pool) for pool in status.pools},
-        windows=WINDOWS,
+        cards=arrange(status, records.histories, live=live),
         columns=COLUMNS,
         **values,
     )
-
-
-def _kept_by_reason(pool: PoolStatus) -> Sequence[tuple[str, list[str]]]:
-    groups = defaultdict(list)
-    for worker, reason in pool.kept.items():
-        groups[reason].append(worker)
-    return sorted(groups.items(), key=lambda group: -len(group[1]))

@@ -4,9 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from slotwise.model.units import clipped
 from slotwise.records.page.axes import Axis, number_axis
-from slotwise.records.page.html import render
+from slotwise.records.page.html import render, shortened
 
 # In percent of the plot at its narrowest.
 _LETTER_WIDTH, _LINE_HEIGHT, _GAP = 1.15, 3.6, 1.5
@@ -61,7 +60,7 @@ def _around(values: Sequence[float]) -> Axis:
 
 
 def _places(text: str, x: float, y: float) -> Iterator[_Label]:
-    text = clipped(text, _LONGEST_LABEL)
+    text = shortened(text, _LONGEST_LABEL)
     for shift in (0, -_LINE_HEIGHT, _LINE_HEIGHT):
         for leftwards in (False, True):
             label = _Label(text, x, round(y + shift, 2), leftwards)

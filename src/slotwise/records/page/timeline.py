@@ -5,22 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from slotwise.model.units import clipped, format_duration, format_size
+from slotwise.model.units import format_duration, format_size
 from slotwise.records.page.axes import Axis
+from slotwise.records.page.html import shortened
 from slotwise.records.page.series import Overlaps, outline, runs
+from slotwise.records.page.tasks import ENDINGS
 from slotwise.store.database import Store
 
 MOST_WORKERS, MOST_ATTEMPTS, MOST_KINDS = 60, 1500, 15  # About two screens.
 COLUMNS = 300  # Bands are low, so finer detail would not show.
 
 _THINNEST_BAR = 0.1  # Percent: about a pixel.
-_ENDINGS = {
-    "memory": "ran out of memory",
-    "time": "ran out of time",
-    "exit": "failed",
-    "overload": "met an overload",
-    "lost": "lost its worker",
-}
 
 
 class Bar(NamedTuple):
@@ -97,7 +92,7 @@ def _lanes(store: Store, period: Axis) -> list[Lane]:
         row = next((row for row, busy_until in enumerate(ends) if busy_until <= start), len(ends))
         ends[row : row + 1] = [end]
         note = (
-            f"task {task} ({clipped(name)}), attempt {attempt}: {_ENDINGS.get(style, style)}, "
+            f"task {task} ({shortened(name)}), attempt {attempt}: {ENDINGS.get(style, style)}, "
             f"{format_duration(end - start)}{f', peak {format_size(peak)}' if peak else ''}"
         )
         lanes.setdefault(worker, Lane(worker, [], [])).attempts.append(bar(start, end, style, note, row))

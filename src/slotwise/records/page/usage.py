@@ -51,7 +51,8 @@ _KINDS = """
         FROM requests WHERE id >= (SELECT min(request) FROM tasks WHERE id BETWEEN ?1 AND ?2)
     ), ended AS (
         SELECT name, size, attempts.*, coalesce(run_time, complete - start) AS took
-        FROM attempts CROSS JOIN tasks ON tasks.id = task LEFT JOIN declared ON declared.id = request
+        FROM attempts CROSS JOIN tasks ON tasks.id = task
+        LEFT JOIN declared ON declared.id = coalesce(attempts.request, tasks.request)
         WHERE task BETWEEN ?1 AND ?2 AND complete IS NOT NULL
     )
     SELECT name, sum(attempt = 1), count(*), total(took), total(took * millicpus) / 1000 AS allocated,
@@ -78,6 +79,10 @@ class Bill(NamedTuple):
 
     pool: str
     workers: int
+    """As `trace --workers` lists them."""
+    came_up: int
+    never_up: int
+    """The rest are booting."""
     seconds: float
     booting_seconds: float
     cost: float
@@ -85,8 +90,8 @@ class Bill(NamedTuple):
 
 def read_bills(store: Store, now: float) -> list[Bill]:
     rows = store.rows(
-        "SELECT pool, count(ready), total(paid), total(coalesce(ready - requested, paid)),"
-        " total(paid * price) / 3600"
+        "SELECT pool, count(*), count(ready), sum(ready IS NULL AND stopped IS NOT NULL),"
+        " total(paid), total(coalesce(ready - requested, paid)), total(paid * price) / 3600"
         " FROM (SELECT *, max(0, coalesce(stopped, ?) - requested) AS paid FROM workers)"
         " GROUP BY pool ORDER BY pool",
         now,

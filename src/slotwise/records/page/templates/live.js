@@ -56,6 +56,8 @@ async function refresh() {
     const text = trouble && `${trouble} This is how things stood at ${document.getElementById("now").textContent}.`;
     if (notice.textContent !== text) notice.textContent = text;
     notice.hidden = !trouble;
+    // The next page that loads puts it back.
+    if (trouble) Object.assign(document.getElementById("live"), { textContent: "out of date", className: "badge bad" });
   }
   setTimeout(refresh, PERIOD_MS);
 }

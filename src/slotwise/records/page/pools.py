@@ -1,0 +1,76 @@
+"""The pools as the page lays them out: those in trouble first, and the quiet ones folded away."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from slotwise.model.status import Outcome, PoolStatus, ServiceStatus
+from slotwise.records.page.history import PoolHistory
+
+_MOST_UNFOLDED = 4  # Two rows of a wide window.
+
+
+class Badge(NamedTuple):
+    text: str
+    style: str
+
+
+@dataclass(frozen=True, slots=True)
+class Card:
+    pool: PoolStatus
+    badges: list[Badge]
+    kept: list[tuple[str, list[str]]]
+    """Each reason with its workers, the commonest first."""
+
+    @property
+    def is_in_trouble(self) -> bool:
+        return any(badge.style == "bad" for badge in self.badges)
+
+    @property
+    def needs_attention(self) -> bool:
+        return bool(self.pool.warnings) or any(badge.style != "dry" for badge in self.badges)
+
+
+class Cards(NamedTuple):
+    shown: list[Card]
+    folded: list[Card]
+
+
+def arrange(status: ServiceStatus, histories: Mapping[str, PoolHistory], *, live: bool) -> Cards:
+    arranged = Cards([], [])
+    cards = [Card(pool, list(_badges(pool, status.running)), _kept(pool)) for pool in status.pools]
+    for card in sorted(cards, key=lambda card: (not card.is_in_trouble, not card.needs_attention)):
+        history = histories.get(card.pool.name)
+        # A report is about the past, so it shows every pool that has had a worker.
+        is_shown = (
+            card.needs_attention or _is_active(card.pool) or (not live and history and history.most_workers)
+        )
+        (arranged.shown if is_shown or len(cards) <= _MOST_UNFOLDED else arranged.folded).append(card)
+    return arranged
+
+
+def _is_active(pool: PoolStatus) -> bool:
+    return bool(pool.slots or pool.workers or pool.target or pool.demand or pool.applications)
+
+
+def _badges(pool: PoolStatus, is_running: bool) -> Iterator[Badge]:
+    conditions = (
+        (pool.stale, "stale", "bad"),
+        (pool.change and pool.change.outcome is Outcome.FAILED, "changes fail", "bad"),
+        (pool.start_failure, "workers fail to start", "bad"),
+        (pool.rival, "rival", "bad"),
+        (pool.suspended_since is not None, "suspended", "warning"),
+        # Every `run` and every simulation ends with its pools drained.
+        (pool.drained and is_running, "drained", "warning"),
+        (pool.unmet, "held by its schedule" if pool.schedule else "at its maximum", "warning"),
+        (pool.observing, "observing", "dry"),
+    )
+    return (Badge(text, style) for holds, text, style in conditions if holds)
+
+
+def _kept(pool: PoolStatus) -> list[tuple[str, list[str]]]:
+    groups = defaultdict(list)
+    for job, reason in pool.kept.items():
+        groups[reason].append(pool.workers_by_job.get(job, job))
+    return sorted(groups.items(), key=lambda group: -len(group[1]))

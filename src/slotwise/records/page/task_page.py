@@ -1,0 +1,57 @@
+"""One task, opened from the dashboard."""
+
+import shlex
+from collections.abc import Callable
+from typing import NamedTuple
+
+import msgspec
+
+from slotwise.records.output import tail
+from slotwise.records.page.html import render
+from slotwise.records.page.tasks import read_task
+from slotwise.records.page.view import View
+from slotwise.records.why import explain
+from slotwise.store.database import Store
+from slotwise.store.ledger import Ledger
+from slotwise.store.selection import Selection
+
+
+class _Private(NamedTuple):
+    """What needs the full token."""
+
+    each: dict[str, str]
+    command: str
+    evidence: dict[int, str]
+    """By attempt."""
+    output: str
+
+
+def task_page(
+    store: Store, view: View, now: float, live: Callable[[int], str], *, has_full_token: bool
+) -> str | None:
+    """None if there is no such task. `live` is as for `explain`."""
+    if (task := read_task(store, view.task)) is None:
+        return None
+    (why,) = explain(store, Selection([str(task.id)]), 1, live, evidence=has_full_token)
+    return render(
+        "task.html",
+        live=True,
+        title="slotwise",
+        now=now,
+        view=view,
+        task=task,
+        why=why["reason"],
+        private=_private(store, task.id) if has_full_token else None,
+    )
+
+
+def _private(store: Store, task: int) -> _Private:
+    (each,) = store.row("SELECT coalesce(each_values, '{}') FROM tasks WHERE id = ?", task)
+    run = Ledger(store).command(task).run
+    evidence = "SELECT attempt, evidence FROM attempts WHERE task = ? AND evidence IS NOT NULL"
+    return _Private(
+        each=msgspec.json.decode(each),
+        command=run if isinstance(run, str) else shlex.join(run),
+        evidence=dict(store.rows(evidence, task)),
+        output=tail(store, task),
+    )

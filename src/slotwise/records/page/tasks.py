@@ -1,0 +1,179 @@
+"""Tasks with their attempts: a page of them for the dashboard, and the failures for the report."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import NamedTuple
+
+import msgspec
+
+from slotwise.model.resources import CPU
+from slotwise.model.tasks import Status
+from slotwise.model.units import counted, format_duration, format_size
+from slotwise.store.database import Store
+from slotwise.store.selection import REPLACED
+
+PAGE = 20  # About a screen.
+_MOST_KINDS = 8  # Their links fit a few lines of a phone.
+MOST_FAILURES = 500  # The report stays small.
+
+ENDINGS = {
+    "memory": "ran out of memory",
+    "time": "ran out of time",
+    "exit": "failed",
+    "overload": "met an overload",
+    "lost": "lost its worker",
+}
+"""By cause."""
+
+_ACCEPTED = "batch NOT IN (SELECT id FROM batches WHERE NOT accepted)"
+_WITH_STATUS = (
+    f"FROM tasks INDEXED BY tasks_by_status WHERE status != 'succeeded' AND status = ? AND {_ACCEPTED}"
+)
+
+
+class Attempt(NamedTuple):
+    attempt: int
+    worker: str
+    start: float
+    complete: float | None
+    run_time: float | None
+    millicpus: int
+    grown_from: int | None
+    memory: int | None
+    time: float | None
+    peak_memory: int | None
+    cause: str | None
+    exit: int | None
+
+    @property
+    def ending(self) -> str:
+        if self.complete is None:
+            return "running"
+        return ENDINGS.get(self.cause, self.cause) if self.cause else "succeeded"
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    """Only what the read-only token may see."""
+
+    id: int
+    batch: int
+    kind: str
+    label: str
+    status: str
+    reason: str | None
+    """Why it last failed, or was skipped or cancelled."""
+    is_blocked: bool
+    is_replaced: bool
+    attempts: Sequence[Attempt]
+
+
+def sizes_tried(attempts: Sequence[Attempt]) -> list[str]:
+    """For each resource: `1 GB → 4 GB`."""
+    steps = (
+        _steps((each.millicpus / CPU for each in attempts), lambda cpus: counted(cpus, "CPU")),
+        _steps((size for each in attempts for size in (each.grown_from, each.memory)), format_size),
+        _steps((each.time for each in attempts), format_duration),
+    )
+    return [text for text in steps if text]
+
+
+def _steps(sizes: Iterable[float | None], spell: Callable[[float], str]) -> str:
+    return " → ".join(text for text, _ in groupby(spell(size) for size in sizes if size))
+
+
+def read_task(store: Store, id: int) -> Task | None:
+    row = store.row(
+        f"SELECT batch, name, each_values, status, reason, blocked FROM tasks WHERE id = ? AND {_ACCEPTED}",
+        id,
+    )
+    if row is None:
+        return None
+    batch, kind, each, status, reason, blocked = row
+    columns = ", ".join(Attempt._fields)
+    attempts = store.rows(f"SELECT {columns} FROM attempts WHERE task = ? ORDER BY attempt", id)
+    return Task(
+        id=id,
+        batch=batch,
+        kind=kind,
+        label=":".join([kind, *list(msgspec.json.decode(each or "{}").values())[:1]]),
+        status=status,
+        reason=reason,
+        is_blocked=bool(blocked),
+        is_replaced=bool(store.row(f"SELECT ? IN ({REPLACED})", batch)[0]),
+        attempts=[Attempt(*attempt) for attempt in attempts],
+    )
+
+
+def _read_tasks(store: Store, ids: Iterable[int]) -> list[Task]:
+    """Without those that retention has deleted meanwhile."""
+    return [task for id in ids if (task := read_task(store, id))]
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    status: str
+    tasks: list[Task]
+    has_more: bool
+    kinds: list[str]
+    """To filter by: the first that have tasks of this status, and those on the page."""
+
+
+def read_listing(store: Store, status: str, kind: str = "", after: int = 0) -> Listing:
+    """By kind and then by id, which is the order of the index, so that no page costs more than the first."""
+    (first_kind,) = store.row("SELECT name FROM tasks WHERE id = ?", after) or ("",)
+    # Two queries, because SQLite does not seek by the id in `(name, id) > (?, ?)`.
+    rest_of_kind = f"SELECT id {_WITH_STATUS} AND name = ? AND id > ? ORDER BY id LIMIT {PAGE + 1}"
+    ids = [id for (id,) in store.rows(rest_of_kind, status, kind or first_kind, after)]
+    if not kind:
+        later_kinds = f"SELECT id {_WITH_STATUS} AND name > ? ORDER BY name, id LIMIT {PAGE + 1}"
+        ids += [id for (id,) in store.rows(later_kinds, status, first_kind)]
+    tasks = _read_tasks(store, ids[:PAGE])
+    kinds = {*_first_kinds(store, status), *(task.kind for task in tasks), kind} - {""}
+    return Listing(status, tasks, len(ids) > PAGE, sorted(kinds))
+
+
+def _first_kinds(store: Store, status: str) -> list[str]:
+    kinds: list[str] = []
+    following = f"SELECT name {_WITH_STATUS} AND name > ? ORDER BY name LIMIT 1"
+    while len(kinds) < _MOST_KINDS and (row := store.row(following, status, kinds[-1] if kinds else "")):
+        kinds.append(row[0])
+    return kinds
+
+
+class FailureGroup(NamedTuple):
+    """Failed tasks of one kind whose last attempts ended alike."""
+
+    kind: str
+    cause: str | None
+    """None if they never ran."""
+    exit: int | None
+    tasks: int
+
+
+class Failures(NamedTuple):
+    groups: list[FailureGroup]
+    """The largest first."""
+    tasks: list[Task]
+
+
+_FAILED = f"""
+    SELECT id, name, cause, exit FROM (SELECT id, name {_WITH_STATUS})
+    LEFT JOIN attempts ON task = id AND attempt = (SELECT max(attempt) FROM attempts WHERE task = id)
+"""
+
+
+def read_failures(store: Store) -> Failures:
+    """The groups take turns to name their tasks, so that a flood of one failure hides no other."""
+    groups = store.rows(
+        f"SELECT name, cause, exit, count(*) AS tasks FROM ({_FAILED}) GROUP BY name, cause, exit"
+        " ORDER BY tasks DESC, min(id)",
+        Status.FAILED.value,
+    )
+    named = store.rows(
+        f"SELECT id, row_number() OVER (PARTITION BY name, cause, exit ORDER BY id) AS turn FROM ({_FAILED})"
+        f" ORDER BY turn, id LIMIT {MOST_FAILURES}",
+        Status.FAILED.value,
+    )
+    return Failures([FailureGroup(*row) for row in groups], _read_tasks(store, sorted(id for id, _ in named)))
