@@ -8,7 +8,7 @@ from slotwise.cli.files import page_file
 from slotwise.cli.terminal import say, table
 from slotwise.config.settings import Settings
 from slotwise.model.errors import InputError
-from slotwise.model.units import HOUR, format_duration
+from slotwise.model.units import HOUR, format_duration, format_number
 from slotwise.replay.figures import Figures
 from slotwise.replay.logs import Log
 from slotwise.replay.logs.spark_use import Recorded
@@ -79,7 +79,7 @@ def hours(seconds: float) -> str:
 
 def _use(recorded: Recorded) -> dict[str, str]:
     return {
-        "cost": f"{recorded.cost:,.2f}",
+        "cost": format_number(recorded.cost),
         "worker time": hours(recorded.worker_seconds),
         "waiting": hours(recorded.total_wait),
         "mean wait": format_duration(recorded.mean_wait),
@@ -91,7 +91,7 @@ def _column(figures: Figures) -> dict[str, str]:
     return {
         "tasks": f"{figures.tasks:,}",
         "left out": f"{figures.left_out:,}",
-        "cost": f"{figures.cost:,.2f}",
+        "cost": format_number(figures.cost),
         "worker time": hours(figures.worker_seconds),
         "floor": hours(figures.floor),
         "waste": hours(figures.waste),

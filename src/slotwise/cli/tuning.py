@@ -7,7 +7,7 @@ from dataclasses import asdict
 from slotwise.cli.comparison import figures_table, hours, tell_left_out
 from slotwise.cli.progress import Progress
 from slotwise.cli.terminal import say, show, show_json
-from slotwise.model.units import counted, format_duration
+from slotwise.model.units import counted, format_duration, format_number
 from slotwise.replay.figures import Figures
 from slotwise.replay.tuning.goal import Goal
 from slotwise.replay.tuning.search import OnProgress, Tuning
@@ -74,4 +74,4 @@ def _verdict(tuning: Tuning) -> str:
 def _measure(goal: Goal, figures: Figures) -> str:
     if goal.max_wait is None:
         return f"loss {hours(figures.loss)}"
-    return f"cost {figures.cost:,.2f} with p95 wait {format_duration(figures.p95_wait)}"
+    return f"cost {format_number(figures.cost)} with p95 wait {format_duration(figures.p95_wait)}"

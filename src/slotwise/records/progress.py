@@ -9,14 +9,13 @@ from slotwise.model.progress import MOST_KINDS, KindCounts
 from slotwise.model.status import ServiceStatus, Wait, Waiting
 from slotwise.model.tasks import Status
 from slotwise.records.output import tail
-from slotwise.records.why import NOT_RUNNING, described, explain
+from slotwise.records.why import NOT_RUNNING, described
 from slotwise.store.batches import tally
+from slotwise.store.controllers import REPLAYS
 from slotwise.store.database import Store
 from slotwise.store.ledger import Ledger, last_ending
 from slotwise.store.pools import pool_statuses
 from slotwise.store.selection import Selection
-
-__all__ = ["explain"]
 
 MOST_ENDINGS = 10_000  # In one answer: about a megabyte.
 
@@ -88,8 +87,15 @@ def stored_status(store: Store) -> ServiceStatus:
     tasks = tally(store)
     waiting = (Waiting("", tasks[Status.WAITING], Wait.ROOM, NOT_RUNNING),) if tasks[Status.WAITING] else ()
     dry_run = bool(store.get("dry_run"))
+    warnings = ("This folder holds a simulation: nothing in it really ran.",) if store.get(REPLAYS) else ()
     return ServiceStatus(
-        False, dry_run, pool_statuses(store), tasks, waiting, kinds=kinds(store, Selection())
+        False,
+        dry_run,
+        pool_statuses(store),
+        tasks,
+        waiting,
+        warnings=warnings,
+        kinds=kinds(store, Selection()),
     )
 
 

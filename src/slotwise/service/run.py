@@ -6,6 +6,7 @@ from slotwise.config.settings import Settings
 from slotwise.controller.pool import DRAINED
 from slotwise.model.errors import InputError
 from slotwise.model.tasks import Submission
+from slotwise.model.units import format_number
 from slotwise.service.service import Service
 from slotwise.store.batches import Inheritance
 from slotwise.store.journal import PoolJournal
@@ -21,7 +22,8 @@ def check_run(settings: Settings, submission: Submission, state: Path) -> None:
     prices = [pool.price for pool in settings.pools.values()]
     if (budget := settings.controller.max_cost_per_hour) is not None and budget < min(prices):
         raise InputError(
-            f"`controller.max_cost_per_hour` is {budget:g}, and the cheapest worker costs {min(prices):g}."
+            f"`controller.max_cost_per_hour` is {format_number(budget)}, "
+            f"and the cheapest worker costs {format_number(min(prices))}."
         )
 
 
