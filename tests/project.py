@@ -76,12 +76,12 @@ class Project:
         lines = self.slotwise("trace", "--format", "json", *arguments).stdout.splitlines()
         return [json.loads(line) for line in lines]
 
-    def start(self, *arguments, **options):
+    def start(self, *arguments, program=SLOTWISE, **options):
         """Start a command in the background. `process.log()` is what it has printed so far."""
         log = self.folder / f"process-{len(self._started)}.log"
         with log.open("w") as output:
             process = subprocess.Popen(
-                [SLOTWISE, *map(str, arguments)],
+                [program, *map(str, arguments)],
                 **{"cwd": self.folder, "env": self.environment, "stdout": output, "stderr": output} | options,
                 stdin=subprocess.DEVNULL,
                 start_new_session=True,
@@ -89,6 +89,11 @@ class Project:
         process.log = log.read_text
         self._started.append(process)
         return process
+
+    def python(self, script, **options):
+        """Start a script in the background, as `start` does a command."""
+        self.write("script.py", script)
+        return self.start("script.py", program=sys.executable, **options)
 
     def serve(self, *arguments):
         process = self.start("serve", *arguments)

@@ -5,6 +5,7 @@ import os
 import socket
 import time
 from contextlib import closing
+from datetime import timedelta
 
 import httpx
 import pytest
@@ -273,3 +274,39 @@ def test_a_dry_run_takes_no_tasks_and_keeps_out_of_a_live_folder(project):
     assert (
         "dry run" in project.slotwise("submit", "--state", ".slotwise-dry-run", "--", "true", status=2).stderr
     )
+
+
+def test_a_task_takes_paths_ranges_and_tuples_and_submit_gives_the_ids(served):
+    client, program = served.client(), served.write("a program", "#!/bin/sh\necho $N\n")
+    program.chmod(0o755)
+    _, cursor = client.ended(after="now")
+    keys = {"env": {"N": "{n}"}, "memory": ("64MB", "128MB"), "time": timedelta(minutes=1), "inputs": program}
+    batch = client.submit(Task(program, each={"n": range(3)}, workdir=served.folder, **keys))
+    ended = []
+    while len(ended) < 3:
+        some, cursor = client.ended(batch=batch, after=cursor, timeout=30)
+        ended += [task["task_id"] for task in some]
+    assert sorted(ended) == list(batch.tasks)
+    assert [client.logs(id) for id in batch.tasks] == ["0\n", "1\n", "2\n"]
+    assert client.ended(batch=batch, after=cursor)[0] == []
+
+
+@pytest.mark.parametrize("value", [{1, 2}, iter("ab"), object(), b"x", range(10**30), float("nan")])
+def test_a_task_refuses_what_it_cannot_take(value):
+    with pytest.raises(InputError, match="`each`"):
+        Task("true", each={"n": value})
+
+
+def test_wait_tells_of_a_failure_that_retention_deleted_meanwhile(project):
+    project.configure(CONFIGURATION + '[records]\nkeep = "1s"')
+    project.serve()
+    client = project.client()
+    client.submit(task(project, until("go")))
+    client.submit(task(project, f"{until('fail')}; false"))
+    waiter = project.start("wait")
+    wait_until(lambda: "0/2 done" in waiter.log(), "the wait to begin")
+    (project / "fail").touch()
+    wait_until(lambda: sum(client.status()["tasks"].values()) == 1, "retention")
+    (project / "go").touch()
+    assert waiter.wait() == 1
+    assert "1 succeeded, 1 failed" in waiter.log()

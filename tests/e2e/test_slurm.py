@@ -1,11 +1,14 @@
 """The controller on real Slurm."""
 
+import os
 import shutil
 import tomllib
 
 import pytest
 
+from slotwise import Executor
 from tests.e2e.round_trips import attempts, configure, spark_round_trip
+from tests.e2e.snakefiles import growing_workflow
 from tests.e2e.sold_out import long_queue_round_trip
 from tests.slurm_cluster import cancel_all, slurm, slurm_cluster
 from tests.spark_cluster import RealSpark
@@ -72,3 +75,15 @@ def test_a_pipeline_resumes_after_an_edit(project):
     (project / "results/counts/station.txt").unlink()
     assert "3 kept" in project.slotwise("run", "tasks.toml", "--resume").stderr
     assert (project / "results/summary/words.txt").read_text().startswith("50 quince\n")
+
+
+def test_snakemake_and_the_executor_share_a_service_that_starts_and_ends_by_itself(project, monkeypatch):
+    pytest.importorskip("snakemake")
+    configure(project, main={"provider": "slurm", "cpus": 2, "memory": "1GB"})
+    monkeypatch.setenv("TEST_PROJECT", str(project.folder))
+    monkeypatch.chdir(project.folder)
+    with Executor() as pool:
+        assert pool.submit(os.getenv, "SLURM_JOB_ID").result() in all_jobs().split()
+        growing_workflow(project)
+    assert project.json("audit")["entities"]["controller"] == 1
+    wait_until(lambda: not slurm("squeue", "--noheader"), "an empty queue")

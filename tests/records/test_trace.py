@@ -128,7 +128,7 @@ def test_tasks_are_listed_once_and_in_order_across_pages(story):
 def test_a_batch_that_is_still_being_written_is_not_listed(story):
     writer = BatchWriter(story.store, Submission([task()]), story.now, Inheritance())
     writer.begin(Origin())
-    writer.write(next(writer.parts()))
+    next(writer.steps())()
     story.store.commit()
     assert records(story) == []
 

@@ -8,7 +8,7 @@ from slotwise.model.messages import Assignment
 from slotwise.model.units import MB
 
 # The agent's secrets, and what it may have inherited from a task of another slotwise.
-_WITHHELD = {"SLOTWISE_AGENT_TOKEN", "SLOTWISE_TOKEN", "SLOTWISE_MEMORY_MB"}
+_WITHHELD = {"SLOTWISE_AGENT_TOKEN", "SLOTWISE_TOKEN", "SLOTWISE_MEMORY_MB", "SLOTWISE_TIME"}
 _WITHHELD_PREFIX = "YT_SECURE_VAULT"
 _THREADS = (
     b"OMP_NUM_THREADS",
@@ -51,6 +51,8 @@ class Environments:
             variables = dict.fromkeys(_THREADS, threads) | variables
         if given.memory is not None:
             variables[b"SLOTWISE_MEMORY_MB"] = b"%d" % (given.memory // MB)
+        if given.time is not None:
+            variables[b"SLOTWISE_TIME"] = b"%d" % given.time
         if gpus is not None:
             variables[b"CUDA_VISIBLE_DEVICES"] = os.fsencode(",".join(filter(None, gpus)))
         if assignment.token is not None:

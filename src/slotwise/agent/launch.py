@@ -7,10 +7,11 @@ import shlex
 import shutil
 import signal
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from slotwise.agent.environment import search_path
+from slotwise.model.calls import RESULT_STREAM
 from slotwise.model.tasks import Command
 
 NOT_FOUND, NOT_RUNNABLE = 127, 126  # A shell's exit statuses.
@@ -29,9 +30,11 @@ _SHELL_WORDS = frozenset(
 _EXIT_IF_FAILED = "case $? in 0) ;; *) exit $? ;; esac"
 _SCRIPT_DESCRIPTOR = 9  # The highest that every shell can name.
 # Python ignores the first two, and nohup or `&` the others; a task would inherit that.
-_DEFAULT_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGHUP, signal.SIGQUIT)
+DEFAULT_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGHUP, signal.SIGQUIT)
 
 _Redirects = list[tuple[int, int, int]]
+Fork = Callable[[Sequence[int]], int | None]
+"""A faster way to start a process with these streams, which may give none."""
 
 
 class LaunchError(Exception):
@@ -50,7 +53,12 @@ class Launcher:
         self._home = os.open(".", getattr(os, "O_PATH", os.O_RDONLY))
 
     def launch(
-        self, command: Command, variables: dict[bytes, bytes], *, append: bool = False
+        self,
+        command: Command,
+        variables: dict[bytes, bytes],
+        *,
+        append: bool = False,
+        fork: Fork | None = None,
     ) -> tuple[int, dict[int, int]]:
         """The new process, which leads its own group, and the pipes to read, each with its stream."""
         pipes: dict[int, int] = {}
@@ -63,10 +71,13 @@ class Launcher:
                 action = "make a pipe" if name is None else f'write to "{name}"'
                 ends.append(_new_pipe(pipes, stream) if name is None else _create(name, append=append))
             same = not pipes and os.path.sameopenfile(*ends)
-            sources = (self._no_input, ends[0], ends[0] if same else ends[1])
             action = "start the command"
-            redirects = [(os.POSIX_SPAWN_DUP2, source, target) for target, source in enumerate(sources)]
-            return self._start(command, variables, redirects), pipes
+            if command.call:
+                ends.append(_new_pipe(pipes, RESULT_STREAM))
+            streams = [ends[0], ends[0] if same else ends[1], *ends[2:]]
+            sources = enumerate([self._no_input, *streams])
+            redirects = [(os.POSIX_SPAWN_DUP2, source, target) for target, source in sources]
+            return (fork and fork(streams)) or self._start(command, variables, redirects), pipes
         except (OSError, ValueError) as error:
             for pipe in pipes:
                 os.close(pipe)
@@ -126,7 +137,7 @@ def _spawn(words: Sequence[str], variables: dict[bytes, bytes], redirects: _Redi
     if program is None:
         raise FileNotFoundError(errno.ENOENT, "command not found", words[0])
     return os.posix_spawn(
-        program, list(words), variables, file_actions=redirects, setpgroup=0, setsigdef=_DEFAULT_SIGNALS
+        program, list(words), variables, file_actions=redirects, setpgroup=0, setsigdef=DEFAULT_SIGNALS
     )
 
 

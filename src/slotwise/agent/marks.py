@@ -35,6 +35,14 @@ class Marks:
         else:
             environment[_VARIABLE.encode()] = b"%d" % mark
 
+    @property
+    def are_limits(self) -> bool:
+        """Only then can a running process be marked."""
+        return self._own_limit is not None
+
+    def put_on_process(self, pid: int, serial: int) -> None:
+        resource.prlimit(pid, _RLIMIT_LOCKS, (self.owner << _SERIAL_BITS | serial, resource.RLIM_INFINITY))
+
     def take_off(self) -> None:
         if self._own_limit:
             resource.setrlimit(_RLIMIT_LOCKS, self._own_limit)

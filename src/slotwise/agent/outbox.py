@@ -7,6 +7,7 @@ from math import inf
 from typing import NamedTuple
 
 from slotwise.agent.output import Capture, Storage
+from slotwise.model.calls import LARGEST_RESULT, RESULT_STREAM
 from slotwise.model.messages import Grown, Output, Report, Result, Saving, Start
 from slotwise.model.units import KB, MB
 
@@ -58,7 +59,9 @@ class Outbox:
     def add_output(self, key: int, stream: int, data: bytes) -> None:
         capture = self._captures.get((key, stream))
         if capture is None:
-            capture = self._captures[key, stream] = Capture(self.limit, self._storage)
+            # A result is all head.
+            limit = 2 * LARGEST_RESULT if stream == RESULT_STREAM else self.limit
+            capture = self._captures[key, stream] = Capture(limit, self._storage)
         capture.write(data)
         if capture.unsent:
             self._unsent[key, stream] = capture
@@ -66,7 +69,7 @@ class Outbox:
 
     def add_result(self, result: Result) -> None:
         self._results.append(result)
-        for name in (result.key, 1), (result.key, 2):
+        for name in (result.key, 1), (result.key, 2), (result.key, RESULT_STREAM):
             self._resting_until.pop(name, None)
             if capture := self._captures.pop(name, None):
                 capture.end()

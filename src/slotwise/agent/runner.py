@@ -11,7 +11,10 @@ from contextlib import suppress
 from functools import partial
 from math import inf
 
+from msgspec.structs import replace
+
 from slotwise.agent.attempt import Attempt
+from slotwise.agent.calls import ForkServers, runnable
 from slotwise.agent.environment import Environments
 from slotwise.agent.headroom import Headroom
 from slotwise.agent.keeper import Keeper, sweep
@@ -55,6 +58,7 @@ class ProcessRunner:
         self._launcher, self._orphanage = Launcher(), Orphanage()
         self._oom_kills, self._exit_peaks = OomKills(), ExitPeaks()
         self._headroom = Headroom()
+        self._fork_servers = ForkServers(self._marks, adopts=self._orphanage.adopts)
         self._keeper = Keeper(self._marks, environments.base)
         self._serial = 0
         self._attempts: dict[int, Attempt] = {}
@@ -153,19 +157,26 @@ class ProcessRunner:
         return results
 
     def close(self) -> None:
+        self._fork_servers.close()
         if self._attempts:
             sweep(self._marks, os.getpid())
             self._reap()
         self._keeper.dismiss()
 
     def _launch(self, assignment: Assignment, gpus: list[str]) -> tuple[int, dict[int, int]]:
+        if assignment.command.call:
+            assignment = replace(assignment, command=runnable(assignment.command))
         try:
             variables = self._environments.of(assignment, gpus if self._has_gpus else None)
         except UnicodeError as error:
             raise LaunchError(f"cannot set the environment: {error}", NOT_RUNNABLE) from error
+        server = self._fork_servers.ready_for(assignment.command, variables)
+        fork = partial(self._fork_servers.fork, server, self._serial, variables) if server else None
         self._marks.put_on(self._serial, variables)
         try:
-            return self._launcher.launch(assignment.command, variables, append=assignment.continues)
+            return self._launcher.launch(
+                assignment.command, variables, append=assignment.continues, fork=fork
+            )
         finally:
             self._marks.take_off()
 
@@ -193,6 +204,8 @@ class ProcessRunner:
                 self._exited.append(attempt)
             elif pid == self._keeper.pid:
                 self._keeper.died()
+            else:
+                self._fork_servers.reaped(pid, status)
             if attempt := attempt or self._holder_of(pid):
                 attempt.cpu_time += usage.ru_utime + usage.ru_stime
                 attempt.gauge.peak = max(attempt.gauge.peak, self._exit_peaks.of(usage))
@@ -203,7 +216,9 @@ class ProcessRunner:
     def _orphans(self) -> dict[Attempt, list[int]]:
         """The roots of each attempt's processes that no longer hang from its command."""
         orphans: dict[Attempt, list[int]] = defaultdict(list)
-        if strays := self._orphanage.candidates().difference(self._leaders, (self._keeper.pid,)):
+        if strays := self._orphanage.candidates().difference(
+            self._leaders, (self._keeper.pid, *self._fork_servers.pids)
+        ):
             by_serial: dict[int | None, Attempt] = {each.serial: each for each in self._attempts.values()}
             for pid in strays:
                 attempt = by_serial.get(self._marks.serial_of(pid))

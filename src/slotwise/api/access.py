@@ -39,7 +39,7 @@ class Guard:
             if bearer and bearer.role is Role.AGENT and scope["path"] == AGENT_ROUTE:
                 return await self._app(scope, receive, send)
             return await send({"type": "websocket.close"})
-        limit = REQUEST_BYTES if scope["path"] == "/v1/batches" else MB
+        limit = REQUEST_BYTES if scope["path"] in ("/v1/batches", "/v1/calls") else MB
         too_large = f"the request is larger than the limit of {format_size(limit)}. Split it."
         if bearer is None:
             detail = "a valid token is needed: the state folder's `token`, or `read-token` to look only"

@@ -12,7 +12,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.openapi.utils import get_openapi
 from fastapi.responses import JSONResponse
 
-from slotwise.api import agents, dashboard, status_drain, tasks, trace_audit_metrics
+from slotwise.api import agents, calls, dashboard, status_drain, tasks, trace_audit_metrics
 from slotwise.api.access import OPEN_ROUTES, Guard
 from slotwise.api.copies import CopiesRoute
 from slotwise.model.errors import InputError, SlotwiseError
@@ -39,7 +39,7 @@ def build_app(service: Service) -> FastAPI:
     # FastAPI's documentation pages load their scripts from the internet.
     app = _Api(docs_url=None, redoc_url=None)
     app.state.service, app.state.commit = service, agents.GroupCommit(service.controller.tasks)
-    for module in (agents, dashboard, status_drain, trace_audit_metrics, tasks):
+    for module in (agents, calls, dashboard, status_drain, trace_audit_metrics, tasks):
         app.include_router(module.router)
     app.add_middleware(Guard, service=service)
     app.add_middleware(CopiesRoute, service=service)

@@ -3,7 +3,8 @@
 import asyncio
 import hashlib
 import time
-from typing import Annotated, Any
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
 
 import msgspec
 from fastapi import APIRouter, Header, Path, Query, Request
@@ -12,6 +13,7 @@ from starlette.concurrency import run_in_threadpool
 
 from slotwise.api.access import Reader, Selected, Submitter, TheService, selection_for
 from slotwise.model.errors import InputError
+from slotwise.model.tasks import Submission
 from slotwise.parsing.keys import BadKey
 from slotwise.records import output, progress
 from slotwise.records.why import explain, grouped
@@ -80,23 +82,35 @@ async def submit(
     service: TheService,
     bearer: Submitter,
     idempotency_key: Annotated[str | None, Header(max_length=1000)] = None,
+    transient: Annotated[bool, Query(include_in_schema=False)] = False,
 ) -> Accepted:
     """Accept all the tasks or none. They are on disk before the answer, and a repeated key adds nothing."""
-    return await run_in_threadpool(_accept, service, bearer, await request.body(), idempotency_key)
+    body = await request.body()
+    return await run_in_threadpool(accept, service, bearer, _from_json, body, idempotency_key, transient)
 
 
-def _accept(service: Service, bearer: Bearer, body: bytes, key: str | None) -> Accepted:
+def _from_json(body: bytes) -> Submission:
+    try:
+        return build_submission(msgspec.json.decode(body))
+    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+        raise InputError(f"the request is not a JSON document that can be read: {error}") from None
+
+
+def accept(
+    service: Service,
+    bearer: Bearer,
+    build: Callable[[bytes], Submission],
+    body: bytes,
+    key: str | None,
+    transient: bool,
+) -> Accepted:
     if service.controller.dry_run:
         raise InputError(
             "this service is a dry run, which takes no tasks. "
             "See what would start with `slotwise plan TASKS`."
         )
-    try:
-        submission = build_submission(msgspec.json.decode(body))
-    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
-        raise InputError(f"the request is not a JSON document that can be read: {error}") from None
-    key = key and f"{bearer.task or ''}:{key}"
-    origin = Origin(key, hashlib.sha256(body).hexdigest(), bearer.task, bearer.attempt)
+    submission, key = build(body), key and f"{bearer.task or ''}:{key}"
+    origin = Origin(key, hashlib.sha256(body).hexdigest(), bearer.task, bearer.attempt, transient=transient)
     batch = service.controller.tasks.submit(submission, origin)
     return Accepted(
         batch=batch,
@@ -144,7 +158,10 @@ def count(
     kinds: bool = False,
 ) -> dict[str, Any]:
     """Count tasks by status, and describe the first `failures`. `kinds` adds those, and the time left."""
-    found, tasks = progress.summary(store, selection, failures), service.controller.tasks
+    tasks = service.controller.tasks
+    # In this order, so that no ending falls between them.
+    found: dict[str, Any] = {"cursor": tasks.last_ending, "batch": progress.meant_batch(store, selection)}
+    found |= progress.summary(store, selection, failures)
     if not kinds:
         return found
     # The estimate is for all that the service has.
@@ -157,17 +174,18 @@ async def ended(
     selection: Selected,
     service: TheService,
     store: Reader,
-    after: Annotated[int, Query(ge=0, le=_LARGEST)] = 0,
-    timeout: Annotated[float, Query(ge=0, le=_LONGEST_WAIT)] = 0,
+    after: Annotated[int, Field(ge=0, le=_LARGEST)] | Literal["now"] = 0,
+    timeout: Annotated[float, Query(ge=0)] = 0,
 ) -> dict[str, Any]:
     """The tasks that have ended since the cursor `after`. With none, wait up to `timeout` seconds."""
-    deadline, tasks = time.monotonic() + timeout, service.controller.tasks
+    deadline, tasks = time.monotonic() + min(timeout, _LONGEST_WAIT), service.controller.tasks
     await run_in_threadpool(selection.check, store)
+    after = tasks.last_ending if after == "now" else after
     while True:
         found = await run_in_threadpool(progress.endings, store, selection, after)
         if found["tasks"]:
             return found
-        after = found["cursor"]
+        after = int(found["cursor"])
         # Here and not in a thread, so that any number may wait.
         while time.monotonic() < deadline and not service.stopping.is_set():
             await asyncio.sleep(_LOOK_SECONDS)

@@ -26,7 +26,7 @@ from slotwise.model.tasks import Status
 from slotwise.records.output import page
 from slotwise.records.progress import kinds, summary
 from slotwise.records.why import described
-from slotwise.service.run import pools_left_standing, release_workers
+from slotwise.service.run import pools_left_standing, release_all_workers
 from slotwise.service.service import Service
 from slotwise.store.database import Store
 from slotwise.store.selection import MOST_NAMES, Selection
@@ -35,7 +35,6 @@ from slotwise.workloads.tasks import FileRun, Finished, Seen
 LOG_FILE = "run.log"
 _REFRESH_SECONDS = 0.2  # Also how soon Ctrl-C is heeded.
 _SHARE_FOR_COUNTING = 0.02  # Of the time. With very many kinds, their counts are renewed less often.
-_RELEASE_SECONDS = 120  # Several of a provider's slowest calls.
 
 
 @dataclass(frozen=True, slots=True)
@@ -182,13 +181,8 @@ class Foreground:
         return groups[0].reason if groups else ""
 
     def _release(self) -> None:
-        self._service.stop_ticking()
-        deadline = time.monotonic() + _RELEASE_SECONDS
-        while left := release_workers(self._service):
-            if time.monotonic() > deadline or set(self._signals) - {signal.SIGHUP}:
-                say(f"warning: could not release all workers of {', '.join(left)}; `slotwise serve` will.")
-                return
-            time.sleep(0.5)
+        if left := release_all_workers(self._service, lambda: bool(set(self._signals) - {signal.SIGHUP})):
+            say(f"warning: could not release all workers of {', '.join(left)}; `slotwise serve` will.")
 
 
 def fork(state: Path) -> Callable[[], object]:

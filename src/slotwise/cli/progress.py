@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from slotwise.cli.tasks_text import time_left_text
 from slotwise.cli.terminal import plain, say, show_json, tally_text, task_label
+from slotwise.client.waiting import unfinished
 from slotwise.model.units import format_duration
 
 if TYPE_CHECKING:
@@ -93,10 +94,6 @@ def _bars(rows: Sequence[_Row]) -> "Table":
         bar = ProgressBar(total=row.total, completed=row.done, width=_BAR_WIDTH)
         grid.add_row(plain(row.name), bar, f"{row.done:,}/{row.total:,}", plain(row.text))
     return grid
-
-
-def unfinished(counts: Mapping[str, int]) -> int:
-    return counts["waiting"] + counts["held"] + counts["running"]
 
 
 def conclude(summary: Mapping[str, Any], seconds: float, *, as_json: bool) -> int:

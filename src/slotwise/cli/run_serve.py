@@ -139,3 +139,30 @@ def serve(
         if service.failure:
             raise service.failure
     log.info("stopped", reason="any workers keep running")
+
+
+@commands.command(hidden=True)
+def serve_on_demand(config: Config = None, state: State = None) -> None:
+    """What `Client.start` and `Executor` run, when the state folder has no service."""
+    import signal
+
+    from slotwise.api.server import serving
+    from slotwise.cli.logging import configure_logging
+    from slotwise.service.machine import for_tasks_only
+    from slotwise.service.on_demand import serve_while_wanted
+    from slotwise.service.run import check_pools_can_start, end_drains
+    from slotwise.service.service import Service
+
+    configure_logging(dated=True)
+    path = configuration_file(config)
+    check_pools_can_start(settings := for_tasks_only(settings_in_force(path), path))
+    with Service(state_folder(state), settings, must_act=True) as service:
+        signal.signal(signal.SIGTERM, lambda *_: service.stopping.set())
+        end_drains(service)
+        service.start(on_demand=True)
+        if path:
+            service.follow(path, lambda: for_tasks_only(settings_in_force(path), path))
+        with serving(service):
+            serve_while_wanted(service)
+        if service.failure:
+            raise service.failure

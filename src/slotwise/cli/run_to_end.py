@@ -14,7 +14,7 @@ from slotwise.config.settings import Settings
 from slotwise.model.errors import InputError
 from slotwise.model.tasks import Submission
 from slotwise.model.units import GB
-from slotwise.service.machine import oversize_warning, with_default_pool, with_exactly
+from slotwise.service.machine import for_tasks_only, oversize_warning, with_default_pool, with_exactly
 from slotwise.service.run import check_run, start_probe, start_run
 from slotwise.service.service import Service
 from slotwise.store.batches import Inheritance, tally
@@ -93,17 +93,13 @@ def _resumption(
 
 
 def _settings(shapes: Submission, options: RunOptions) -> Settings:
-    settings = load_settings(options.config)
-    if settings.pools and not settings.task_pools:
-        raise InputError(
-            f"{options.config}: every pool has a [spark] table, so none runs tasks. Add one without."
-        )
+    settings = for_tasks_only(load_settings(options.config), options.config)
     settings = (
         with_exactly(settings, options.jobs, shapes)
         if options.jobs
         else with_default_pool(settings, options.config)
     )
-    changes: dict[str, object] = {"pools": settings.task_pools}
+    changes: dict[str, object] = {}
     if options.jobs:
         changes["scheduler"] = settings.scheduler.model_copy(update={"max_running": options.jobs})
     if options.print_output:

@@ -60,12 +60,7 @@ class Source:
 
     @property
     def selection(self) -> "Selection":
-        from slotwise.model.tasks import Status
-        from slotwise.store.selection import Selection
-
-        return Selection(
-            self.query["task"], self.query["batch"], statuses=[*map(Status, self.query["status"])]
-        )
+        return _selection(self.query)
 
     def status(self) -> Any:
         if self.service:
@@ -76,20 +71,20 @@ class Source:
 
         return msgspec.to_builtins(stored_status(self.store))
 
-    def progress(self, failures: int = 0, *, kinds: bool = False) -> Any:
+    def progress(self, failures: int = 0, *, kinds: bool = False, **scope: Any) -> Any:
         """Only a service tells of `kinds`."""
         if self.service:
-            return self.service.get("/v1/progress", failures=failures, kinds=kinds, **self.query)
+            return self.service.get("/v1/progress", failures=failures, kinds=kinds, **self.query | scope)
         from slotwise.records.progress import summary
 
         return summary(self.store, self.selection, failures)
 
-    def ended(self, after: int, timeout: float) -> Any:
+    def ended(self, after: int, timeout: float = 0, **scope: Any) -> Any:
         if self.service:
-            return self.service.get("/v1/ended", after=after, timeout=timeout, **self.query)
+            return self.service.get("/v1/ended", after=after, timeout=timeout, **self.query | scope)
         from slotwise.records.progress import endings
 
-        return endings(self.store, self.selection, after)
+        return endings(self.store, _selection(self.query | scope), after)
 
     def why(self, limit: int, *, groups: bool = False) -> Any:
         if self.service:
@@ -105,3 +100,10 @@ class Source:
         from slotwise.records.output import page
 
         return page(self.store, task, attempt, after)
+
+
+def _selection(query: dict[str, Any]) -> "Selection":
+    from slotwise.model.tasks import Status
+    from slotwise.store.selection import Selection
+
+    return Selection(query["task"], query["batch"], statuses=[*map(Status, query["status"])])

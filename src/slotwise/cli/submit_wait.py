@@ -1,8 +1,8 @@
 """`submit` and `wait`."""
 
 import sys
-import time as clock
 from collections.abc import Sequence
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -92,23 +92,27 @@ def _wait(
     known: dict[str, int],
     warnings: Sequence[str] = (),
 ) -> None:
-    from slotwise.cli.progress import FAILURES_SHOWN, Progress, conclude, unfinished
+    from slotwise.cli.progress import FAILURES_SHOWN, Progress, conclude
     from slotwise.cli.source import Source
-    from slotwise.client.connection import poll_interval
+    from slotwise.client.waiting import unfinished, until_ended
 
-    source, progress = Source(state, url, names, batch), Progress()
-    try:
-        while unfinished(counts := (found := source.ask(partial(Source.progress, kinds=True)))["tasks"]):
-            if not source.service:
+    source = Source(state, url, names, batch)
+    with closing(Progress()) as progress:
+        for found in until_ended(
+            lambda **query: source.ask(partial(Source.progress, kinds=True, **query)),
+            lambda **query: source.ask(partial(Source.ended, **query)),
+        ):
+            if (left := unfinished(found["tasks"])) and not source.service:
                 raise UnreachableError(
-                    f"tasks have not ended ({unfinished(counts):,}), "
-                    f"and no service is running for {source.folder}. "
+                    f"tasks have not ended ({left:,}), and no service is running for {source.folder}. "
                     "Start it with `slotwise serve`, or `slotwise run TASKS --resume`."
                 )
-            progress.update(found)
-            clock.sleep(poll_interval(progress.elapsed))
-    finally:
-        progress.close()
-    found = source.ask(lambda source: source.progress(FAILURES_SHOWN))
+            if left:
+                progress.update(found)
+    counts = found["tasks"]
+    failures = (
+        source.ask(lambda source: source.progress(FAILURES_SHOWN))["failures"] if counts["failed"] else []
+    )
     tell(warnings)
-    raise typer.Exit(conclude(known | found, progress.elapsed, as_json=as_json))
+    summary = {**known, "tasks": counts, "failures": failures}
+    raise typer.Exit(conclude(summary, progress.elapsed, as_json=as_json))

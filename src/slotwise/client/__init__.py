@@ -1,1 +1,1 @@
-"""The Python client of the HTTP API. Standard library only, so that `slotwise submit` starts fast."""
+"""`Client` and `Executor`. What the commands use is on the standard library only, so that they start fast."""

@@ -1,52 +1,66 @@
 """The public client."""
 
 import json
-import os
 import time
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from datetime import timedelta
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from slotwise.client.connection import Connection, poll_interval
+from slotwise.client.connection import Connection
 from slotwise.client.logs import read_output
+from slotwise.client.on_demand import StrPath, connect_or_start
+from slotwise.client.values import task_keys
+from slotwise.client.waiting import unfinished, until_ended
 from slotwise.model.errors import InputError
 
 Growing = str | float | Sequence[str | float] | Mapping[str, str | float]
 """One size, a ladder, or a formula such as `{"start": "3GB", "add": "3GB"}`."""
+Duration = str | float | timedelta
 
 
 @dataclass(frozen=True)
 class Task:
     """The keys of a task file's `[[task]]`. `each` takes rows, or a table of lists for their product."""
 
-    command: str | Sequence[str]
+    command: StrPath | Sequence[StrPath | float]
     _: KW_ONLY
     name: str | None = None
     cpus: Growing | None = None
     memory: Growing | None = None
-    time: Growing | None = None
+    time: Growing | timedelta | None = None
     gpus: int | Mapping[str, int | str] | None = None
     retries: int | Mapping[int | str, int] | None = None
-    retry_delay: str | float | None = None
+    retry_delay: Duration | None = None
     priority: int | None = None
     each: Sequence[Mapping[str, object]] | Mapping[str, Sequence[object]] | None = None
-    inputs: Sequence[str] | None = None
-    outputs: Sequence[str] | None = None
+    inputs: StrPath | Sequence[StrPath] | None = None
+    outputs: StrPath | Sequence[StrPath] | None = None
     after: Sequence[str] | None = None
     after_each: Sequence[str] | None = None
     allow_failed: bool | None = None
     supervisor: bool | None = None
     restartable: bool | None = None
-    grace: str | float | None = None
+    grace: Duration | None = None
     pools: Sequence[str] | None = None
-    env: Mapping[str, str] | None = None
-    workdir: str | None = None
-    shell: str | Sequence[str] | None = None
+    env: Mapping[str, StrPath | float] | None = None
+    workdir: StrPath | None = None
+    shell: StrPath | Sequence[StrPath] | None = None
     setup: str | None = None
-    stdout: str | None = None
-    stderr: str | None = None
+    stdout: StrPath | None = None
+    stderr: StrPath | None = None
+
+    def __post_init__(self) -> None:
+        task_keys(vars(self))
+
+
+class Batch(int):
+    """A batch's id, which also has the ids of its `tasks`, in the order submitted."""
+
+    tasks: range
 
 
 class Client:
@@ -56,36 +70,63 @@ class Client:
     """
 
     def __init__(
-        self, url: str | None = None, *, token: str | None = None, state: str | os.PathLike[str] | None = None
+        self, url: str | None = None, *, token: str | None = None, state: StrPath | None = None
     ) -> None:
         """With no arguments: the service that started this supervisor, else that of `.slotwise`."""
         self._connection = Connection.find(None if state is None else Path(state), url, token)
 
-    def submit(self, tasks: Task | Iterable[Task], *, fail_fast: bool = False, key: str | None = None) -> int:
+    @classmethod
+    def start(
+        cls, *, config: StrPath | None = None, state: StrPath | None = None, url: str | None = None
+    ) -> Self:
+        """As an `Executor` does: starts a service if the folder has none, to last until its clients close."""
+        client = cls.__new__(cls)
+        client._connection = connect_or_start(config, state, url)
+        return client
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def submit(
+        self, tasks: Task | Iterable[Task], *, fail_fast: bool = False, key: str | None = None
+    ) -> Batch:
         """Submit all or none, and return the batch's id. Repeating a `key` returns the same batch."""
-        tables = [
-            {name: value for name, value in vars(task).items() if value is not None}
-            for task in ([tasks] if isinstance(tasks, Task) else tasks)
-        ]
+        listed = list(tasks) if isinstance(tasks, Iterable) and not isinstance(tasks, str) else [tasks]
+        if strange := [task for task in listed if not hasattr(task, "command")]:
+            raise InputError(f"`submit` takes a Task or several, not {type(strange[0]).__name__}")
+        tables = [task_keys(vars(task)) for task in listed]
         document = {"workdir": str(Path.cwd()), "tasks": tables, "fail_fast": fail_fast}
         accepted = self._connection.submit(document, key)
         for warning in (*accepted.get("notes", ()), *accepted.get("warnings", ())):
             warnings.warn(warning, stacklevel=2)
-        return int(accepted["batch"])
+        batch = Batch(accepted["batch"])
+        batch.tasks = range(accepted["first_task"], accepted["first_task"] + accepted["tasks"])
+        return batch
 
     def wait(
         self, *tasks: int | str, batch: int | None = None, timeout: float | None = None
     ) -> dict[str, int]:
         """Wait until the tasks have ended, and count them by status. Raises `TimeoutError`."""
-        began = time.monotonic()
-        while True:
-            counts: dict[str, int] = self._connection.get("/v1/progress", task=tasks, batch=batch)["tasks"]
-            waited = time.monotonic() - began
-            if not (left := counts["waiting"] + counts["held"] + counts["running"]):
-                return counts
-            if timeout is not None and waited >= timeout:
+        deadline = None if timeout is None else time.monotonic() + timeout
+        progress, ended = (
+            partial(self._connection.get, route, task=tasks, batch=batch)
+            for route in ("/v1/progress", "/v1/ended")
+        )
+        for found in until_ended(progress, ended, deadline):
+            counts: dict[str, int] = found["tasks"]
+            if deadline is not None and time.monotonic() >= deadline and (left := unfinished(counts)):
                 raise TimeoutError(f"{left} tasks had not ended after {timeout:g}s")
-            time.sleep(poll_interval(waited))
+        return counts
+
+    def ended(
+        self, *tasks: int | str, batch: int | None = None, after: int | Literal["now"] = 0, timeout: float = 0
+    ) -> tuple[list[dict[str, Any]], int]:
+        """The tasks that have ended since the cursor `after`, 10,000 at most, and the cursor to give next.
+
+        If there is none, it waits for one, for up to `timeout` seconds and no more than 50.
+        """
+        found = self._connection.get("/v1/ended", task=tasks, batch=batch, after=after, timeout=timeout)
+        return found["tasks"], found["cursor"]
 
     def cancel(self, *tasks: int | str, batch: int | None = None) -> int:
         """Returns how many had not ended yet."""

@@ -28,6 +28,9 @@ class NotRunningError(UnreachableError):
 
 
 class Connection:
+    is_transient = False
+    """What it submits is of no use once it has gone."""
+
     def __init__(
         self,
         url: str,
@@ -55,58 +58,28 @@ class Connection:
     def find(
         cls, state: Path | None = None, url: str | None = None, token: str | None = None
     ) -> "Connection":
-        """By `url`, else by `state`, else by SLOTWISE_URL (a supervisor has it), else by the
-        default folder."""
-        inherited = os.environ.get("SLOTWISE_URL")
-        folder = state or Path(DEFAULT_STATE)
-        if url or (inherited and state is None):
-            owner = Owner.read(folder)
-            token = token or os.environ.get("SLOTWISE_TOKEN")
-            # A mistyped port must not hand this folder's token to whoever listens there.
-            if not token and (state or (owner and (url or "").rstrip("/") in (owner.local_url, owner.url))):
-                token = _read_token(folder)
-            if not token:
-                raise DeniedError(
-                    "no token for that URL. Set SLOTWISE_TOKEN, or name its folder with --state."
-                )
-            authority = os.environ.get("SLOTWISE_AUTHORITY") or (owner.authority if owner else "")
-            in_task = "SLOTWISE_ATTEMPT" in os.environ
-            return cls(
-                url or inherited or "",
-                token.strip(),
-                authority,
-                _SUPERVISOR_PATIENCE if in_task else _PATIENCE,
-            )
-        owner = living_owner(folder)
-        here = owner.host == socket.gethostname()
-        if not (here or owner.url):
-            raise UnreachableError(
-                f"{folder} belongs to {owner}, which listens on loopback only. "
-                f"Run this on {owner.host}, or set `controller.listen` there."
-            )
-        # Inside a supervisor, the folder's own token would hide whose tasks these are.
-        own = (
-            os.environ.get("SLOTWISE_TOKEN")
-            if inherited in (owner.local_url, owner.url or None) and inherited
-            else None
-        )
-        return cls(
-            owner.local_url if here else owner.url, token or own or _read_token(folder), owner.authority
-        )
+        return cls(*locate(state, url, token))
 
     def get(self, route: str, **query: object) -> Any:
         return self._parsed(self.stream(route, **query))
 
     def post(self, route: str, body: object, headers: Mapping[str, str] = {}) -> Any:
-        """Every route is safe to repeat, so a call that got no answer is made again."""
-        payload = json.dumps(body, separators=(",", ":")).encode()
-        return self._parsed(
-            self._call("POST", route, payload, {"Content-Type": "application/json", **headers})
-        )
+        """A body that is not bytes goes as JSON."""
+        return self._parsed(self.post_for_bytes(route, body, headers))
 
-    def submit(self, document: Mapping[str, Any], key: str | None = None) -> Any:
-        key = os.urandom(16).hex() if key is None else key.encode("unicode_escape").decode()
-        return self.post("/v1/batches", document, {"Idempotency-Key": key})
+    def post_for_bytes(self, route: str, body: object, headers: Mapping[str, str] = {}) -> Iterator[bytes]:
+        """Every route is safe to repeat, so a call that got no answer is made again."""
+        if isinstance(body, bytes):
+            return self._call("POST", route, body, headers)
+        payload = json.dumps(body, separators=(",", ":")).encode()
+        return self._call("POST", route, payload, {"Content-Type": "application/json", **headers})
+
+    def submit(self, document: object, key: str | None = None, route: str = "/v1/batches") -> Any:
+        key = new_key() if key is None else key.encode("unicode_escape").decode()
+        return self.post(route + "?transient=true" * self.is_transient, document, {"Idempotency-Key": key})
+
+    def close(self) -> None:
+        """Each request has a socket of its own, so there is none to close here."""
 
     def stream(self, route: str, **query: object) -> Iterator[bytes]:
         given = {key: value for key, value in query.items() if value is not None}
@@ -167,6 +140,51 @@ class Connection:
         if status in (401, 403):
             return DeniedError(message)
         return InputError(message) if status in (400, 413, 422) else UnreachableError(message)
+
+
+def new_key() -> str:
+    return os.urandom(16).hex()
+
+
+def names_a_url(state: Path | None, url: str | None) -> bool:
+    return bool(url or (os.environ.get("SLOTWISE_URL") and state is None))
+
+
+def locate(state: Path | None, url: str | None, token: str | None) -> tuple[str, str, str, float]:
+    """The arguments of a `Connection`.
+
+    By `url`, else by `state`, else by SLOTWISE_URL (a supervisor has it), else by the default folder.
+    """
+    inherited = os.environ.get("SLOTWISE_URL")
+    folder = state or Path(DEFAULT_STATE)
+    if names_a_url(state, url):
+        owner = Owner.read(folder)
+        token = token or os.environ.get("SLOTWISE_TOKEN")
+        # A mistyped port must not hand this folder's token to whoever listens there.
+        if not token and (state or (owner and (url or "").rstrip("/") in (owner.local_url, owner.url))):
+            token = _read_token(folder)
+        if not token:
+            raise DeniedError("no token for that URL. Set SLOTWISE_TOKEN, or name its folder with --state.")
+        authority = os.environ.get("SLOTWISE_AUTHORITY") or (owner.authority if owner else "")
+        patience = _SUPERVISOR_PATIENCE if "SLOTWISE_ATTEMPT" in os.environ else _PATIENCE
+        return url or inherited or "", token.strip(), authority, patience
+    owner = living_owner(folder)
+    here = owner.host == socket.gethostname()
+    if not (here or owner.url):
+        raise UnreachableError(
+            f"{folder} belongs to {owner}, which listens on loopback only. "
+            f"Run this on {owner.host}, or set `controller.listen` there."
+        )
+    # Inside a supervisor, the folder's own token would hide whose tasks these are.
+    own = (
+        os.environ.get("SLOTWISE_TOKEN") if inherited and inherited in (owner.local_url, owner.url) else None
+    )
+    return (
+        owner.local_url if here else owner.url,
+        token or own or _read_token(folder),
+        owner.authority,
+        _PATIENCE,
+    )
 
 
 def poll_interval(waited: float) -> float:

@@ -14,7 +14,7 @@ def status(controller: Controller) -> ServiceStatus:
     with controller.store.lock:
         now, tasks, pools = controller.clock.time(), controller.tasks, []
         for pool in controller.pools.values():
-            current = replace(pool.status, cost=pool.roster.cost(now))
+            current = replace(pool.status, cost=pool.roster.cost(now), worker_cpus=pool.size.cpus)
             if pool.workload is tasks.workload:
                 # Agents come and fill between ticks.
                 workers = pool.workload.workers(pool.name)

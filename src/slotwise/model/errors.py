@@ -21,3 +21,11 @@ class UnreachableError(SlotwiseError):
 
 class DeniedError(UnreachableError):
     """The service wants a token, or a token that allows more."""
+
+
+class TaskError(SlotwiseError):
+    """An Executor's call failed for good, and not by raising an exception."""
+
+    task_id: int
+    cause: str | None
+    """That of its last attempt, as in the trace."""

@@ -23,7 +23,13 @@ FILES = "files"
 """The ability to act on `Assignment.files`."""
 RESTARTS = "restarts"
 """The ability to act on `Assignment.grace` and `Files.saved`."""
-ABILITIES = {FILES: "see to `outputs` or look at files", RESTARTS: "honour `restartable` or `grace`"}
+CALLS = "calls"
+"""The ability to act on `Command.call`."""
+ABILITIES = {
+    FILES: "see to `outputs` or look at files",
+    RESTARTS: "honour `restartable` or `grace`",
+    CALLS: "run an Executor's calls",
+}
 """All that an agent of this release has, each with what it lets one do."""
 AGENT_ROUTE = "/v1/agent"
 LARGEST_MESSAGE = 32 * 1024**2  # Bounds what one peer can make the other hold.
@@ -84,7 +90,7 @@ class Assignment(Struct, frozen=True):
     given: Resources
     command: Command
     token: str | None = None
-    """A supervisor's, for `SLOTWISE_TOKEN`."""
+    """A supervisor's or a call's, for `SLOTWISE_TOKEN`."""
     files: Files | None = None
     growth: Growth | None = None
     """The sizes through which its memory may rise while it runs. Without them it is held to `given`."""
@@ -153,7 +159,7 @@ class Result(Struct, frozen=True, array_like=True):
 class Output(Struct, frozen=True, array_like=True):
     key: int
     stream: int
-    """1 or 2."""
+    """1 or 2, or a call's `RESULT_STREAM`."""
     offset: int
     """Where in the stream `data` begins. A gap is output that was cut."""
     data: bytes

@@ -12,6 +12,8 @@ DRY_RUN_STATE = ".slotwise-dry-run"
 OWNER_FILE = "owner.json"
 """An `Owner`. Its modification time is the heartbeat."""
 LOCK_FILE = "lock"
+CLIENTS_FILE = "clients"
+"""Each client that wants a service to go on holds a shared lock on it, which a crash gives up too."""
 TOKEN_FILE = "token"
 READ_TOKEN_FILE = "read-token"
 AGENT_TOKEN_FILE = "agent-token"
@@ -31,6 +33,8 @@ class Owner(NamedTuple):
     """The certificate to trust, as PEM text."""
     batch: int | None = None
     """That of `slotwise run`, if that is the service."""
+    on_demand: bool = False
+    """A client started it, and it ends when the last has gone."""
 
     @classmethod
     def read(cls, folder: Path) -> "Owner | None":

@@ -117,6 +117,8 @@ class PoolStatus:
     lift_limit: str = ""
     """The command that lifts a Spark pool's limit on its slots, for when nothing scales it any more."""
     applications: tuple[ApplicationNote, ...] = ()
+    worker_cpus: float = 0
+    """Of one worker."""
     drained: bool = False
     schedule: str = ""
     """The `cron` of the schedule that sets `max_workers` now."""

@@ -128,6 +128,21 @@ class Script(Struct, frozen=True, array_like=True):
     setup: str
 
 
+class Call(Struct, frozen=True):
+    """A Python function in place of a program. The command's `run` then only names it."""
+
+    function: int
+    arguments: int
+    """These two are positions in its submission's `pickles`."""
+    python: str
+    package: str
+    """The caller's interpreter and its slotwise. A worker that lacks either uses its own."""
+    modules: tuple[str, ...] = ()
+    """Installed ones that it will import."""
+    needs_workdir: bool = False
+    """Otherwise a worker that lacks the folder runs it in a temporary one."""
+
+
 class Command(Struct, frozen=True, omit_defaults=True):
     """All that a worker needs to run a task, with the values of `each` filled in."""
 
@@ -146,6 +161,7 @@ class Command(Struct, frozen=True, omit_defaults=True):
     """Its `cpus` is written, so numerical libraries are told to use no more."""
     script: Script | None = None
     """What runs in place of `run` and `setup`, where those have a value in them that a shell could act on."""
+    call: Call | None = None
 
     @property
     def has_posix_shell(self) -> bool:
@@ -200,6 +216,8 @@ class Submission:
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     """Both are told at submission. Warnings are told again with the result."""
+    pickles: Sequence[bytes] = ()
+    """For its calls. Here they are only bytes."""
 
 
 class Stamp(NamedTuple):

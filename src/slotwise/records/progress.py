@@ -99,16 +99,17 @@ def stored_status(store: Store) -> ServiceStatus:
     )
 
 
+def meant_batch(store: Store, selection: Selection) -> int | None:
+    """With nothing named: the latest run's, if nothing was submitted since. None is all."""
+    if selection.batch is not None or selection.names or selection.within is not None:
+        return selection.batch
+    last = store.row("SELECT id, run_file FROM batches WHERE accepted AND parent IS NULL ORDER BY id DESC")
+    return last[0] if last and last[1] else None
+
+
 def widened(store: Store, selection: Selection) -> Selection:
-    """With nothing named: the latest run's tasks, if nothing was submitted since, and else all."""
     selection.check(store)
-    batch = selection.batch
-    if batch is None and not selection.names and selection.within is None:
-        last = store.row(
-            "SELECT id, run_file FROM batches WHERE accepted AND parent IS NULL ORDER BY id DESC"
-        )
-        batch = last[0] if last and last[1] else None
-    return replace(selection, batch=batch).with_descendants(store)
+    return replace(selection, batch=meant_batch(store, selection)).with_descendants(store)
 
 
 def _by_status(counts: dict[str, int]) -> dict[str, int]:

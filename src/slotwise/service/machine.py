@@ -5,6 +5,7 @@ from pathlib import Path
 from slotwise.agent.machine import usable_size
 from slotwise.config.pools import PoolSettings
 from slotwise.config.settings import Settings
+from slotwise.model.errors import InputError
 from slotwise.model.resources import CPU, Resources
 from slotwise.model.tasks import Submission
 
@@ -16,6 +17,12 @@ def with_default_pool(settings: Settings, file: Path | None) -> Settings:
     if settings.pools and (file or list(settings.pools) != [_DEFAULT]):
         return settings
     return _with_one_worker(settings, usable_size())
+
+
+def for_tasks_only(settings: Settings, file: Path | None) -> Settings:
+    if settings.pools and not settings.task_pools:
+        raise InputError(f"{file}: every pool has a [spark] table, so none runs tasks. Add one without.")
+    return settings.model_copy(update={"pools": settings.task_pools})
 
 
 def with_exactly(settings: Settings, at_once: int, submission: Submission) -> Settings:

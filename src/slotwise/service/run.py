@@ -1,5 +1,7 @@
 """`slotwise run`: the service, for one task file, until its tasks have ended."""
 
+import time
+from collections.abc import Callable
 from pathlib import Path
 
 from slotwise.config.settings import Settings
@@ -12,11 +14,20 @@ from slotwise.store.batches import Inheritance
 from slotwise.store.journal import PoolJournal
 from slotwise.workloads.tasks import FileRun, check_fit_of_settings, check_outputs
 
+_RELEASE_SECONDS, _RELEASE_PAUSE = (
+    120,
+    0.5,
+)  # Several of a provider's slowest calls, and the time between two.
+
 
 def check_run(settings: Settings, submission: Submission, state: Path) -> None:
     """Refuse, before anything is started or written, a run that could not end."""
     check_fit_of_settings(submission, settings)
     check_outputs(submission, str(state.absolute()))
+    check_pools_can_start(settings)
+
+
+def check_pools_can_start(settings: Settings) -> None:
     if all(pool.mode == "observe" for pool in settings.pools.values()):
         raise InputError('every task pool has `mode = "observe"`, so no task would run. Use `slotwise plan`.')
     prices = [pool.price for pool in settings.pools.values()]
@@ -40,15 +51,29 @@ def start_probe(service: Service, probe: Submission, file: str, last_batch: int)
     return _start(service, run, last_batch)
 
 
-def _start(service: Service, run: FileRun, kept_batch: int) -> FileRun:
+def end_drains(service: Service) -> None:
+    """Before it starts."""
     for name in service.settings.pools:
         PoolJournal(service.store, name).stage(DRAINED, None)
+
+
+def _start(service: Service, run: FileRun, kept_batch: int) -> FileRun:
+    end_drains(service)
     service.start(kept_batch)
     run.advance()
     return run
 
 
-def release_workers(service: Service) -> list[str]:
+def release_all_workers(service: Service, gives_up: Callable[[], bool]) -> list[str]:
+    """Stops the service's ticking. Returns the pools that could not be emptied."""
+    service.stop_ticking()
+    deadline = time.monotonic() + _RELEASE_SECONDS
+    while (left := _release_workers(service)) and time.monotonic() < deadline and not gives_up():
+        time.sleep(_RELEASE_PAUSE)
+    return left
+
+
+def _release_workers(service: Service) -> list[str]:
     """Take one step towards no workers, and return the pools that are not there yet."""
     controller, left = service.controller, []
     if not service.folder.path.exists():

@@ -83,7 +83,7 @@ class Service:
         self.controller.tasks.workload.dial = Dial(
             listener.local_url, listener.url, self.tokens.agent, listener.authority
         )
-        self.controller.tasks.hooks.supervisor_token = self.tokens.for_supervisor
+        self.controller.tasks.hooks.task_token = self.tokens.for_attempt
         self.controller.tasks.hooks.on_inputs = partial(self._ticker.wake, "inputs")
         self.controller.wake = lambda pool: self._ticker.wake(f"pool {pool}")
 
@@ -100,10 +100,16 @@ class Service:
                 with suppress(StoreError):
                     record_stop(self.store, self._number, time.time())
 
-    def start(self, batch: int | None = None) -> None:
+    def start(self, batch: int | None = None, *, on_demand: bool = False) -> None:
         listener = self.listener
         owner = Owner(
-            socket.gethostname(), os.getpid(), listener.local_url, listener.url, listener.authority, batch
+            socket.gethostname(),
+            os.getpid(),
+            listener.local_url,
+            listener.url,
+            listener.authority,
+            batch,
+            on_demand,
         )
         self._number = record_start(self.store, str(owner), time.time(), dry_run=self.controller.dry_run)
         self.controller.start(self.settings)

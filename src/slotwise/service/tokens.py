@@ -28,8 +28,8 @@ class Tokens:
         self.read = folder.token(READ_TOKEN_FILE)
         self.agent = folder.token(AGENT_TOKEN_FILE)
 
-    def for_supervisor(self, task: int, attempt: int) -> str:
-        """Derived, so that it outlives a restart without being stored."""
+    def for_attempt(self, task: int, attempt: int) -> str:
+        """A supervisor's or a call's. Derived, so that it outlives a restart without being stored."""
         claim = f"{task}.{attempt}"
         return f"{claim}.{hmac.new(self.full.encode(), claim.encode(), 'sha256').hexdigest()}"
 
@@ -42,6 +42,6 @@ class Tokens:
         claim = token.split(".")[:2]
         if len(claim) == 2 and all(part.isdigit() and len(part) < 19 for part in claim):
             task, attempt = map(int, claim)
-            if hmac.compare_digest(token, self.for_supervisor(task, attempt)):
+            if hmac.compare_digest(token, self.for_attempt(task, attempt)):
                 return Bearer(Role.SUPERVISOR, task, attempt)
         return None

@@ -1,18 +1,21 @@
 """Writes and finds batches."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, field
+from functools import partial
 
 import msgspec
 
 from slotwise.model.errors import InputError
 from slotwise.model.events import Event
 from slotwise.model.tasks import UNFINISHED, Progress, Request, Status, Submission, TaskSpec
+from slotwise.store.calls import PIECE, delete_pickles, input_parts, write_inputs
 from slotwise.store.database import INSERT_EVENT, Row, Store
 
 PART = 2000
 """Tasks handled at a time, so that the service goes on while a large batch comes or goes."""
+OPEN_BATCHES = "SELECT batch FROM tallies WHERE count AND status IN ('waiting', 'held', 'running')"
 _NAME, _STATUS = 2, 3  # In a task's row.
 _GATES = msgspec.json.Decoder(tuple[int, ...])
 
@@ -26,6 +29,7 @@ class Origin:
     parent: int | None = None
     parent_attempt: int | None = None
     run_file: str | None = None
+    transient: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +63,7 @@ def store_requests(store: Store, batch: int, requests: Iterable[Request]) -> dic
 
 
 class BatchWriter:
-    """Writes one batch: `begin`, then each part of `parts`, then `accept`. The caller commits."""
+    """Writes one batch: `begin`, then each of `steps`. The caller commits."""
 
     def __init__(self, store: Store, submission: Submission, now: float, inherited: Inheritance) -> None:
         self._store, self._submission, self._now, self._inherited = store, submission, now, inherited
@@ -77,13 +81,26 @@ class BatchWriter:
         store.put("last_task", self.ids.stop - 1)
         store.write_essential(
             "INSERT INTO batches (id, source, submitted, fail_fast,"
-            " key, digest, parent, parent_attempt, run_file) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            " key, digest, parent, parent_attempt, run_file, transient)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             [(self.batch, submission.source, self._now, submission.fail_fast, *astuple(origin))],
         )
         self._requests = store_requests(store, self.batch, (task.request for task in submission.tasks))
 
-    def parts(self) -> Iterator[tuple[list[Row], list[Row]]]:
-        """The rows of new and of kept tasks, for `write`. Making them needs no lock."""
+    @property
+    def is_small(self) -> bool:
+        return len(self._submission.tasks) <= PART and sum(map(len, self._submission.pickles)) <= PIECE
+
+    def steps(self) -> Iterator[Callable[[], None]]:
+        """Each writes a part, and the last accepts the batch. Making them needs no lock."""
+        for rows in input_parts(self.batch, self._submission.pickles):
+            yield partial(write_inputs, self._store, rows)
+        for new, moved in self._parts():
+            yield partial(self._write, new, moved)
+        yield partial(self._store.write, "UPDATE batches SET accepted = 1 WHERE id = ?", self.batch)
+
+    def _parts(self) -> Iterator[tuple[list[Row], list[Row]]]:
+        """The rows of new and of kept tasks."""
         tasks, kept, id = self._submission.tasks, self._inherited.kept, self.first_id
         for start in range(0, len(tasks), PART):
             new: list[Row] = []
@@ -98,8 +115,7 @@ class BatchWriter:
                     id += 1
             yield new, moved
 
-    def write(self, part: tuple[list[Row], list[Row]]) -> None:
-        new, moved = part
+    def _write(self, new: list[Row], moved: list[Row]) -> None:
         self._store.write_essential(
             "INSERT INTO tasks (batch, request, name, status, priority, blocked, command, each_values, "
             "inputs, member_of, awaits, input_size, id, progress, submitted)"
@@ -117,14 +133,10 @@ class BatchWriter:
         entity, name = Event.TASK_SUBMITTED.value[:2]
         self._store.write_many(INSERT_EVENT, [(self._now, entity, row[-3], name, None) for row in new])
 
-    def accept(self) -> None:
-        self._store.write("UPDATE batches SET accepted = 1 WHERE id = ?", self.batch)
-
     def write_whole(self, origin: Origin) -> None:
         self.begin(origin)
-        for part in self.parts():
-            self.write(part)
-        self.accept()
+        for step in self.steps():
+            step()
 
     def _row(self, task: TaskSpec) -> Row:
         return (
@@ -192,6 +204,7 @@ def delete_unaccepted_batches(store: Store) -> None:
 
 def delete_batch(store: Store, batch: int) -> Iterator[None]:
     """Delete a batch and all that is recorded of its tasks, committing a part at each step."""
+    yield from delete_pickles(store, batch)
     some = f"SELECT id FROM tasks WHERE batch = ?1 ORDER BY id LIMIT {PART}"
     while True:
         with store.all_or_nothing():
@@ -213,6 +226,10 @@ def delete_batch(store: Store, batch: int) -> Iterator[None]:
             ):
                 store.write(f"DELETE FROM {table} WHERE {condition}", batch)
         yield
+
+
+def open_transient_batches(store: Store) -> list[int]:
+    return [id for (id,) in store.rows(f"SELECT id FROM batches WHERE transient AND id IN ({OPEN_BATCHES})")]
 
 
 def tally(store: Store, batches: Sequence[int] | None = None) -> dict[str, int]:

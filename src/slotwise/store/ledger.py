@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 import msgspec
 
+from slotwise.model.calls import RESULT_STREAM
 from slotwise.model.events import Event
 from slotwise.model.resources import Resources
 from slotwise.model.tasks import Command, Outcome, Progress, Request, Status
 from slotwise.scheduling.entries import FRESH, Entry
-from slotwise.store.batches import as_json, decode_gates, stored_requests
+from slotwise.store.batches import OPEN_BATCHES, as_json, decode_gates, stored_requests
+from slotwise.store.calls import write_result
 from slotwise.store.database import Store
 from slotwise.store.outbox import add_to_outbox
 
@@ -61,7 +63,9 @@ class Ledger:
 
     def unfinished(self) -> Iterator[Restored]:
         """In order."""
-        for (batch,) in list(self._store.rows(f"SELECT id FROM batches WHERE accepted AND id IN ({_OPEN})")):
+        for (batch,) in list(
+            self._store.rows(f"SELECT id FROM batches WHERE accepted AND id IN ({OPEN_BATCHES})")
+        ):
             yield from self._restored(batch, stored_requests(self._store, batch), "batch = ?", batch)
 
     def unfinished_among(self, ids: list[int], batch: int, requests: Mapping[int, Request]) -> list[Restored]:
@@ -90,7 +94,10 @@ class Ledger:
 
     def fail_fast_batches(self) -> set[int]:
         return {
-            id for (id,) in self._store.rows(f"SELECT id FROM batches WHERE fail_fast AND id IN ({_OPEN})")
+            id
+            for (id,) in self._store.rows(
+                f"SELECT id FROM batches WHERE fail_fast AND id IN ({OPEN_BATCHES})"
+            )
         }
 
     def assignments(self) -> list[OpenAssignment]:
@@ -174,6 +181,9 @@ class Ledger:
         self._update(entry, progress=as_json(entry.progress))
 
     def output(self, entry: Entry, stream: int, position: int, data: bytes, limit: int) -> None:
+        if stream == RESULT_STREAM:
+            write_result(self._store, entry.id, entry.attempts, position, data)
+            return
         store, where, end = self._store, (entry.id, entry.attempts, stream), position + len(data)
         store.write("INSERT OR REPLACE INTO output VALUES (NULL, ?, ?, ?, ?, ?)", *where, position, data)
         if end > limit:
@@ -234,9 +244,6 @@ def last_ending(store: Store) -> int:
     """The note in `meta` is for when retention has taken the task that ended last."""
     (latest,) = store.row("SELECT max(ending) FROM tasks WHERE ending IS NOT NULL")
     return int(max(latest or 0, store.get("last_ending", 0)))
-
-
-_OPEN = "SELECT batch FROM tallies WHERE count AND status IN ('waiting', 'held', 'running')"
 
 
 def _waiting_status(entry: Entry) -> str:

@@ -50,7 +50,7 @@ class Hooks:
     on_inputs: Callable[[], None] = lambda: None
     """There is work for `Tasks.measure_inputs`."""
     on_finish: Callable[[Finished], None] | None = None
-    supervisor_token: Callable[[int, int], str | None] = lambda task, attempt: None
+    task_token: Callable[[int, int], str | None] = lambda task, attempt: None
 
 
 class Dispatcher:
@@ -316,7 +316,7 @@ class Dispatcher:
         session.holds[key], session.assigned_at, self._key_of[entry] = entry, now, key
         self.ledger.assigned(key, entry.id, session.member.id, given, now)
         attempt = entry.attempts + 1
-        token = self.hooks.supervisor_token(entry.id, attempt) if entry.request.supervisor else None
+        token = self.hooks.task_token(entry.id, attempt) if entry.request.supervisor or command.call else None
         # Only a run can be resumed, so other tasks' files are looked at only for their outputs' sake.
         has_files = command.outputs or (is_of_run and (inputs or command.stdout))
         saved = entry.progress.saved if entry.request.restartable else None

@@ -40,7 +40,7 @@ class Tasks:
         self.workload = TaskWorkload(dispatcher, self._agents)
         """For the controller's tick."""
         self.submit, self.cancel, self.prioritise = intake.submit, intake.cancel, intake.prioritise
-        self.retry = Retrier(dispatcher).retry
+        self.withdraw, self.retry = intake.withdraw, Retrier(dispatcher).retry
 
     # The controller's life.
 
@@ -73,6 +73,11 @@ class Tasks:
         """A provider has more calls than it can take, so fewer tasks run for a while."""
         with self._lock:
             self._scheduler.overloaded(self._dispatcher.clock.time())
+
+    def pause(self, is_paused: bool) -> None:
+        """While it is paused, no task starts and none asks for a worker."""
+        with self._lock:
+            self._dispatcher.paused = is_paused
 
     def close(self) -> None:
         with self._lock:
@@ -140,6 +145,11 @@ class Tasks:
     @property
     def running(self) -> int:
         return self._scheduler.fleet.running
+
+    def running_ids(self) -> list[int]:
+        with self._lock:
+            workers = self._scheduler.fleet.workers.values()
+            return [entry.id for worker in workers for entry in worker.tasks if entry.started is not None]
 
     @property
     def pools(self) -> Pools:

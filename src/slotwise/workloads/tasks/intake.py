@@ -94,6 +94,20 @@ class Intake:
             store.commit(patient=True)
         return len(entries)
 
+    def withdraw(self, ids: Sequence[int], reason: str) -> list[int]:
+        """Cancel those that have never been on a worker, and so will never run. Returns them."""
+        withdrawn = []
+        with self._store.lock:
+            entries = self._entries(ids)
+        for part in self._in_parts(entries):
+            unstarted = [
+                each for each in part if self._scheduler.has(each) and not (each.worker or each.attempts)
+            ]
+            self._dispatcher.cancel(unstarted, reason)
+            withdrawn += [entry.id for entry in unstarted]
+        self._store.commit(patient=True)
+        return withdrawn
+
     def prioritise(self, ids: Sequence[int], priority: int) -> int:
         """Change the priority of those that have not started. Returns how many there were."""
         dispatcher, count = self._dispatcher, 0
@@ -169,23 +183,20 @@ class Intake:
                 )
 
     def _write(self, writer: BatchWriter, submission: Submission, origin: Origin) -> None:
-        store = self._store
-        if store.path and (free := shutil.disk_usage(store.path.parent).free) < _DISK_RESERVE:
+        store, needed = self._store, _DISK_RESERVE + sum(map(len, submission.pickles))
+        if store.path and (free := shutil.disk_usage(store.path.parent).free) < needed:
             raise StoreError(
                 f"the disk of {store.path.parent} is full ({format_size(free)} free); no task was accepted"
             )
         with store.all_or_nothing(patient=True):
-            small = len(submission.tasks) <= PART
-            (writer.write_whole if small else writer.begin)(origin)
+            (writer.write_whole if writer.is_small else writer.begin)(origin)
             self._entering.add(writer.ids)
-        if small:
+        if writer.is_small:
             return
         try:
-            for part in writer.parts():
+            for step in writer.steps():
                 with store.all_or_nothing(patient=True):
-                    writer.write(part)
-            with store.all_or_nothing(patient=True):
-                writer.accept()
+                    step()
         except StoreError:
             with suppress(StoreError):
                 list(delete_batch(store, writer.batch))

@@ -1,0 +1,144 @@
+"""Starting calls: which Python runs one, and the fork servers that spare it its imports."""
+
+import json
+import os
+import signal
+import socket
+import sys
+import tempfile
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from slotwise.agent.launch import DEFAULT_SIGNALS
+from slotwise.agent.marks import Marks
+from slotwise.model.tasks import Command
+
+_SERVER = "slotwise.agent.fork_server"
+_MOST_SERVERS = 8  # One for each GPU of a large worker, since its variable is read at import.
+_MOST_REMEMBERED = 1000  # Bounds a set.
+_PATIENCE = 2  # Seconds for a fork. The agent does nothing else meanwhile.
+_OF_AN_ATTEMPT = (
+    b"PWD",
+    b"SLOTWISE_TASK_ID",
+    b"SLOTWISE_ATTEMPT",
+    b"SLOTWISE_MEMORY_MB",
+    b"SLOTWISE_TIME",
+    b"SLOTWISE_TOKEN",
+)
+_NO_ATTEMPT = 0
+"""A server's serial number. The keeper ends it with the tasks, and it counts as none of them."""
+
+
+def runnable(command: Command) -> Command:
+    """A call's command, for this worker."""
+    assert command.call
+    call = command.call
+    python = call.python if Path(call.python).exists() and Path(call.package).exists() else sys.executable
+    has_workdir = call.needs_workdir or Path(command.workdir).is_dir()
+    return replace(
+        command,
+        run=(python, "-P", "-u", "-m", "slotwise.agent.call"),
+        workdir=command.workdir if has_workdir else tempfile.gettempdir(),
+    )
+
+
+@dataclass(slots=True)
+class _Server:
+    pid: int
+    link: socket.socket
+    is_ready: bool = False
+
+
+class ForkServers:
+    """Only a short cut: a call that finds no server ready is started as any program is."""
+
+    def __init__(self, marks: Marks, *, adopts: bool) -> None:
+        self._marks, self._can_fork = marks, adopts and marks.are_limits
+        self._servers: dict[Hashable, _Server] = {}
+        """The one used last is last."""
+        self._seen: set[Hashable] = set()
+        self._unfit: set[Hashable] = set()
+
+    def ready_for(self, command: Command, variables: dict[bytes, bytes]) -> Hashable | None:
+        """What to give `fork`, if a server is ready. A second call like the first starts one."""
+        if not (command.call and self._can_fork) or command.setup:
+            return None
+        shared = {name: value for name, value in variables.items() if name not in _OF_AN_ATTEMPT}
+        key = command.run[0], command.call.modules, frozenset(shared.items())
+        if server := self._servers.pop(key, None):
+            self._servers[key] = server
+            with suppress(OSError):
+                server.is_ready = server.is_ready or bool(server.link.recv(16, socket.MSG_DONTWAIT))
+            return key if server.is_ready else None
+        if key in self._seen and key not in self._unfit:
+            with suppress(OSError):
+                self._start(key, [command.run[0], "-P", "-u", "-m", _SERVER, *command.call.modules], shared)
+        if len(self._seen) >= _MOST_REMEMBERED:
+            self._seen, self._unfit = set(), set()
+        self._seen.add(key)
+        return None
+
+    def fork(
+        self, key: Hashable, serial: int, variables: dict[bytes, bytes], streams: Sequence[int]
+    ) -> int | None:
+        """The call's process, which is now a child of this one. None if the server has failed."""
+        link, (theirs, ours) = self._servers[key].link, os.pipe()
+        try:
+            link.settimeout(_PATIENCE)
+            socket.send_fds(link, [b"+"], [theirs, *streams])
+            pid = int(link.recv(16))
+            link.recv(16)
+            os.setpgid(pid, pid)
+            self._marks.put_on_process(pid, serial)
+            own = {
+                os.fsdecode(name): os.fsdecode(variables[name])
+                for name in _OF_AN_ATTEMPT
+                if name in variables
+            }
+            os.write(ours, json.dumps(own).encode())
+            return pid
+        except (OSError, ValueError) as error:
+            self._unfit.update([key] * isinstance(error, TimeoutError))
+            self._stop(key)
+            return None
+        finally:
+            os.close(theirs)
+            os.close(ours)
+
+    def reaped(self, pid: int, status: int) -> None:
+        for key in [key for key, server in self._servers.items() if server.pid == pid]:
+            self._servers.pop(key).link.close()
+            self._unfit.update([key] * bool(status))
+
+    @property
+    def pids(self) -> list[int]:
+        return [server.pid for server in self._servers.values()]
+
+    def close(self) -> None:
+        for key in list(self._servers):
+            self._stop(key)
+
+    def _start(self, key: Hashable, words: list[str], variables: dict[bytes, bytes]) -> None:
+        if len(self._servers) == _MOST_SERVERS:
+            self._stop(next(iter(self._servers)))
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        silence = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_WRONLY, 0) for stream in (1, 2)]
+        self._marks.put_on(_NO_ATTEMPT, variables)
+        try:
+            with theirs:
+                actions = [(os.POSIX_SPAWN_DUP2, theirs.fileno(), 0), *silence]
+                pid = os.posix_spawn(
+                    words[0], words, variables, file_actions=actions, setpgroup=0, setsigdef=DEFAULT_SIGNALS
+                )
+        finally:
+            self._marks.take_off()
+        self._servers[key] = _Server(pid, ours)
+
+    def _stop(self, key: Hashable) -> None:
+        server = self._servers.pop(key)
+        server.link.close()
+        os.kill(server.pid, signal.SIGKILL)

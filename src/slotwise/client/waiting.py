@@ -1,0 +1,56 @@
+"""Waits until tasks have ended."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from slotwise.client.connection import poll_interval
+
+_UNSUCCESSFUL = ("failed", "cancelled", "skipped")
+_REFRESH_SECONDS = 1  # So that a caller can show progress, or give up.
+
+Ask = Callable[..., Any]
+"""Takes the query of its route, which adds to that of the tasks waited for."""
+
+
+def unfinished(counts: Mapping[str, int]) -> int:
+    return counts["waiting"] + counts["held"] + counts["running"]
+
+
+def until_ended(progress: Ask, ended: Ask, deadline: float | None = None) -> Iterator[dict[str, Any]]:
+    """Answers of `/v1/progress`, of which the last has nothing unfinished.
+
+    Retention may delete a finished batch during the wait, so what did not succeed is remembered here.
+    """
+    began, found = time.monotonic(), progress()
+    scope = {"batch": found.pop("batch", None)}
+    # A service of an earlier version, still running after an upgrade, has no cursor, and is only polled.
+    cursor, unsuccessful = found.pop("cursor", None), dict[int, str]()
+
+    def note(after: int, **query: object) -> int:
+        while True:
+            answer = ended(after=after, **scope, **query)
+            for task in answer["tasks"]:
+                unsuccessful.pop(task["task_id"], None)
+                unsuccessful.update(
+                    {task["task_id"]: task["status"]} if task["status"] != "succeeded" else {}
+                )
+            after, query = int(answer["cursor"]), query | {"timeout": 0}
+            if not answer["more"]:
+                return after
+
+    if cursor is not None and unfinished(found["tasks"]) and any(map(found["tasks"].get, _UNSUCCESSFUL)):
+        note(0, status=_UNSUCCESSFUL)
+    while unfinished(found["tasks"]):
+        yield found
+        asked = time.monotonic()
+        if cursor is not None:
+            cursor = note(cursor, timeout=max(0, min(_REFRESH_SECONDS, (deadline or float("inf")) - asked)))
+        time.sleep(max(0, asked + poll_interval(asked - began) - time.monotonic()))
+        found = {key: value for key, value in progress(**scope).items() if key not in ("batch", "cursor")}
+    if unsuccessful:
+        # Some of them may have been retried, and have just succeeded.
+        note(cursor, timeout=0)
+    counts = Counter(unsuccessful.values())
+    yield found | {"tasks": {status: max(count, counts[status]) for status, count in found["tasks"].items()}}

@@ -1,0 +1,46 @@
+"""An Executor's calls, checked as any tasks are and made a submission."""
+
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from slotwise.model.errors import InputError
+from slotwise.model.messages import CALLS
+from slotwise.model.tasks import Call, Submission, TaskSpec
+from slotwise.taskfiles.submissions import build_submission
+
+
+class _Document(Struct, forbid_unknown_fields=True):
+    workdir: str
+    keys: dict[str, Any]
+    """Task keys, for all the calls."""
+    calls: list[tuple[str, Call]]
+    """Each with its function's name."""
+    pickles: list[bytes]
+
+
+def build_calls(body: bytes) -> Submission:
+    """From MessagePack. Raises InputError."""
+    try:
+        document = msgspec.msgpack.decode(body, type=_Document)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InputError(f"the request is not an Executor's: {error}") from None
+    if misplaced := document.keys.keys() & {"command", "each", "after", "after_each"}:
+        raise InputError(f"the Executor: a call takes no `{min(misplaced)}`; leave it out")
+    names = list(dict.fromkeys(name for name, _ in document.calls))
+    tasks = [{"name": document.keys.get("name", name), "command": [f"{name}(…)"]} for name in names]
+    checked = build_submission(
+        {"source": "the Executor", "workdir": document.workdir, "defaults": document.keys, "tasks": tasks}
+    )
+    patterns = {name: _needing_calls(task) for name, task in zip(names, checked.tasks, strict=True)}
+    calls = [
+        replace(patterns[name], command=msgspec.structs.replace(patterns[name].command, call=call))
+        for name, call in document.calls
+    ]
+    return replace(checked, tasks=calls, pickles=document.pickles)
+
+
+def _needing_calls(task: TaskSpec) -> TaskSpec:
+    return replace(task, request=msgspec.structs.replace(task.request, needs=(*task.request.needs, CALLS)))

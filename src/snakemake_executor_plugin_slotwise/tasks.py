@@ -1,0 +1,80 @@
+"""A Snakemake job as a slotwise task."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from slotwise import Task
+
+_LEAST_MEMORY_MB = 150  # Each job runs under a Snakemake of its own, which takes about 100.
+_MOST_TIME_FACTOR = 8  # Three doublings. Memory ends at the largest worker, but time has no such end.
+_OF_THE_CALLER = re.compile(
+    r"(SLOTWISE|SLURM|YT_SECURE_VAULT|YT_JOB).*|CUDA_VISIBLE_DEVICES|HOSTNAME|(OLD)?PWD|SHLVL|_"
+)
+"""Variables that describe where Snakemake runs, and would mislead a job elsewhere."""
+_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+_USERS_OVERRIDES = re.compile(r"--set-resources(?: base64//\S+)+")
+
+
+class Sizes(NamedTuple):
+    memory_mb: int = 0
+    seconds: int = 0
+    """0 where there is none."""
+
+
+def sizes_of(job: Any, reached: Sizes) -> Sizes:
+    """What the rule asks for, or what an earlier try of the job grew to."""
+    memory, minutes = (_count(job, name) for name in ("mem_mb", "runtime"))
+    return Sizes(
+        memory and max(memory, _LEAST_MEMORY_MB, reached.memory_mb), max(60 * minutes, reached.seconds)
+    )
+
+
+def script(job: Any, line: str, sizes: Sizes, cpus: int) -> str:
+    """`line` runs the job. The sizes that an attempt is given are added, so that the rule sees those."""
+    given = [f"mem_mb=${{SLOTWISE_MEMORY_MB:-{sizes.memory_mb}}}"] * bool(sizes.memory_mb)
+    given += [f"runtime=$((${{SLOTWISE_TIME:-{sizes.seconds}}} / 60))"] * bool(sizes.seconds)
+    # A group's sizes are a sum over its jobs, which says nothing of one.
+    if given and not job.is_group():
+        # Of a repeated flag only the last counts.
+        users = _USERS_OVERRIDES.search(line)
+        line += f" {users[0] if users else '--set-resources'} " + " ".join(
+            f"{job.name}:{each}" for each in given
+        )
+    return f"{line} --cores {cpus}\n" if cpus < job.threads else f"{line}\n"
+
+
+def task_of(job: Any, script_file: str, sizes: Sizes, cpus: int, variables: Mapping[str, str]) -> Task:
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if _NAME.fullmatch(name)
+        and not _OF_THE_CALLER.fullmatch(name)
+        and value.encode(errors="replace").decode() == value
+    }
+    env, gpus, model = (
+        inherited | dict(variables),
+        _count(job, "gpu") or _count(job, "gpus"),
+        job.resources.get("gpu_model"),
+    )
+    wildcards = {} if job.is_group() else {key: str(value) for key, value in job.wildcards.items()}
+    # They label the task, unless some text would be taken for a placeholder of theirs.
+    is_safe = not any(f"{{{key}}}" in text for key in wildcards for text in (script_file, *env.values()))
+    return Task(
+        ["bash", script_file],
+        name=job.groupid if job.is_group() else job.name,
+        each=[wildcards] if wildcards and is_safe else None,
+        cpus=cpus,
+        memory={"start": f"{sizes.memory_mb}MB", "times": 2} if sizes.memory_mb else None,
+        time={"start": sizes.seconds, "times": 2, "max": _MOST_TIME_FACTOR * sizes.seconds}
+        if sizes.seconds
+        else None,
+        gpus={"count": gpus, "type": model} if gpus and model else gpus or None,
+        env=env,
+    )
+
+
+def _count(job: Any, resource: str) -> int:
+    value = job.resources.get(resource)
+    return value if isinstance(value, int) else 0
