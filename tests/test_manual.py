@@ -29,6 +29,12 @@ def test_the_readme_lists_every_page():
     assert listed == {page.name for page in PAGES[1:]}
 
 
+def test_the_executor_example_runs(project):
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    script = project.python(example)
+    assert (script.wait(), script.log()) == (0, "285\n")
+
+
 def test_the_client_example_runs(project):
     project.serve()
     (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/api.md").read_text(), re.DOTALL)

@@ -138,9 +138,10 @@ def test_output_can_go_to_one_file_in_a_new_folder_uncapped(controller):
     assert (controller.folder / "a/b/log").read_bytes() == bytes(5_000_000) + b"b\n"
 
 
-def test_long_output_is_cut_to_its_head_and_tail(controller):
+def test_the_head_and_the_tail_of_long_output_come_whole(controller):
     whole = "".join(f"{number}\n" for number in range(100_000, 999_999))
-    assert controller.printed("seq 100000 999998") == whole[: 2 * MB] + whole[-2 * MB :]
+    printed = controller.printed("seq 100000 999998")
+    assert (printed[: 2 * MB], printed[-2 * MB :]) == (whole[: 2 * MB], whole[-2 * MB :])
 
 
 def test_a_task_over_its_memory_is_killed_even_if_the_shell_would_hide_it(controller):

@@ -1,5 +1,6 @@
 """The process of one call: `python -m slotwise.agent.call`. It imports little, since each call starts one."""
 
+import atexit
 import errno
 import http.client
 import os
@@ -8,9 +9,11 @@ import shutil
 import ssl
 import sys
 import tempfile
+import threading
 import time
 import traceback
-from typing import IO, Any
+from contextlib import suppress
+from typing import IO, Any, NoReturn
 from urllib.parse import urlsplit
 
 import cloudpickle
@@ -52,7 +55,18 @@ class _Result:
         self._pipe.close()
 
 
-def run_call() -> int:
+def main() -> NoReturn:
+    status = _run_call()
+    # An ordinary exit, but for taking the interpreter apart, which would be half of what a call costs.
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+    for stream in sys.stdout, sys.stderr:
+        with suppress(Exception):
+            stream.flush()
+    os._exit(status)
+
+
+def _run_call() -> int:
     """Returns the exit status."""
     result, pid = _Result(), os.getpid()
     with tempfile.SpooledTemporaryFile(MB) as file:
@@ -92,11 +106,9 @@ def _tell_of(error: BaseException, result: _Result) -> int:
 
 def _fit_to_travel(error: BaseException) -> object:
     """Unpickling calls the class with `args`, which an `__init__` of its own may not take."""
-    try:
+    with suppress(Exception):
         if str(pickle.loads(cloudpickle.dumps(error))) == str(error):
             return error
-    except Exception:
-        pass
     return _WithoutInit(error)
 
 
@@ -150,4 +162,4 @@ def _fetch_input(file: IO[bytes]) -> str:
 
 
 if __name__ == "__main__":
-    sys.exit(run_call())
+    main()

@@ -13,10 +13,11 @@ import sys
 import threading
 from contextlib import suppress
 
-from slotwise.agent.call import run_call
+from slotwise.agent.call import main
 from slotwise.model.calls import RESULT_STREAM
 
 _IDLE_SECONDS = 60  # Then its memory is worth more than the next call's start.
+_IMPORTED_LATE = ("encodings.idna",)  # By every call, as it connects.
 _SEEDED = ("numpy.random", "torch")
 """Their global generators would give every call the same numbers. `random` sees to itself."""
 
@@ -64,7 +65,7 @@ def _become_call(settings: int, *streams: int) -> None:
 if __name__ == "__main__":
     # Held until the fork, so that no module opens a file under the number that the result will take.
     os.dup2(1, RESULT_STREAM)
-    for module in sys.argv[1:]:
+    for module in (*_IMPORTED_LATE, *sys.argv[1:]):
         with suppress(ImportError):
             importlib.import_module(module)
     if threading.active_count() > 1:
@@ -75,4 +76,4 @@ if __name__ == "__main__":
     pipes = _serve(link)
     link.detach()
     _become_call(*pipes)
-    sys.exit(run_call())
+    main()
