@@ -1,7 +1,8 @@
 """The real controller and store in this process, with workers that exist only as its sessions."""
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from itertools import cycle
 from pathlib import Path
 
 from slotwise.cli.logging import silence_logging
@@ -14,6 +15,7 @@ from slotwise.providers.protocol import StillIdle
 from slotwise.store.batches import Origin
 from slotwise.store.database import Store
 from slotwise.taskfiles.submissions import build_submission
+from slotwise.workloads.tasks import Session
 
 SHAPES = 100
 
@@ -58,8 +60,9 @@ class _Worker:
 
 
 class Rig:
-    def __init__(self, folder: Path, workers: int) -> None:
+    def __init__(self, folder: Path, workers: int, peak: Callable[[int], int] = lambda key: 100 * MB) -> None:
         silence_logging()
+        self._peak = peak
         pool = {"cpus": 16, "memory": "64GB", "min_workers": workers, "max_workers": workers}
         settings, provider = Settings.model_validate({"pools": {"main": pool}}), _FixedProvider(workers)
         folder.mkdir(exist_ok=True)
@@ -88,22 +91,26 @@ class Rig:
     def tick(self) -> None:
         self.controller.tick("main")
 
-    def finish_all(self, *, one_by_one: bool) -> None:
-        """Each worker in turn ends its oldest task, or all that it has, until no task is left."""
+    def finish(self, results: int | None = None) -> None:
+        """Each worker in turn ends its oldest task, until so many have ended, or all."""
         tasks = self.controller.tasks
-        while tasks.unfinished:
-            for link, session in self._workers:
-                count = 1 if one_by_one else len(link.holding)
-                ended, link.holding, link.reports = (
-                    link.holding[:count],
-                    link.holding[count:],
-                    link.reports + 1,
-                )
-                starts = tuple(Start(key, time.time() - 1) for key in ended)
-                results = tuple(Result(key, 0, 1.0, 100 * MB, 1.0) for key in ended)
-                tasks.receive(
-                    session, Report(link.reports, link.seen, (*ended, *link.holding), starts, (), results)
-                )
-                if one_by_one:
-                    tasks.flush()
+        left = 0 if results is None else tasks.unfinished - results
+        for link, session in cycle(self._workers):
+            if tasks.unfinished <= left:
+                return
+            self._report(link, session, 1)
             tasks.flush()
+
+    def finish_in_bulk(self) -> None:
+        while self.controller.tasks.unfinished:
+            for link, session in self._workers:
+                self._report(link, session, len(link.holding))
+            self.controller.tasks.flush()
+
+    def _report(self, link: _Worker, session: Session, count: int) -> None:
+        ended, link.holding, link.reports = link.holding[:count], link.holding[count:], link.reports + 1
+        starts = tuple(Start(key, time.time() - 1) for key in ended)
+        results = tuple(Result(key, 0, 1.0, self._peak(key), 1.0) for key in ended)
+        self.controller.tasks.receive(
+            session, Report(link.reports, link.seen, (*ended, *link.holding), starts, (), results)
+        )

@@ -127,7 +127,7 @@ class Scheduling(RuleBasedStateMachine):
         """Looking only where something changed must miss no task."""
         self.cluster.step()
         started = len(self.cluster.assigned)
-        self.scheduler.queues.blocked.clear()
+        self.scheduler.queues.try_all_again()
         self.cluster.step()
         assert len(self.cluster.assigned) == started
 

@@ -117,7 +117,9 @@ class Packing:
         left, live, past_the_queue, pool = demand.count, 0, 0, ""
         position = 0
         while left and position < len(self._bins):
-            bins = self._bins[position]
+            if not (bins := self._bins[position]).count:
+                del self._bins[position]
+                continue
             taken = self._fill(self._bins, position, demand, left)
             left -= taken
             if bins.live is not None:

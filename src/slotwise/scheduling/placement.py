@@ -1,7 +1,9 @@
 """One pass over the ready tasks, in order, that starts those that can start."""
 
+import heapq
 import math
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from itertools import islice
 
 from slotwise.model.resources import Resources
@@ -9,8 +11,9 @@ from slotwise.model.snapshots import Demand, planned_run_time
 from slotwise.scheduling.entries import Assign, Entry, Instruction, Recall
 from slotwise.scheduling.escalation import Escalation
 from slotwise.scheduling.fleet import Fleet, Worker
+from slotwise.scheduling.lines import Line
 from slotwise.scheduling.packing import Packer
-from slotwise.scheduling.queues import Queue, Queues
+from slotwise.scheduling.queues import UNTRIED, Cohort, Queue, Queues
 from slotwise.scheduling.reservation import Reservation, free_at
 from slotwise.scheduling.run_times import RunTimes
 from slotwise.scheduling.supervisors import PLAIN_CHILD, Supervisors
@@ -21,6 +24,25 @@ _SHORT_SECONDS = 0.1
 _MOST_QUEUED_PER_LANE = 64  # Bounds what a recall must take back.
 _MOST_CONSIDERED_FOR_RESERVATION = 16  # So that it costs the same in any fleet.
 _FEW_WORKERS = 16  # Up to this, looking at each beats the index.
+_MOST_MISSES = 64
+"""In a line and a pass: queues that fit in the freed room, and yet may not have it, as for a reservation."""
+
+
+@dataclass(slots=True)
+class _Search:
+    """One pass's way along a line."""
+
+    line: Line[Queue]
+    most_memory: float
+    misses: int = 0
+
+    def go_on(self, turns: list[tuple[int, Queue, "_Search"]], after: float) -> None:
+        if queue := self.line.first(after, self.most_memory):
+            heapq.heappush(turns, (queue.rank, queue, self))
+
+    def missed(self, most_memory: float) -> None:
+        self.misses += most_memory >= self.most_memory
+        self.most_memory = most_memory if self.misses < _MOST_MISSES else UNTRIED
 
 
 class Placement:
@@ -43,69 +65,97 @@ class Placement:
         configured, throttled = self._escalation.settings.max_running, self.throttle.limit
         return min(configured, throttled) if configured and throttled else configured or throttled
 
-    def allowance(self, queue: Queue, ending: int = 0) -> int:
-        """How many of the queue the concurrency limit and the supervisors' cap would let start."""
+    def allowance(self, queue: Queue, tasks: int = 1, ending: int = 0) -> int:
+        """How many of so many such tasks the concurrency limit and the supervisors' cap would let start."""
         limit, running = self.limit, self.fleet.running
-        count = len(queue.entries) if limit is None else max(0, limit - running + ending)
+        count = tasks if limit is None else max(0, limit - running + ending)
         if not queue.shape.request.supervisor:
             # One ordinary task may always run beside the supervisors.
-            return max(count, running == len(self.supervisors.placed))
+            return min(tasks, max(count, running == len(self.supervisors.placed)))
         if self.supervisors.awaited not in (None, queue.head):
             return 0
-        return max(min(count, self._under_cap(queue)), self.supervisors.extends_chain(queue.head))
+        return min(tasks, max(min(count, self._under_cap(queue)), self.supervisors.extends_chain(queue.head)))
 
     def run(self, now: float) -> None:
-        queues, order, freed = self.queues, self.queues.order, self.fleet.freed
-        claimant: Queue | None = None
-        index = 0
-        while index < len(order) and (freed or len(queues.blocked) < len(order)):
-            queue = order[index]
+        """Tries, in order, the queues that are new and those that fit in room that has come free."""
+        queues, freed = self.queues, self.fleet.freed
+        if not (freed or queues.untried):
+            return
+        turns: list[tuple[int, Queue, _Search]] = []
+        for line in queues.lines:
+            _Search(line, self._most_freed(line.head) if len(freed) <= _FEW_WORKERS else math.inf).go_on(
+                turns, -math.inf
+            )
+        claimant, is_cut_short = None, False
+        while turns:
+            rank, queue, search = heapq.heappop(turns)
             if not self.allowance(queue):
-                # It misses this look at the freed room, so it is owed a full one later.
-                if not (self.supervisors.placed or self.supervisors.awaited):
-                    queues.blocked.clear()
-                    break
-                queues.blocked.discard(queue)
-            elif self._try(queue, claimant, now):
-                continue
+                if not queue.shape.request.supervisor:
+                    # Nor may any other of its line, so the freed room is kept for a later pass.
+                    is_cut_short = True
+                    continue
+                queues.mark(queue, is_blocked=False)
             else:
-                queues.blocked.add(queue)
-                if claimant is None and self._may_reserve(queue):
-                    claimant = queue
-            index += 1
-        freed.clear()
+                claimant, was_blocked = claimant or self._claimant(rank), queue.is_blocked
+                queues.refresh(queue)
+                if not self._try(queue, claimant, now):
+                    queues.mark(queue, is_blocked=True)
+                    if was_blocked:
+                        search.missed(self._most_freed(queue))
+            search.go_on(turns, rank)
+        if not is_cut_short:
+            freed.clear()
 
-    def demand(self, ending: int = 0, starts_in: float = 0) -> list[tuple[Queue, Demand]]:
+    def _most_freed(self, like: Queue) -> float:
+        """The most memory that such a task could have on a worker whose room has grown."""
+        rest = like.need._replace(memory=None, time=None)
+        rooms = (worker.free for worker in self.fleet.freed if worker.pool in like.pools and not worker.lanes)
+        return max(
+            (math.inf if free.memory is None else free.memory for free in rooms if free.holds(rest)),
+            default=UNTRIED,
+        )
+
+    def _claimant(self, rank: int) -> Queue | None:
+        """The first queue ahead of that rank, and so without room, for which a worker may be kept."""
+        heads = (line.head for line in self.queues.lines)
+        ahead = (
+            queue
+            for queue in heads
+            if queue.rank < rank and self._may_reserve(queue) and self.allowance(queue)
+        )
+        return min(ahead, key=lambda queue: queue.rank, default=None)
+
+    def demand(self, ending: int = 0, starts_in: float = 0) -> list[tuple[Cohort, Demand]]:
         """What waits for room, most urgent first.
 
         Work above a limit or a cap asks for no worker, but for the places of so many tasks that are `ending`.
         """
-        found: list[tuple[Queue, Demand]] = []
-        limit = self.limit
+        found: list[tuple[Cohort, Demand]] = []
+        limit, sorts = self.limit, set[bool]()
         left = None if limit is None else limit - self.fleet.running + ending
-        for queue in self.queues:
-            request = queue.shape.request
-            count, pools = min(len(queue.entries), self.allowance(queue, ending)), queue.pools
+        for cohort in self.queues.cohorts():
+            queue = cohort.sample
+            is_supervisor = queue.shape.request.supervisor
+            count, pools = self.allowance(queue, cohort.tasks, ending), queue.pools
             if left is not None:
-                # What is allowed past the limit is one task of a kind, not one a queue.
-                first = not any(other.shape.request.supervisor == request.supervisor for other, _ in found)
-                count = min(count, max(left, first))
+                # What is allowed past the limit is one supervisor and one other task, not one a queue.
+                count = min(count, max(left, is_supervisor not in sorts))
                 left -= count
-            if request.supervisor and count:
+            if is_supervisor and count:
                 pools, most = self._supervisor_room(queue)
                 count = min(count, most)
             if count and pools:
-                longest = self._run_times.longest(request.kind)
                 demand = Demand(
-                    queue.need,
+                    cohort.need,
                     count,
-                    request.kind,
+                    cohort.kind,
                     tuple(sorted(pools)),
                     queue.shape.alone,
-                    longest,
+                    self._run_times.longest(cohort.kind),
                     starts_in=starts_in,
                 )
-                found.append((queue, demand))
+                found.append((cohort, demand))
+                sorts.add(is_supervisor)
         return found
 
     def queue_ahead(self, worker: Worker, now: float, may: Callable[[Entry], bool]) -> None:
@@ -114,7 +164,8 @@ class Placement:
         # With one priority among the ready tasks, none can be overtaken by a lower one while it is queued.
         if not (worker.open and worker.tasks and len(queues.priorities) == 1) or self.throttle.limit:
             return
-        queue = queues.order[0]
+        queue = queues.first
+        assert queue is not None
         request, need = queue.shape.request, queue.need
         typical = self._run_times.typical(request.kind)
         if (
@@ -132,7 +183,7 @@ class Placement:
             return
         depth = worker.running * (1 + min(_MOST_QUEUED_PER_LANE, int(_SHORT_SECONDS / max(typical, 1e-6))))
         self._queued_priority = queue.head.priority
-        while len(worker.tasks) < depth and queues.order and queues.order[0] is queue and may(queue.head):
+        while len(worker.tasks) < depth and queues.first is queue and may(queue.head):
             queue.head.tries += 1
             self._assign(queue, worker, now)
 
@@ -194,12 +245,12 @@ class Placement:
         entry.worker = entry.given = entry.started = None
         if entry.request.supervisor:
             self.supervisors.remove(entry)
-            self.queues.blocked.clear()
+            self.queues.try_all_again()
 
     def _try(self, queue: Queue, claimant: Queue | None, now: float) -> bool:
         need, entry, freed = queue.need, queue.head, self.fleet.freed
         candidates: Iterable[Worker]
-        if queue in self.queues.blocked and len(freed) <= _FEW_WORKERS:
+        if queue.is_blocked and len(freed) <= _FEW_WORKERS:
             candidates = [
                 worker for worker in freed if worker.pool in queue.pools and worker.free.holds(need)
             ]
@@ -305,8 +356,10 @@ class Placement:
         supervisors, pools = self.supervisors, self._escalation.pools
         children = {PLAIN_CHILD} | {
             other.need
-            for other in self.queues
-            if other.shape.is_child and other.pools and not other.shape.request.supervisor
+            for other in self.queues.cohorts()
+            if other.sample.shape.is_child
+            and other.sample.pools
+            and not other.sample.shape.request.supervisor
         }
         allowed, _ = self._supervisor_room(queue)
         must_run = supervisors.all_wait_for(queue.head)

@@ -1,10 +1,15 @@
-"""Ready tasks, in a queue for each shape. If a queue's head cannot start, nothing behind it can."""
+"""Ready tasks, in a queue for each shape. If a queue's head cannot start, nothing behind it can.
+
+There may be as many shapes as tasks, so nothing here walks all the queues for one event. Those that only
+memory and time tell apart stand in one line, in which placement searches by memory.
+"""
 
 import heapq
-from bisect import bisect_left, insort
-from collections import Counter
-from collections.abc import Iterator
+import math
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain, islice
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -13,8 +18,15 @@ from slotwise.model.tasks import Progress, Request
 from slotwise.scheduling.capacity import open_to, rounded_up
 from slotwise.scheduling.entries import FRESH, Entry, id_of
 from slotwise.scheduling.escalation import Escalation
+from slotwise.scheduling.gates import add
+from slotwise.scheduling.lines import Line
 
-_by_head = attrgetter("rank")
+MOST_APART = 256
+"""Queues that a tick plans for one by one, and that are sized again at once. Real pipelines have fewer."""
+UNTRIED = -1
+"""In a line, the size of a queue that is worth a look at every worker. Another's is its memory."""
+
+_by_rank = attrgetter("rank")
 
 
 class Shape(NamedTuple):
@@ -30,6 +42,22 @@ class Shape(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
+class Band:
+    """The queues of a line that need about the same memory and time, and their sums."""
+
+    key: tuple[Hashable, int | None, int | None]
+    queues: dict["Queue", None] = field(default_factory=dict)
+    tasks: int = 0
+    memory: int = 0
+    time: float = 0
+
+    def count(self, need: Resources, tasks: int) -> None:
+        self.tasks += tasks
+        self.memory += tasks * (need.memory or 0)
+        self.time += tasks * (need.time or 0)
+
+
+@dataclass(slots=True, eq=False)
 class Queue:
     shape: Shape
     given: Resources
@@ -37,14 +65,36 @@ class Queue:
     """The room that each takes: what it is given, and any to spare."""
     pools: frozenset[str]
     """Those whose workers can hold `need`."""
+    rank: int
+    sized_at: int
+    """How many lessons the sizer had had."""
     entries: dict[int, Entry] = field(default_factory=dict)
     heap: list[int] = field(default_factory=list)
     """Ranks. Those of tasks that have left are dropped when they reach the top."""
-    rank: int = 0
+    is_blocked: bool = False
+    """It found no room, so only room that has come free since is worth a look."""
+    line: Line["Queue"] = field(init=False)
+    band: Band = field(init=False)
 
     @property
     def head(self) -> Entry:
         return self.entries[id_of(self.rank)]
+
+
+class Cohort(NamedTuple):
+    """Ready tasks that are planned for and explained together: a queue, or the rest of a band."""
+
+    key: Queue | Band
+    sample: Queue
+    tasks: int
+    need: Resources
+    """For a band, the mean."""
+    kind: str
+    """For a band, empty."""
+
+    @property
+    def is_queue(self) -> bool:
+        return self.key is self.sample
 
 
 class Queues:
@@ -52,17 +102,25 @@ class Queues:
         self._escalation = escalation
         self._by_shape: dict[Shape, Queue] = {}
         self._queue_of: dict[int, Queue] = {}
-        self.order: list[Queue] = []
-        """By their heads' ranks."""
-        self.blocked: set[Queue] = set()
-        """Found no room, so only room that has come free since is worth a look."""
+        self._lines: dict[Hashable, Line[Queue]] = {}
+        self._bands: dict[Hashable, Band] = {}
+        self._learning: dict[str, dict[Queue, None]] = {}
+        """By kind, those whose memory is learned."""
+        self.lines = self._lines.values()
+        self.untried = 0
+        """How many queues are not blocked."""
         self.priorities: Counter[int] = Counter()
 
     def __len__(self) -> int:
         return len(self._queue_of)
 
     def __iter__(self) -> Iterator[Queue]:
-        return iter(self.order)
+        """By their heads' ranks."""
+        return iter(heapq.merge(*self.lines, key=_by_rank))
+
+    @property
+    def first(self) -> Queue | None:
+        return min((line.head for line in self.lines), key=_by_rank, default=None)
 
     def of(self, entry: Entry) -> Queue | None:
         return self._queue_of.get(entry.id)
@@ -71,13 +129,18 @@ class Queues:
         shape, rank = self._shape(entry), entry.rank
         queue = self._by_shape.get(shape)
         if queue is None:
-            queue = self._by_shape[shape] = Queue(shape, *self._size(shape), rank=rank)
-            insort(self.order, queue, key=_by_head)
+            queue = self._by_shape[shape] = Queue(
+                shape, *self._size(shape), rank, self._escalation.sizer.lessons
+            )
+            self._file(queue)
+            if self._escalation.learns(shape.request):
+                self._learning.setdefault(shape.request.kind, {})[queue] = None
         elif rank < queue.rank:
             self._move(queue, rank)
             # The new head may outrank a reservation that held the old one back.
-            self.blocked.discard(queue)
+            self.mark(queue, is_blocked=False)
         queue.entries[entry.id] = entry
+        queue.band.count(queue.need, 1)
         heapq.heappush(queue.heap, rank)
         self._queue_of[entry.id] = queue
         self.priorities[entry.priority] += 1
@@ -88,31 +151,114 @@ class Queues:
             return
         entries, heap = queue.entries, queue.heap
         del entries[entry.id]
-        self.priorities[entry.priority] -= 1
-        if not self.priorities[entry.priority]:
-            del self.priorities[entry.priority]
+        queue.band.count(queue.need, -1)
+        add(self.priorities, entry.priority, -1)
         if not entries:
-            del self.order[bisect_left(self.order, queue.rank, key=_by_head)], self._by_shape[queue.shape]
-            self.blocked.discard(queue)
+            self._unfile(queue)
+            del self._by_shape[queue.shape]
+            if alike := self._learning.get(entry.request.kind):
+                alike.pop(queue, None)
+                if not alike:
+                    del self._learning[entry.request.kind]
         elif entry.rank == queue.rank:
             while (first := entries.get(id_of(heap[0]))) is None or first.rank != heap[0]:
                 heapq.heappop(heap)
             self._move(queue, heap[0])
 
-    def resize(self, *, learned_only: bool = False) -> None:
-        """Size the queues again, after the pools or what is known of memory have changed."""
-        for queue in self.order:
-            if not learned_only or self._escalation.learns(queue.shape.request):
-                sized = self._size(queue.shape)
-                if sized != (queue.given, queue.need, queue.pools):
-                    queue.given, queue.need, queue.pools = sized
-                    self.blocked.discard(queue)
+    def mark(self, queue: Queue, *, is_blocked: bool) -> None:
+        if queue.is_blocked != is_blocked:
+            queue.is_blocked = is_blocked
+            self.untried += -1 if is_blocked else 1
+            queue.line.resize(queue.rank, _size_in_line(queue))
+
+    def try_all_again(self) -> None:
+        for queue in self._by_shape.values():
+            self.mark(queue, is_blocked=False)
+
+    def reconfigured(self) -> None:
+        """Size every queue again, since the pools or the settings have changed."""
+        self._learning.clear()
+        for queue in self._by_shape.values():
+            self._resize(queue)
+            if self._escalation.learns(queue.shape.request):
+                self._learning.setdefault(queue.shape.request.kind, {})[queue] = None
+        self.try_all_again()
+
+    def learned(self, kinds: Collection[str], *, of_new_kinds: bool) -> None:
+        """Size again the first of the queues that this bears on. The others are, when their turn comes."""
+        own = chain.from_iterable(islice(self._learning.get(kind, ()), MOST_APART) for kind in kinds)
+        for queue in [*own, *(self._front() if of_new_kinds and self._learning else ())]:
+            self.refresh(queue)
+
+    def refresh(self, queue: Queue) -> None:
+        """Bring its size up to date with what has been learned."""
+        if queue.sized_at != self._escalation.sizer.lessons and self._escalation.learns(queue.shape.request):
+            self._resize(queue)
+
+    def cohorts(self) -> list[Cohort]:
+        """All the ready tasks: the first queues in order, and then the bands. There are never very many."""
+        front = self._front()
+        cohorts = [
+            Cohort(each, each, len(each.entries), each.need, each.shape.request.kind) for each in front
+        ]
+        if len(front) == len(self._by_shape):
+            return cohorts
+        taken = defaultdict[Band, Band](lambda: Band((None, None, None)))
+        for queue in front:
+            taken[queue.band].count(queue.need, len(queue.entries))
+        for band in self._bands.values():
+            if tasks := band.tasks - taken[band].tasks:
+                sample = next(reversed(band.queues))
+                need = sample.need._replace(
+                    memory=sample.need.memory and (band.memory - taken[band].memory) // tasks,
+                    # Rounded down, since a sum of floats drifts.
+                    time=sample.need.time and max(1, math.floor((band.time - taken[band].time) / tasks)),
+                )
+                cohorts.append(Cohort(band, sample, tasks, need, ""))
+        return cohorts
+
+    def _front(self) -> list[Queue]:
+        """The first queues. Every line has some, so that none is hidden by a long one ahead of it."""
+        if len(self._by_shape) <= MOST_APART:
+            return list(self)
+        each = max(1, MOST_APART // len(self.lines))
+        return sorted(chain.from_iterable(islice(line, each) for line in self.lines), key=_by_rank)
+
+    def _resize(self, queue: Queue) -> None:
+        sized, queue.sized_at = self._size(queue.shape), self._escalation.sizer.lessons
+        if sized != (queue.given, queue.need, queue.pools):
+            self._unfile(queue)
+            (queue.given, queue.need, queue.pools), queue.is_blocked = sized, False
+            self._file(queue)
+
+    def _file(self, queue: Queue) -> None:
+        shape, need = queue.shape, queue.need
+        request = shape.request
+        kin = (
+            (need.millicpus, need.gpus, need.gpu_type, queue.pools),
+            (request.supervisor, request.needs, shape.alone, shape.is_child, shape.parent),
+        )
+        key = kin, rounded_up(need.memory), rounded_up(math.ceil(need.time or 0))
+        queue.line = self._lines.get(kin) or self._lines.setdefault(kin, Line())
+        queue.band = self._bands.get(key) or self._bands.setdefault(key, Band(key))
+        queue.line.add(queue.rank, _size_in_line(queue), queue)
+        queue.band.queues[queue] = None
+        queue.band.count(need, len(queue.entries))
+        self.untried += not queue.is_blocked
+
+    def _unfile(self, queue: Queue) -> None:
+        queue.line.remove(queue.rank)
+        del queue.band.queues[queue]
+        queue.band.count(queue.need, -len(queue.entries))
+        self.untried -= not queue.is_blocked
+        if not queue.band.queues:
+            del self._bands[queue.band.key]
+        if not queue.line:
+            del self._lines[queue.band.key[0]]
 
     def _move(self, queue: Queue, rank: int) -> None:
-        if len(self.order) > 1:
-            del self.order[bisect_left(self.order, queue.rank, key=_by_head)]
-            queue.rank = rank
-            insort(self.order, queue, key=_by_head)
+        queue.line.add(rank, _size_in_line(queue), queue)
+        queue.line.remove(queue.rank)
         queue.rank = rank
 
     def _shape(self, entry: Entry) -> Shape:
@@ -137,3 +283,7 @@ class Queues:
             need = need._replace(memory=given.memory)
         sizes = open_to(shape.request, self._escalation.pools)
         return given, need, frozenset(name for name, size in sizes.items() if size.holds(need))
+
+
+def _size_in_line(queue: Queue) -> int:
+    return queue.need.memory or 0 if queue.is_blocked else UNTRIED

@@ -36,7 +36,9 @@ class Scheduler:
         """Workers on which a task has just succeeded."""
         self._children: Counter[int | None] = Counter()
         """Unfinished tasks, by their supervisor."""
-        self._learned = False
+        self._learned: dict[str, None] = {}
+        """Kinds of whose memory something has been learned since the last placement."""
+        self._cold_changes = 0
         self._last_suspect = 0
         """Tasks up to this id start one by one: one of them may have killed the worker it was queued on."""
 
@@ -44,8 +46,7 @@ class Scheduler:
         self.placement.throttle.period = period
         if (settings, pools) != (self.escalation.settings, self.escalation.pools):
             self.escalation.settings, self.escalation.pools = settings, pools
-            self.queues.resize()
-            self.queues.blocked.clear()
+            self.queues.reconfigured()
             self.placement.recall(self.fleet.queueing)
 
     def expect_workers(self, pools: frozenset[str]) -> None:
@@ -161,7 +162,7 @@ class Scheduler:
 
     def fail_misfits(self) -> None:
         """Fail the ready tasks that no pool can hold, for a run that nobody will reconfigure."""
-        for queue in [queue for queue in self.queues if not queue.pools]:
+        for queue in [queue for line in self.queues.lines if not line.head.pools for queue in line]:
             reason = misfit(queue.shape.request, queue.need, self.escalation.pools)
             for entry in list(queue.entries.values()):
                 self._finish(entry, Status.FAILED, reason.replace("\n", " "))
@@ -176,8 +177,9 @@ class Scheduler:
             if entry := self.tasks.get(heapq.heappop(self.delayed)[1]):
                 self.release(entry, now)
         if self._learned:
-            self._learned = False
-            self.queues.resize(learned_only=True)
+            changes, self._cold_changes = self._cold_changes, self.escalation.sizer.cold_changes
+            self.queues.learned(self._learned, of_new_kinds=changes != self._cold_changes)
+            self._learned.clear()
         self.placement.run(now)
         if 0 < len(self.placement.supervisors.placed) == self.fleet.running:
             self._break_deadlock()
@@ -200,10 +202,11 @@ class Scheduler:
         placed = [self.tasks[id] for id in supervisors.placed]
         if any(entry.evicted or entry.cancelled or not self._children[entry.id] for entry in placed):
             return
-        children = [queue for queue in self.queues if queue.shape.is_child and queue.pools]
+        samples = (cohort.sample for cohort in self.queues.cohorts())
+        children = [queue for queue in samples if queue.shape.is_child and queue.pools]
         room_is_coming = not all(worker.open for worker in self.fleet.workers.values()) or any(
-            queue.shape.is_child and placement.growing.intersection(demand.pools)
-            for queue, demand in placement.demand()
+            cohort.sample.shape.is_child and placement.growing.intersection(demand.pools)
+            for cohort, demand in placement.demand()
         )
         if not children or room_is_coming:
             return
@@ -236,7 +239,7 @@ class Scheduler:
                 outcome.run_time,
                 ran_out,
             )
-            self._learned = True
+            self._learned[request.kind] = None
 
     def _retry(self, entry: Entry, reason: str, now: float) -> None:
         self._out.append(Retry(entry, reason))

@@ -236,6 +236,10 @@ class Sizer:
         self._cold: dict[int | None, _Ladder] = {}
         self._cold_news = 0
         self._failure_rate = 0.0
+        self.lessons = 0
+        """How many attempts it has learned from."""
+        self.cold_changes = 0
+        """How often its guesses for new kinds have been renewed."""
 
     def guess(self, kind: str, declared: int | None, input_size: int | None, ceiling: int) -> int:
         """The size of a first attempt."""
@@ -276,6 +280,7 @@ class Sizer:
         size = max(given, peak or 0) if ran_out else peak
         if not size:
             return
+        self.lessons += 1
         self._failure_rate += (ran_out - self._failure_rate) / _FAILURE_MEMORY
         history = self._find(kind) or _Kind([])
         failed = history.retries.pop(given, 0)
@@ -289,7 +294,7 @@ class Sizer:
         self._cold_news += SAMPLE // len(history.attempts)
         if self._cold_news > 8 * min(SAMPLE, len(self._kinds)):
             self._cold.clear()
-            self._cold_news = 0
+            self._cold_news, self.cold_changes = 0, self.cold_changes + 1
 
     def changed(self) -> dict[str, bytes]:
         """The summaries of the kinds that have learned since the last call."""

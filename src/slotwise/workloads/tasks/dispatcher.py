@@ -232,7 +232,7 @@ class Dispatcher:
         self._send(committed=not self.store.problem)
         if self._new_demand and not self.paused:
             self._new_demand = False
-            if self.scheduler.queues.order:
+            if self.scheduler.queues:
                 self.hooks.on_demand()
 
     def save_learned(self) -> None:

@@ -224,7 +224,7 @@ class Tasks:
         """Cancel all that waits for a worker, with what stood in its way as the reason."""
         with self._lock:
             for queue in list(self._scheduler.queues):
-                outlook = self.workload.outlooks.get(queue)
+                outlook = self.workload.outlooks.get(queue) or self.workload.outlooks.get(queue.band)
                 obstacle = f" ({outlook.obstacle})" if outlook and outlook.obstacle else ""
                 self._dispatcher.cancel(list(queue.entries.values()), f"no worker ever came for it{obstacle}")
             self._dispatcher.flush()

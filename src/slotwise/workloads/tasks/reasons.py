@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import accumulate
+from itertools import accumulate, islice
 
 from slotwise.model.plans import Outlook
 from slotwise.model.status import DEPENDENCY, HELD, Wait, Waiting
@@ -11,7 +11,7 @@ from slotwise.model.units import counted, format_duration
 from slotwise.scheduling.capacity import misfit
 from slotwise.scheduling.entries import Entry
 from slotwise.scheduling.gates import Gates
-from slotwise.scheduling.queues import Queue
+from slotwise.scheduling.queues import MOST_APART, Band, Cohort, Queue
 from slotwise.workloads.tasks.workload import TaskWorkload
 
 _MEASURING = "waits until the sizes of its `inputs` have been read"
@@ -19,12 +19,12 @@ _MOST_KINDS_NAMED = 3  # It stays a sentence.
 
 
 def waiting(workload: TaskWorkload) -> list[Waiting]:
-    """Every waiting task, in groups with one reason. Its cost follows the shapes, not the tasks."""
+    """Every waiting task, in groups with one reason. Its cost does not grow with their number."""
     scheduler = workload.dispatcher.scheduler
     groups = [
-        Waiting(queue.shape.request.kind, count, wait, reason)
-        for queue in scheduler.queues
-        for count, wait, reason in _stretches(workload, queue)
+        Waiting(cohort.kind, count, wait, reason)
+        for cohort in scheduler.queues.cohorts()
+        for count, wait, reason in _stretches(workload, cohort)
         if count > 0
     ]
     assigned = [entry for worker in scheduler.fleet.workers.values() for entry in worker.tasks]
@@ -45,9 +45,8 @@ def waiting(workload: TaskWorkload) -> list[Waiting]:
         ),
         Waiting("", delayed, Wait.DELAY, "waits out the delay before a retry"),
         Waiting("", measuring, Wait.DELAY, _MEASURING),
-        *_dependencies(scheduler.gates),
-        # Those of a batch that is still being linked.
-        Waiting("", blocked - scheduler.gates.blocked.total(), Wait.DEPENDENCY, DEPENDENCY),
+        *(named := list(islice(_dependencies(scheduler.gates), MOST_APART))),
+        Waiting("", blocked - sum(group.count for group in named), Wait.DEPENDENCY, DEPENDENCY),
         Waiting("", held, Wait.HELD, HELD),
     ]
     return groups + [group for group in rest if group.count > 0]
@@ -55,15 +54,18 @@ def waiting(workload: TaskWorkload) -> list[Waiting]:
 
 def why_waiting(workload: TaskWorkload, entries: Iterable[Entry]) -> dict[int, tuple[str, int]]:
     """By id, the reason and how many like it are ahead. The store has that of one that awaits others."""
-    found, queued = {}, defaultdict[Queue, list[Entry]](list)
+    queues = workload.dispatcher.scheduler.queues
+    cohorts = {cohort.key: cohort for cohort in queues.cohorts()}
+    found, queued = {}, defaultdict[Queue | Band, list[Entry]](list)
     for entry in entries:
-        if (queue := workload.dispatcher.scheduler.queues.of(entry)) and not entry.cancelled:
-            queued[queue].append(entry)
+        if (queue := queues.of(entry)) and not entry.cancelled:
+            queued[queue if queue in cohorts else queue.band].append(entry)
         else:
             found[entry.id] = _why_in_no_queue(workload, entry), 0
-    for queue, own in queued.items():
-        ranks = sorted(entry.rank for entry in queue.entries.values())
-        stretches = [(max(0, count), reason) for count, _, reason in _stretches(workload, queue)]
+    for key, own in queued.items():
+        members = [key] if isinstance(key, Queue) else [queue for queue in key.queues if queue not in cohorts]
+        ranks = sorted(entry.rank for queue in members for entry in queue.entries.values())
+        stretches = [(max(0, count), reason) for count, _, reason in _stretches(workload, cohorts[key])]
         ends = list(accumulate(count for count, _ in stretches))
         for entry in own:
             ahead = bisect_left(ranks, entry.rank)
@@ -94,10 +96,10 @@ def _dependencies(gates: Gates) -> Iterator[Waiting]:
         yield Waiting(kind, count, Wait.DEPENDENCY, DEPENDENCY + which)
 
 
-def _stretches(workload: TaskWorkload, queue: Queue) -> Iterator[tuple[int, Wait, str]]:
-    """The queue from its head, as runs of tasks that wait for one reason."""
+def _stretches(workload: TaskWorkload, cohort: Cohort) -> Iterator[tuple[int, Wait, str]]:
+    """The cohort from its head, as runs of tasks that wait for one reason."""
     dispatcher = workload.dispatcher
-    scheduler, left = dispatcher.scheduler, len(queue.entries)
+    scheduler, queue, left = dispatcher.scheduler, cohort.sample, cohort.tasks
     placement = scheduler.placement
     if not queue.pools:
         yield (
@@ -116,8 +118,8 @@ def _stretches(workload: TaskWorkload, queue: Queue) -> Iterator[tuple[int, Wait
             dispatcher.store.problem or "no task starts until earlier ones have been stopped",
         )
         return
-    allowed = min(left, placement.allowance(queue))
-    outlook = workload.outlooks.get(queue, Outlook())
+    allowed = placement.allowance(queue, left)
+    outlook = workload.outlooks.get(cohort.key, Outlook())
     booting = min(allowed, outlook.booting)
     yield booting, Wait.BOOTING, f'waits for a booting worker of pool "{outlook.pool}"'
     supervisor = queue.shape.request.supervisor
@@ -128,7 +130,8 @@ def _stretches(workload: TaskWorkload, queue: Queue) -> Iterator[tuple[int, Wait
             "would take the last room that a supervisor's task could have; raise `max_workers`",
         )
     else:
-        room = f"waits for room ({queue.need}{', on a worker of its own' if queue.shape.alone else ''})"
+        size = f"{cohort.need}" if cohort.is_queue else f"about {cohort.need}"
+        room = f"waits for room ({size}{', on a worker of its own' if queue.shape.alone else ''})"
         if placement.reservation and placement.reservation.entry is queue.head:
             room += f", and {placement.reservation.worker.id} is reserved for the first"
         yield allowed - booting, Wait.ROOM, room + (f"; {outlook.obstacle}" if outlook.obstacle else "")

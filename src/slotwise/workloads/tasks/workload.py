@@ -14,7 +14,7 @@ from slotwise.model.snapshots import PoolView, WorkerView
 from slotwise.providers.protocol import Provider
 from slotwise.scheduling.capacity import PoolLimit
 from slotwise.scheduling.handovers import handovers
-from slotwise.scheduling.queues import Queue
+from slotwise.scheduling.queues import Band, Queue
 from slotwise.workloads.protocol import Backlog
 from slotwise.workloads.tasks.agents import SILENCE, Agents
 from slotwise.workloads.tasks.dispatcher import Dispatcher
@@ -61,9 +61,9 @@ class TaskWorkload:
     def __init__(self, dispatcher: Dispatcher, agents: Agents) -> None:
         self.dispatcher, self.agents = dispatcher, agents
         self.dial = Dial()
-        self.outlooks: dict[Queue, Outlook] = {}
+        self.outlooks: dict[Queue | Band, Outlook] = {}
         self._scheduler, self._clock = dispatcher.scheduler, dispatcher.clock
-        self._asked: list[Queue] = []
+        self._asked: list[Queue | Band] = []
         self._real_sizes: Mapping[str, Resources] = {}
         self._unable: dict[str, set[Session]] = {}
         """By pool: agents of an earlier release, while tasks wait that they cannot take."""
@@ -144,7 +144,7 @@ class TaskWorkload:
     def _replace_older_agents(self, pool: str) -> None:
         self.configure(self.dispatcher.settings, self._real_sizes)
         older = {session for session in self._sessions(pool) if session.member.lacks}
-        queues = self._scheduler.queues if older else ()
+        queues = [line.head for line in self._scheduler.queues.lines]
         needed = {ability for queue in queues if pool in queue.pools for ability in queue.shape.request.needs}
         self._unable[pool] = {session for session in older if session.member.lacks & needed}
         for session in self._unable[pool]:
@@ -181,8 +181,10 @@ class TaskWorkload:
         found = (
             [] if self.dispatcher.paused else self._scheduler.placement.demand(ahead.places, ahead.starts_in)
         )
-        self._asked = [queue for queue, _ in found]
-        demand = (*self._forecasts.demand(found, now), *ahead.restarts)
+        self._asked = [cohort.key for cohort, _ in found]
+        apart = [(cohort.sample, demand) for cohort, demand in found if cohort.is_queue]
+        rest = [demand for cohort, demand in found if not cohort.is_queue]
+        demand = (*self._forecasts.demand(apart, now), *rest, *ahead.restarts)
         return Backlog(demand, waiting_apps=int(bool(demand)), next_change=ahead.next_due)
 
     def planned(self, plan: Plan) -> None:
