@@ -25,6 +25,8 @@ class InstantRunner:
     def __init__(self) -> None:
         self.started: list[int] = []
 
+    is_short = False
+
     def start(self, assignment: Assignment) -> None:
         self.started.append(assignment.key)
 

@@ -1,11 +1,21 @@
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec import msgpack
 
 from slotwise.agent.outbox import OUTPUT_PER_REPORT, OUTPUT_PERIOD
 from slotwise.agent.state import DOUBT, FAREWELL, GATHER, Agent, Departure
-from slotwise.model.messages import PROTOCOL, QUEUE_PATIENCE, Assignment, Hello, Orders, Result, Welcome
+from slotwise.model.messages import (
+    PROTOCOL,
+    QUEUE_PATIENCE,
+    USUAL_MESSAGE,
+    Assignment,
+    Hello,
+    Orders,
+    Result,
+    Welcome,
+)
 from slotwise.model.resources import CPU, Resources
-from slotwise.model.tasks import GRACE, Cause, Command
+from slotwise.model.tasks import GRACE, Cause, Command, Stamp
 from slotwise.model.units import GB
 from tests.support import VirtualClock
 
@@ -30,6 +40,8 @@ class Worker:
         self.last = self.agent.report()
         if heard:
             self.answer()
+
+    is_short = False
 
     def start(self, assignment):
         self.started.append(assignment.key)
@@ -297,3 +309,18 @@ def test_whatever_befalls_the_orders_a_key_given_up_never_starts_and_no_result_i
         assert len(running) <= 2
         assert worker.started == sorted(set(worker.started) - given_up)
     assert results | {result.key for result in worker.report(after=HEARTBEAT).results} == ended
+
+
+def test_results_with_many_stamps_go_in_several_reports_one_after_another():
+    worker = Worker(cpus=40)
+    worker.answer(*map(task, range(1, 41)))
+    stamps = {f"/data/{n:0100}": Stamp("digest", 1.0) for n in range(8000)}
+    for key in range(1, 41):
+        worker.agent.ended(Result(key, 0, 1, stamps=stamps))
+    heard = []
+    while report := worker.report():
+        assert len(msgpack.encode(report)) < 3 * USUAL_MESSAGE
+        assert set(report.holding) == set(range(len(heard) + 1, 41))
+        heard += [result.key for result in report.results]
+        worker.answer()
+    assert heard == list(range(1, 41))

@@ -11,7 +11,7 @@ import pytest
 
 from slotwise import Task, UnreachableError
 from tests.faults.kills import run_with_kills
-from tests.project import Project, until
+from tests.project import Project, is_alive, until
 from tests.store.damage import DAMAGES, contents
 from tests.support import program, wait_until
 
@@ -108,3 +108,32 @@ def test_a_store_from_a_newer_version_is_refused(project, used_state):
         db.execute("PRAGMA user_version = 999")
     for message in refusals(project, ("serve", "trace")):
         assert "from a newer slotwise" in message
+
+
+def test_output_leaves_the_reserve_and_cancel_ends_tasks_even_with_none(project, disk):
+    project.configure(
+        '[controller]\nperiod = "0.2s"\n[records]\noutput_per_task = "100MB"\n[pools.main]\ncpus = 2\n'
+    )
+    project.serve()
+    client, flood = project.client(), "head -c 40000000 /dev/zero; echo $$ > pid{n}; " + until("never")
+    first, second = client.submit(Task(flood, each={"n": [1, 2]}, workdir=project.folder)).tasks
+    pids = [project.wait_for(name) for name in ("pid1", "pid2")]
+    wait_until(lambda: "output is being dropped" in str(client.status()["warnings"]), "the warning")
+    assert client.cancel(first) == 1
+    assert client.wait(first)["cancelled"] == 1
+    fill(disk)
+    # The log has some room of its own left, so this may or may not be recorded.
+    project.slotwise("cancel", second, status=None)
+    wait_until(lambda: not any(map(is_alive, pids)), "both tasks to end")
+
+
+def test_a_task_waits_for_room_on_its_workers_disk_instead_of_failing(project, disk):
+    subprocess.run(["mount", "-o", "remount,nr_inodes=2", disk], check=True)
+    (disk / "last").touch()
+    run = project.start(
+        "run", project.tasks({"command": "echo hi", "stdout": f"{disk}/out"}), "--state", "other"
+    )
+    wait_until(lambda: "1 running" in run.log() or run.poll() is not None, "the first try")
+    (disk / "last").unlink()
+    assert run.wait() == 0
+    assert (disk / "out").read_text() == "hi\n"

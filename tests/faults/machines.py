@@ -67,6 +67,8 @@ class Machine:
         site.machines.append(self)
         self.world.after(0, self._turn)
 
+    is_short = False
+
     def start(self, assignment):
         process = self.processes[assignment.key] = Process(
             assignment, self, self.world.now, assignment.given.memory

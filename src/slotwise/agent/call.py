@@ -154,7 +154,8 @@ def _fetch_input(file: IO[bytes]) -> str:
                 return f"the service refused the call its arguments: {answer.read().decode(errors='replace')}"
         except (OSError, http.client.HTTPException) as error:
             if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
-                return f"no room for the call's arguments in {tempfile.gettempdir()}"
+                print(f"slotwise: no room for the arguments in {tempfile.gettempdir()}", file=sys.stderr)
+                os._exit(os.EX_TEMPFAIL)  # As overload, which costs the call no retry.
         finally:
             connection.close()
             file.seek(0)

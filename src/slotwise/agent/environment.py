@@ -5,10 +5,11 @@ import sysconfig
 from collections.abc import Mapping, Sequence
 
 from slotwise.model.messages import Assignment
+from slotwise.model.open_files import ORIGINAL_LIMIT
 from slotwise.model.units import MB
 
 # The agent's secrets, and what it may have inherited from a task of another slotwise.
-_WITHHELD = {"SLOTWISE_AGENT_TOKEN", "SLOTWISE_TOKEN", "SLOTWISE_MEMORY_MB", "SLOTWISE_TIME"}
+_WITHHELD = {"SLOTWISE_AGENT_TOKEN", "SLOTWISE_TOKEN", "SLOTWISE_MEMORY_MB", "SLOTWISE_TIME", ORIGINAL_LIMIT}
 _WITHHELD_PREFIX = "YT_SECURE_VAULT"
 _THREADS = (
     b"OMP_NUM_THREADS",

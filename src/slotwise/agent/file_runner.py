@@ -22,6 +22,7 @@ from slotwise.agent.files import (
 )
 from slotwise.agent.launch import NOT_RUNNABLE
 from slotwise.agent.runner import ProcessRunner
+from slotwise.agent.shortage import is_shortage
 from slotwise.agent.state import LAPSED
 from slotwise.model.messages import Assignment, Files, Result, Saving
 from slotwise.model.tasks import Cause, Stamp
@@ -50,6 +51,10 @@ class FileRunner:
         self._done: SimpleQueue[tuple[_Attempt, Result | None]] = SimpleQueue()
         """With no result, it is ready to start."""
         self._lease_end = -inf
+
+    @property
+    def is_short(self) -> bool:
+        return self._processes.is_short
 
     def start(self, assignment: Assignment) -> None:
         if assignment.files is None:
@@ -95,12 +100,18 @@ class FileRunner:
                 evidence = (
                     str(error) if isinstance(error, OutputError) else f"cannot see to its files: {error!r}"
                 )
-                result = Result(attempt.assignment.key, NOT_RUNNABLE, 0, evidence=_text(evidence))
+                cause = Cause.LOST if is_shortage(error) else None
+                result = Result(
+                    attempt.assignment.key, NOT_RUNNABLE, 0, cause=cause, evidence=_text(evidence)
+                )
             self._done.put((attempt, result))
             self._wake()
 
-        # A daemon, so that a file system that hangs cannot keep the agent from leaving.
-        threading.Thread(target=run, daemon=True).start()
+        try:
+            # A daemon, so that a file system that hangs cannot keep the agent from leaving.
+            threading.Thread(target=run, daemon=True).start()
+        except RuntimeError:  # No more threads are allowed for now.
+            run()
 
     def _prepare(self, attempt: _Attempt) -> None:
         assignment, files = attempt.assignment, attempt.files

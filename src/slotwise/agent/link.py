@@ -12,6 +12,7 @@ from queue import SimpleQueue
 
 import msgspec
 from msgspec import msgpack
+from msgspec.structs import replace
 
 from slotwise.agent.state import Agent
 from slotwise.agent.wire import DIAL_TIMEOUT, Address, Wire
@@ -79,7 +80,10 @@ class Link:
         if now >= self._dial_at:
             self._dial_at = inf
             # Looking up a name can block for long, and limits must be enforced meanwhile.
-            threading.Thread(target=self._dial, daemon=True).start()
+            try:
+                threading.Thread(target=self._dial, daemon=True).start()
+            except RuntimeError as error:  # No more threads are allowed for now.
+                raise ConnectionError(str(error)) from error
         elif not self._dialled.empty():
             outcome = self._dialled.get()
             if isinstance(outcome, ssl.SSLCertVerificationError) and self._terms is None:
@@ -91,7 +95,7 @@ class Link:
                 raise outcome
             self._wire = outcome
             self._selector.register(outcome.socket, selectors.EVENT_READ, self._exchange)
-            self._send(outcome, self._agent.hello())
+            self._send(outcome, replace(self._agent.hello(), trouble=self.trouble if self._terms else ""))
 
     def _dial(self) -> None:
         try:

@@ -6,9 +6,11 @@ from itertools import chain
 from math import inf
 from typing import NamedTuple
 
+from msgspec import msgpack
+
 from slotwise.agent.output import Capture, Storage
 from slotwise.model.calls import LARGEST_RESULT, RESULT_STREAM
-from slotwise.model.messages import Grown, Output, Report, Result, Saving, Start
+from slotwise.model.messages import USUAL_MESSAGE, Grown, Output, Report, Result, Saving, Start
 from slotwise.model.units import KB, MB
 
 OUTPUT_PER_REPORT = 4 * MB  # Well within `LARGEST_MESSAGE`.
@@ -45,7 +47,7 @@ class Outbox:
         self._resting_until: dict[tuple[int, int], float] = {}
         self._sent: deque[_Load] = deque()
         self._output_after = -inf
-        self._pressing = False
+        self._pressing = self._has_results_left = False
 
     def add_start(self, start: Start) -> None:
         self._starts.append(start)
@@ -91,6 +93,8 @@ class Outbox:
         )
 
     def output_due(self) -> float:
+        if self._has_results_left:
+            return -inf
         if not self._unsent:
             return inf
         rested = min(self._resting_until.get(name, -inf) for name in self._unsent)
@@ -103,11 +107,12 @@ class Outbox:
         """What report `number` carries: all that was sent before, and what is new."""
         output = self._take_output(now) if self._unsent else []
         behind = {key for key, _ in self._unsent}
-        results = [result for result in self._results if result.key not in behind]
+        results = self._take_results([result for result in self._results if result.key not in behind])
         if self._starts or self._grown or self._saving or output or results:
             self._sent.append(_Load(number, self._starts, self._grown, self._saving, output, results))
             self._starts, self._grown, self._saving = [], [], []
-            self._results = [result for result in self._results if result.key in behind]
+            taken = {result.key for result in results}
+            self._results = [result for result in self._results if result.key not in taken]
         return Report(
             number,
             seen=0,
@@ -121,6 +126,17 @@ class Outbox:
     def forget(self, stored: int) -> None:
         while self._sent and self._sent[0].number <= stored:
             self._sent.popleft()
+
+    def _take_results(self, ready: list[Result]) -> list[Result]:
+        """As many as a report has room for, beside those that it repeats."""
+        size = sum(_weight(result) for load in self._sent for result in load.results)
+        taken = []
+        for result in ready:
+            if size < USUAL_MESSAGE:
+                taken.append(result)
+                size += _weight(result)
+        self._has_results_left = len(taken) < len(ready)
+        return taken
 
     def _take_output(self, now: float) -> list[Output]:
         room = OUTPUT_PER_REPORT - sum(len(piece.data) for load in self._sent for piece in load.output)
@@ -143,3 +159,7 @@ class Outbox:
                     self._unsent[name] = capture
         self._pressing = any(capture.is_pressing(PLENTY) for capture in self._unsent.values())
         return pieces
+
+
+def _weight(result: Result) -> int:
+    return len(msgpack.encode(result))

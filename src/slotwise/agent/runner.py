@@ -2,14 +2,13 @@
 
 import os
 import random
-import resource
 import selectors
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from functools import partial
 from math import inf
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -23,6 +22,7 @@ from slotwise.agent.launch import NOT_RUNNABLE, Launcher, LaunchError
 from slotwise.agent.marks import OWNER_BITS, Marks
 from slotwise.agent.memory import ExitPeaks, Gauge
 from slotwise.agent.oom import OomKills
+from slotwise.agent.shortage import Descriptors, is_shortage
 from slotwise.agent.trees import Census, Orphanage, signal_all
 from slotwise.model.messages import Assignment, Result
 from slotwise.model.tasks import MEMORY_KILL_STATUS, Cause
@@ -40,6 +40,17 @@ LINGER = 0.25
 
 _PIPE_SIZE = 64 * KB  # Linux's default.
 _LARGEST_PIPE = 16 * _PIPE_SIZE  # What Linux lets a process raise it to.
+
+SHORTAGE_PATIENCE = 30
+"""Seconds for which a start is tried again with nothing else running. The attempt then counts as lost."""
+_RETRY_PAUSE = 0.1  # Seconds.
+
+
+class _Postponed(NamedTuple):
+    """The worker lacked something to start it."""
+
+    assignment: Assignment
+    since: float
 
 
 class ProcessRunner:
@@ -66,25 +77,44 @@ class ProcessRunner:
         self._exited: list[Attempt] = []
         self._unstarted: list[Result] = []
         self._look_at = inf
-        self._most_attempts = 0
+        self._descriptors = Descriptors()
+        self._postponed: dict[int, _Postponed] = {}
+        self._retry_at = self._lease_end = -inf
         self._is_outgrown = False
 
+    @property
+    def is_short(self) -> bool:
+        return bool(self._postponed) or len(self._attempts) >= self._descriptors.most_attempts
+
     def start(self, assignment: Assignment) -> None:
+        try:
+            self._start(assignment)
+        except LaunchError as error:
+            key, reason = assignment.key, str(error).encode(errors="replace")[:1000].decode(errors="ignore")
+            now, was_postponed = time.monotonic(), self._postponed.pop(assignment.key, None)
+            since = was_postponed.since if was_postponed and not self._attempts else now
+            if not is_shortage(error):
+                self._wrote(key, 2, f"slotwise: {reason}\n".encode())
+                self._unstarted.append(Result(key, error.status, 0, evidence=reason))
+            elif now - since > SHORTAGE_PATIENCE:
+                self._unstarted.append(
+                    Result(key, None, 0, cause=Cause.LOST, evidence=f"its worker {reason}")
+                )
+            else:
+                self._postponed[key], self._retry_at = _Postponed(assignment, since), now + _RETRY_PAUSE
+        else:
+            self._postponed.pop(assignment.key, None)
+
+    def _start(self, assignment: Assignment) -> None:
         key, given = assignment.key, assignment.given
         gpus = self._free_gpus[: given.gpus]
         self._serial += 1
-        self._allow_descriptors()
         if not self._attempts:
             # A kill while nothing ran is no task's.
             self._oom_kills.risen()
         began, last_words = time.monotonic(), LastWords(assignment)
-        try:
-            pid, pipes = self._launch(assignment, gpus)
-        except LaunchError as error:
-            reason = str(error).encode(errors="replace")[:1000].decode(errors="ignore")
-            self._wrote(key, 2, f"slotwise: {reason}\n".encode())
-            self._unstarted.append(Result(key, error.status, 0, evidence=reason))
-            return
+        pid, pipes = self._launch(assignment, gpus)
+        pipes = {self._descriptors.set_aside(pipe): stream for pipe, stream in pipes.items()}
         del self._free_gpus[: given.gpus]
         gauge, look_at = Gauge(given.memory), began + FIRST_LOOK
         self._attempts[key] = self._leaders[pid] = Attempt(
@@ -105,6 +135,8 @@ class ProcessRunner:
 
     def stop(self, key: int, cause: Cause, evidence: str, grace: float) -> None:
         self._reap()
+        if self._postponed.pop(key, None):
+            self._unstarted.append(Result(key, None, 0, cause=cause, evidence=evidence))
         if attempt := self._attempts.get(key):
             attempt.condemn(cause, evidence, time.monotonic(), grace)
             self._look_at = -inf
@@ -120,6 +152,7 @@ class ProcessRunner:
         return {key: attempt.gauge.used for key, attempt in attempts if now < attempt.kill_at}
 
     def guard(self, until: float) -> None:
+        self._lease_end = until
         self._keeper.guard(until)
 
     def inherit(self, environment: dict[bytes, bytes]) -> None:
@@ -131,12 +164,16 @@ class ProcessRunner:
         if self._unstarted:
             return -inf
         wake = min(self._look_at, self._headroom.look_at if self._attempts else inf)
+        wake = min(wake, self._retry_at) if self._postponed else wake
         return wake if self._keeper.pid else min(wake, self._keeper.restart_at)
 
     def collect(self) -> list[Result]:
         """Enforce limits, and return the results of attempts of which nothing is left."""
         self._reap()
         self._keeper.ensure()
+        if self._postponed and self._retry_at <= time.monotonic() < self._lease_end:
+            for postponed in list(self._postponed.values()):
+                self.start(postponed.assignment)
         results, self._unstarted = self._unstarted, []
         now = time.monotonic()
         if self._attempts and now >= self._headroom.look_at:
@@ -170,26 +207,16 @@ class ProcessRunner:
             variables = self._environments.of(assignment, gpus if self._has_gpus else None)
         except UnicodeError as error:
             raise LaunchError(f"cannot set the environment: {error}", NOT_RUNNABLE) from error
-        server = self._fork_servers.ready_for(assignment.command, variables)
-        fork = partial(self._fork_servers.fork, server, self._serial, variables) if server else None
-        self._marks.put_on(self._serial, variables)
-        try:
-            return self._launcher.launch(
-                assignment.command, variables, append=assignment.continues, fork=fork
-            )
-        finally:
-            self._marks.take_off()
-
-    def _allow_descriptors(self) -> None:
-        """Raise the limit on open files only when it would bind, since tasks inherit it."""
-        if len(self._attempts) < self._most_attempts:
-            return
-        self._most_attempts = len(self._attempts) + 32
-        wanted = 4 * self._most_attempts + 64
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        if 0 <= soft < wanted:
-            with suppress(ValueError, OSError):
-                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))
+        with self._descriptors.as_for_tasks():
+            server = self._fork_servers.ready_for(assignment.command, variables)
+            fork = partial(self._fork_servers.fork, server, self._serial, variables) if server else None
+            self._marks.put_on(self._serial, variables)
+            try:
+                return self._launcher.launch(
+                    assignment.command, variables, append=assignment.continues, fork=fork
+                )
+            finally:
+                self._marks.take_off()
 
     def _reap(self) -> None:
         while True:

@@ -42,6 +42,10 @@ LAPSED = "the worker's lease ran out"
 class Runner(Protocol):
     """Runs attempts. Its driver answers each `start` with one `Agent.ended`, never from inside a call."""
 
+    @property
+    def is_short(self) -> bool:
+        """It lacks the means to start another, however much room there is."""
+
     def start(self, assignment: Assignment) -> None: ...
 
     def stop(self, key: int, cause: Cause, evidence: str, grace: float) -> None:
@@ -253,7 +257,7 @@ class Agent:
         while self._queue:
             patience_end, assignment = next(iter(self._queue.values()))
             if now < patience_end:
-                if not (self._leased and self._room.fits(assignment.given)):
+                if not (self._leased and self._room.fits(assignment.given)) or self._runner.is_short:
                     return
                 self._room.take(assignment, now)
                 self._outbox.add_start(Start(assignment.key, self._clock.time()))

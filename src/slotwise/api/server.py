@@ -62,6 +62,7 @@ def serving(service: Service) -> Iterator[None]:
     tls = service.listener.tls
     config = uvicorn.Config(
         build_app(service),
+        loop="asyncio",  # uvloop would not call the listener's own `accept`.
         ws="websockets-sansio",
         ws_max_size=LARGEST_MESSAGE,
         ws_per_message_deflate=False,

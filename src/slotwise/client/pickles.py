@@ -97,7 +97,9 @@ def outcome(
     """The value, or else the exception. `record` is the trace of a task that failed."""
     trailer, data = unpack_result(result) or (None, b"")
     if trailer is None or trailer.kind == "problem" or (record and trailer.kind == "value"):
-        lost = "it ended with no result. Its process may have exited by itself, or its worker's disk be full"
+        lost = (
+            "it ended with no result. Its process may have exited by itself, or a disk on its way been full"
+        )
         return None, _failure(TaskError, task, record, trailer.text if trailer else "" if record else lost)
     try:
         found = pickle.loads(data)

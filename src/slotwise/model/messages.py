@@ -13,7 +13,7 @@ The agent dials `AGENT_ROUTE` with its token, sends `Hello` and gets `Welcome`. 
   when it heard it, so the agent's always ends first.
 """
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
 
 from slotwise.model.resources import Resources
 from slotwise.model.tasks import GRACE, Cause, Command, Growth, Stamp
@@ -33,6 +33,11 @@ ABILITIES = {
 """All that an agent of this release has, each with what it lets one do."""
 AGENT_ROUTE = "/v1/agent"
 LARGEST_MESSAGE = 32 * 1024**2  # Bounds what one peer can make the other hold.
+USUAL_MESSAGE = 1024**2
+"""Bytes of assignments, or of results, past which the next goes in another message."""
+LARGEST_ASSIGNMENT = LARGEST_MESSAGE // 2
+"""As `weight` counts it. A message that holds one, or its result, then stays within the limit."""
+_STAMP_BYTES = 64  # That a result adds to each of its task's paths.
 
 QUEUE_PATIENCE = 1.0
 """Seconds after which an agent drops an assignment that is still waiting for room."""
@@ -58,6 +63,8 @@ class Hello(Greeting, frozen=True, kw_only=True):
     """The agent's wall clock, so that the controller can correct for skew."""
     abilities: tuple[str, ...] = ()
     """What it can do beyond the first release. An agent drops the fields that it does not know."""
+    trouble: str = ""
+    """Why its last connection ended."""
 
 
 class Welcome(Greeting, frozen=True, kw_only=True):
@@ -96,6 +103,12 @@ class Assignment(Struct, frozen=True):
     """The sizes through which its memory may rise while it runs. Without them it is held to `given`."""
     grace: float = GRACE
     memory_messages: tuple[str, ...] = ()
+
+    @property
+    def weight(self) -> int:
+        """Bytes that neither it nor its result exceeds by much."""
+        paths = len(self.files.inputs) + len(self.command.outputs) if self.files else 0
+        return len(msgpack.encode(self)) + paths * _STAMP_BYTES
 
     @property
     def is_restartable(self) -> bool:

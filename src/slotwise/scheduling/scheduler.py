@@ -160,12 +160,16 @@ class Scheduler:
     def tick(self, now: float) -> None:
         self.placement.throttle.tick(now, self.fleet.running + len(self.queues))
 
+    def fail(self, entry: Entry, reason: str) -> None:
+        """One that is on no worker, and that none can take."""
+        self._finish(entry, Status.FAILED, reason)
+
     def fail_misfits(self) -> None:
         """Fail the ready tasks that no pool can hold, for a run that nobody will reconfigure."""
         for queue in [queue for line in self.queues.lines if not line.head.pools for queue in line]:
             reason = misfit(queue.shape.request, queue.need, self.escalation.pools)
             for entry in list(queue.entries.values()):
-                self._finish(entry, Status.FAILED, reason.replace("\n", " "))
+                self.fail(entry, reason.replace("\n", " "))
 
     def instructions(self) -> list[Instruction]:
         """What the calls so far have led to. Each `Unblock`ed task is the caller's to `release`."""

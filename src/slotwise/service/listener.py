@@ -1,11 +1,16 @@
 """The service's socket, and the addresses at which it is reached."""
 
+import errno
 import ipaddress
+import math
 import re
+import resource
 import socket
 import ssl
+import time
 from contextlib import ExitStack
 from dataclasses import dataclass
+from typing import Any
 
 import structlog
 
@@ -15,6 +20,9 @@ from slotwise.store.controllers import awaits_agents
 from slotwise.store.database import Store
 
 log = structlog.get_logger()
+
+_SHARE_FOR_CALLERS = 0.75  # Of the descriptors.
+_WARNING_SECONDS = 60
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,7 +116,34 @@ def _bind(host: str, port: int) -> socket.socket:
     server = socket.create_server((host, port), family=family, backlog=2048, dualstack_ipv6=host == "::")
     # Accepted connections inherit this. Without it, small replies wait for an acknowledgement.
     server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return server
+    return _WarySocket(server)
+
+
+class _WarySocket(socket.socket):
+    """Hangs up on callers who would take the descriptors that the store and the providers need."""
+
+    def __init__(self, server: socket.socket) -> None:
+        super().__init__(fileno=server.detach())
+        self._limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        self._warned = -math.inf
+
+    def accept(self) -> tuple[socket.socket, Any]:
+        try:
+            connection, address = super().accept()
+            # The lowest free number is given out, so a high one means that few are left.
+            if connection.fileno() < self._limit * _SHARE_FOR_CALLERS:
+                return connection, address
+            connection.close()
+        except OSError as error:
+            if error.errno not in (errno.EMFILE, errno.ENFILE):
+                raise
+        if time.monotonic() > self._warned + _WARNING_SECONDS:
+            self._warned = time.monotonic()
+            log.warning(
+                "turning callers away", problem=f"only {self._limit} files may be open; see `ulimit -Hn`"
+            )
+        # To the server, nobody had called. It would log a traceback for any other error.
+        raise BlockingIOError
 
 
 def _authority(tls: TlsSettings) -> str:

@@ -15,6 +15,7 @@ from slotwise.config.settings import Settings
 from slotwise.controller.controller import Controller
 from slotwise.model.errors import DeniedError, InputError, SlotwiseError
 from slotwise.model.events import Event
+from slotwise.model.open_files import raise_limit
 from slotwise.model.ownership import HEARTBEAT_SECONDS, Owner
 from slotwise.service.copies import Copies, Signed, served_elsewhere
 from slotwise.service.listener import listen, listen_aside
@@ -48,6 +49,7 @@ class Service:
         """Why it stopped of its own accord."""
         self.settings, self._ticker = settings, Ticker()
         self._number = 0
+        raise_limit()
         with ExitStack() as undo:
             self.folder = StateFolder(state)
             undo.callback(self.folder.release)

@@ -48,13 +48,17 @@ def write_result(store: Store, task: int, attempt: int, position: int, data: byt
 
 
 def read_result(store: Store, task: int) -> bytes:
-    """What its last attempt left, which may be nothing."""
-    pieces = store.rows(
-        "SELECT data FROM call_results WHERE task = ?1"
+    """What its last attempt left. Nothing, if a piece was dropped for a full disk."""
+    result = bytearray()
+    for position, data in store.rows(
+        "SELECT position, data FROM call_results WHERE task = ?1"
         " AND attempt = (SELECT max(attempt) FROM attempts WHERE task = ?1) ORDER BY position",
         task,
-    )
-    return b"".join(data for (data,) in pieces)
+    ):
+        if position != len(result):
+            return b""
+        result += data
+    return bytes(result)
 
 
 def delete_pickles(store: Store, batch: int) -> Iterator[None]:

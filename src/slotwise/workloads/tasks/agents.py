@@ -3,6 +3,7 @@
 import hashlib
 import math
 from dataclasses import replace
+from itertools import islice
 
 import structlog
 
@@ -10,6 +11,7 @@ from slotwise.model.jobs import Ending
 from slotwise.model.messages import ABILITIES, PROTOCOL, Greeting, Hello, Orders, Report, Result, Welcome
 from slotwise.model.resources import Resources
 from slotwise.model.tasks import Cause, Outcome
+from slotwise.model.units import clipped
 from slotwise.model.version import VERSION
 from slotwise.scheduling.entries import Entry
 from slotwise.scheduling.escalation import cause_of
@@ -22,6 +24,8 @@ log = structlog.get_logger()
 _LONGEST_HEARTBEAT = 5  # Seconds. An idle agent then costs next to nothing.
 SILENCE = 3 * _LONGEST_HEARTBEAT
 """Seconds after which an agent is taken to be cut off: it gets no work, and its room does not count."""
+_MANY_REDIALS, _REDIAL_SECONDS = 5, 120  # More than a restart or two of the controller explains.
+_MOST_WARNINGS = 20  # A screenful.
 _TOLERATED_SKEW = 2.0  # Seconds. Less may be only the greeting's way here.
 
 
@@ -37,6 +41,8 @@ class Agents:
         """By pool: the abilities that its last new worker lacked."""
         self.environments: dict[str, dict[bytes, bytes]] = {}
         """By worker: for those that a resumed run has taken over."""
+        self._redialling: dict[str, tuple[float, str]] = {}
+        """By worker: when it last reconnected, and a warning."""
 
     def greet(self, hello: Hello, link: Link) -> tuple[Session | None, Greeting]:
         dispatcher, now = self._dispatcher, self._clock.time()
@@ -51,6 +57,7 @@ class Agents:
             session = self._join(hello, identity, now)
         if session.link:
             session.link.close()
+        self._note_greeting(session, hello)
         session.member.lacks = _lacking(hello)
         session.link, session.heard_at = link, self._clock.monotonic()
         session.skew = now - hello.clock if abs(now - hello.clock) > _TOLERATED_SKEW else 0
@@ -106,6 +113,7 @@ class Agents:
                 (entry := holds.get(piece.key))
                 and entry.started is not None
                 and place not in session.unstored
+                and dispatcher.disk.admits_output(len(piece.data))
             ):
                 session.unstored.add(place)
                 dispatcher.ledger.output(entry, piece.stream, piece.offset, piece.data, limit)
@@ -155,7 +163,7 @@ class Agents:
             outcome = Outcome(Cause.MEMORY, 137, evidence=why)
         else:
             outcome = Outcome(Cause.LOST, evidence=f"{member.id} was lost: {why}", crashed=crashed)
-        unsent = {assignment.key for assignment in session.unsent}
+        unsent = {assignment.key for assignment, _ in session.unsent}
         running = worker.running
         # Only what was heard counts: a worker may have died long before its end was noticed.
         heard = now - (self._clock.monotonic() - session.heard_at) if session.heard else -math.inf
@@ -186,6 +194,20 @@ class Agents:
             session.link.send(Orders(session.heard, session.heard, 0, leave=True))
             session.link.close()
             session.link = None
+
+    def warnings(self) -> list[str]:
+        since = self._clock.monotonic() - _REDIAL_SECONDS
+        self._redialling = {id: found for id, found in self._redialling.items() if found[0] > since}
+        return [warning for _, warning in islice(self._redialling.values(), _MOST_WARNINGS)]
+
+    def _note_greeting(self, session: Session, hello: Hello) -> None:
+        now, id = self._clock.monotonic(), session.member.id
+        session.greetings = [*session.greetings[1 - _MANY_REDIALS :], now]
+        if len(session.greetings) == _MANY_REDIALS and session.greetings[0] > now - _REDIAL_SECONDS:
+            problem = clipped(hello.trouble, 200) or "see its log"
+            if self._redialling.get(id, (-math.inf,))[0] < now - _REDIAL_SECONDS:
+                log.warning("a worker keeps reconnecting", worker=id, problem=problem)
+            self._redialling[id] = now, f"Worker {id} keeps reconnecting: {problem}"
 
     def _objection(self, hello: Hello, identity: str) -> str:
         pools = self._dispatcher.settings.task_pools

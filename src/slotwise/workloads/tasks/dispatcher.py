@@ -12,9 +12,10 @@ import structlog
 from slotwise.config.settings import Settings
 from slotwise.model.clock import Clock
 from slotwise.model.errors import SlotwiseError
-from slotwise.model.messages import Assignment, Files, Orders
+from slotwise.model.messages import LARGEST_ASSIGNMENT, Assignment, Files
 from slotwise.model.resources import Resources
 from slotwise.model.tasks import Cause, Outcome, Status
+from slotwise.model.units import format_size
 from slotwise.model.workers import Member
 from slotwise.scheduling.entries import Assign, Entry, Finish, Instruction, Kill, Recall, Retry, Unblock
 from slotwise.scheduling.escalation import LONGEST_OVERLOAD_DELAY
@@ -24,6 +25,7 @@ from slotwise.scheduling.sizing import Sizer
 from slotwise.store.batches import delete_unaccepted_batches
 from slotwise.store.database import Store, StoreError
 from slotwise.store.ledger import Ledger, Restored
+from slotwise.store.reserve import DiskReserve
 from slotwise.store.roster import Roster
 from slotwise.workloads.tasks.sessions import Session
 
@@ -58,7 +60,7 @@ class Dispatcher:
 
     def __init__(self, store: Store, roster: Roster, clock: Clock, folder: Path) -> None:
         self.store, self.roster, self.clock, self.folder = store, roster, clock, str(folder.absolute())
-        self.ledger = Ledger(store)
+        self.ledger, self.disk = Ledger(store), DiskReserve(store)
         self.settings = Settings.model_construct()
         self.scheduler = Scheduler(
             Sizer(self.ledger.learned("memory")), RunTimes(self.ledger.learned("run time"))
@@ -225,6 +227,7 @@ class Dispatcher:
         was_stuck = self.store.problem
         try:
             self.store.commit()
+            self.disk.committed()
             self._issued, self.last_ending = self._last_key, self.ledger.last_ending
         except StoreError as error:
             if not was_stuck:
@@ -256,22 +259,9 @@ class Dispatcher:
 
     def _send(self, *, committed: bool) -> None:
         for session in self.awaiting_orders:
-            assign: tuple[Assignment, ...] = ()
-            if committed:
-                assign, session.unsent, session.stored = tuple(session.unsent), [], session.heard
-                session.unstored.clear()
-            # With the store stuck, leases are still renewed, and agents keep their results.
-            if session.link:
-                session.link.send(
-                    Orders(
-                        session.heard,
-                        session.stored,
-                        self._issued,
-                        assign,
-                        tuple(session.recall),
-                        tuple(session.cancel),
-                    )
-                )
+            for orders in session.orders(self._issued, committed=committed):
+                if session.link:
+                    session.link.send(orders)
         self.awaiting_orders = {session: None for session in self.awaiting_orders if session.unsent}
 
     def _carry_out(self, instruction: Instruction, now: float) -> None:
@@ -312,27 +302,34 @@ class Dispatcher:
             self.unreadable = str(error)
             self.scheduler.returned(entry, now)
             return
-        key = self._last_key = self._last_key + 1
-        session.holds[key], session.assigned_at, self._key_of[entry] = entry, now, key
-        self.ledger.assigned(key, entry.id, session.member.id, given, now)
         attempt = entry.attempts + 1
         token = self.hooks.task_token(entry.id, attempt) if entry.request.supervisor or command.call else None
         # Only a run can be resumed, so other tasks' files are looked at only for their outputs' sake.
         has_files = command.outputs or (is_of_run and (inputs or command.stdout))
         saved = entry.progress.saved if entry.request.restartable else None
         files = Files(inputs, self.folder, saved) if has_files or saved is not None else None
-        session.unsent.append(
-            Assignment(
-                key=key,
-                task=entry.id,
-                attempt=attempt,
-                given=given,
-                command=command.for_agent(),
-                token=token,
-                files=files,
-                growth=self.scheduler.escalation.growth(entry.request),
-                grace=entry.request.grace,
-                memory_messages=self.settings.scheduler.memory_messages,
-            )
+        assignment = Assignment(
+            key=(key := self._last_key + 1),
+            task=entry.id,
+            attempt=attempt,
+            given=given,
+            command=command.for_agent(),
+            token=token,
+            files=files,
+            growth=self.scheduler.escalation.growth(entry.request),
+            grace=entry.request.grace,
+            memory_messages=self.settings.scheduler.memory_messages,
         )
+        if (weight := assignment.weight) > LARGEST_ASSIGNMENT:
+            self.scheduler.returned(entry, now)
+            self.scheduler.fail(
+                entry,
+                f"its command, environment and paths come to {format_size(weight)}, past the limit of "
+                f"{format_size(LARGEST_ASSIGNMENT)}; put them in a file, or use patterns",
+            )
+            return
+        self._last_key = key
+        session.holds[key], session.assigned_at, self._key_of[entry] = entry, now, key
+        self.ledger.assigned(key, entry.id, session.member.id, given, now)
+        session.unsent.append((assignment, weight))
         self.awaiting_orders[session] = None

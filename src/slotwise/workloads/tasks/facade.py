@@ -164,6 +164,7 @@ class Tasks:
                 tasks=tally(self._store),
                 waiting=tuple(self.waiting()),
                 limit=placement.limit,
+                warnings=(*status.warnings, *self._agents.warnings(), *self._dispatcher.disk.warnings()),
                 problem=self._store.problem or self._dispatcher.unreadable,
                 last_overload=placement.throttle.last_overload,
                 escalations={resource: escalations[resource] for resource in ("memory", "time", "cpus")},

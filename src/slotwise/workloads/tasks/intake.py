@@ -1,6 +1,5 @@
 """Takes in, cancels and reorders tasks, a part at a time, so that the service goes on meanwhile."""
 
-import shutil
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -9,7 +8,6 @@ from itertools import islice
 from slotwise.model.errors import InputError
 from slotwise.model.resources import Resources
 from slotwise.model.tasks import Request, Submission
-from slotwise.model.units import MB, format_size
 from slotwise.scheduling.capacity import misfit
 from slotwise.scheduling.entries import Entry
 from slotwise.scheduling.escalation import Escalation
@@ -26,9 +24,6 @@ from slotwise.store.database import StoreError
 from slotwise.store.selection import Selection
 from slotwise.workloads.tasks.dispatcher import Dispatcher
 from slotwise.workloads.tasks.outputs import check_outputs
-
-_DISK_RESERVE = 16 * MB
-"""Kept free for the results of work already accepted."""
 
 
 def misfits(submission: Submission, escalation: Escalation) -> Iterator[tuple[Request, str]]:
@@ -85,13 +80,17 @@ class Intake:
                 entries += self._entries(below.ids(store, "finished IS NULL"))
             # Running ones go last, or the room that they free would start the waiting ones.
             entries = sorted(dict.fromkeys(entries), key=lambda entry: entry.worker is not None)
-            store.commit(patient=True)
             for entry in entries:
                 entry.cancelled = entry.cancelled or reason
         for part in self._in_parts(entries):
             self._dispatcher.cancel(part, reason)
-        with store.lock:
+        try:
             store.commit(patient=True)
+        except StoreError as error:
+            # They may be what fills the disk, so they are ended all the same.
+            raise StoreError(
+                f"the tasks are being ended, but a restart would forget that: {error}"
+            ) from error
         return len(entries)
 
     def withdraw(self, ids: Sequence[int], reason: str) -> list[int]:
@@ -183,11 +182,8 @@ class Intake:
                 )
 
     def _write(self, writer: BatchWriter, submission: Submission, origin: Origin) -> None:
-        store, needed = self._store, _DISK_RESERVE + sum(map(len, submission.pickles))
-        if store.path and (free := shutil.disk_usage(store.path.parent).free) < needed:
-            raise StoreError(
-                f"the disk of {store.path.parent} is full ({format_size(free)} free); no task was accepted"
-            )
+        store = self._store
+        self._dispatcher.disk.check_room_for(sum(map(len, submission.pickles)))
         with store.all_or_nothing(patient=True):
             (writer.write_whole if writer.is_small else writer.begin)(origin)
             self._entering.add(writer.ids)

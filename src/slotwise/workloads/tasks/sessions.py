@@ -1,9 +1,10 @@
 """What the controller holds of one agent."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from slotwise.model.messages import Assignment, Orders
+from slotwise.model.messages import USUAL_MESSAGE, Assignment, Orders
 from slotwise.model.workers import Member
 from slotwise.scheduling.entries import Entry
 
@@ -31,8 +32,27 @@ class Session:
     holds: dict[int, Entry] = field(default_factory=dict)
     """By assignment key."""
     assigned_at: float = 0
-    unsent: list[Assignment] = field(default_factory=list)
+    unsent: list[tuple[Assignment, int]] = field(default_factory=list)
+    """Each with its weight."""
+    greetings: list[float] = field(default_factory=list)
+    """The monotonic times of the last few."""
     recall: set[int] = field(default_factory=set)
     cancel: set[int] = field(default_factory=set)
     unstored: set[tuple[int, int, int]] = field(default_factory=set)
     """Pieces of output that await a commit. Each report repeats them until then."""
+
+    def orders(self, issued: int, *, committed: bool) -> Iterator[Orders]:
+        """With the store stuck, the lease is renewed, nothing is assigned, and results stay unstored."""
+        part: list[Assignment] = []
+        size = 0
+        if committed:
+            unsent, self.unsent, self.stored = self.unsent, [], self.heard
+            self.unstored.clear()
+            for assignment, weight in unsent:
+                if part and size + weight > USUAL_MESSAGE:
+                    # The agent would refuse whatever came later with a key up to `issued`.
+                    yield Orders(self.heard, self.stored, part[-1].key, tuple(part))
+                    part, size = [], 0
+                part.append(assignment)
+                size += weight
+        yield Orders(self.heard, self.stored, issued, tuple(part), tuple(self.recall), tuple(self.cancel))

@@ -1,0 +1,48 @@
+"""Room on the state folder's disk that is kept for the results of accepted work, and for cancelling it."""
+
+import shutil
+import time
+
+import structlog
+
+from slotwise.model.units import MB, format_size
+from slotwise.store.database import Store, StoreError
+
+log = structlog.get_logger()
+
+_RESERVE = 16 * MB  # Tens of thousands of results.
+_COPIES = 2  # What is written is in the log first, and then in the database too.
+_WARNING_SECONDS = 60  # After the last output that was dropped.
+
+
+class DiskReserve:
+    def __init__(self, store: Store) -> None:
+        self._folder = store.path and store.path.parent
+        self._uncommitted = 0
+        self._dropped_at: float | None = None
+
+    def check_room_for(self, size: int) -> None:
+        """For a submission."""
+        if self._folder and (free := shutil.disk_usage(self._folder).free) < _RESERVE + size:
+            raise StoreError(
+                f"the disk of {self._folder} is full ({format_size(free)} free); no task was accepted"
+            )
+
+    def admits_output(self, size: int) -> bool:
+        """It is then counted until `committed`."""
+        try:
+            self.check_room_for(_COPIES * (self._uncommitted + size))
+        except (StoreError, OSError):
+            if not self.warnings():
+                log.warning("dropping tasks' output", problem=f"the disk of {self._folder} is nearly full")
+            self._dropped_at = time.monotonic()
+            return False
+        self._uncommitted += size
+        return True
+
+    def committed(self) -> None:
+        self._uncommitted = 0
+
+    def warnings(self) -> list[str]:
+        is_recent = self._dropped_at is not None and time.monotonic() < self._dropped_at + _WARNING_SECONDS
+        return [f"The disk of {self._folder} is nearly full, so tasks' output is being dropped."] * is_recent
