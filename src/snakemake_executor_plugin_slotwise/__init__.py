@@ -20,6 +20,10 @@ class ExecutorSettings(ExecutorSettingsBase):  # type: ignore[misc]
     state: Optional[Path] = field(default=None, metadata={"help": "The state folder. [default: .slotwise]"})
     url: Optional[str] = field(default=None, metadata={"help": "A service; its token is in SLOTWISE_TOKEN."})
 
+    def __post_init__(self) -> None:
+        # Before Snakemake enters its `--directory`.
+        self.config, self.state = (path and Path(path).absolute() for path in (self.config, self.state))
+
 
 common_settings = CommonSettings(
     non_local_exec=True,

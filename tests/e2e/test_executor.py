@@ -4,6 +4,7 @@ import asyncio
 import concurrent.futures as futures
 import json
 import os
+import random
 import signal
 import sqlite3
 import sys
@@ -12,9 +13,10 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+import psutil
 import pytest
 
-from slotwise import Executor, InputError, TaskError
+from slotwise import Executor, InputError, Task, TaskError
 from slotwise.client import pickles
 from slotwise.client.connection import Connection
 from slotwise.model.calls import LARGEST_PICKLE
@@ -104,6 +106,65 @@ def test_an_exception_comes_back_as_itself_with_its_traceback(served, pool):
     assert "SIGSEGV" in str(pool.submit(lambda: os.kill(os.getpid(), signal.SIGSEGV)).exception())
 
 
+def test_odd_exceptions_are_never_taken_for_results_or_lose_their_message(pool):
+    class EmptyError(Exception):
+        def __len__(self):
+            return 0
+
+    class MissingError(OSError):
+        def __init__(self, name):
+            super().__init__(2, "gone", name)
+
+    def fail(kind, *arguments):
+        raise kind(*arguments)
+
+    with pytest.raises(TaskError, match="EmptyError"):
+        pool.submit(fail, EmptyError).result()
+    assert str(pool.submit(fail, MissingError, "x").exception()) == str(MissingError("x"))
+
+
+def test_a_result_leaves_the_callers_own_class_as_it_is(pool):
+    class Model:
+        rate = 1
+
+        def describe(self):
+            return self.rate
+
+    method, future = Model.describe, pool.submit(Model)
+    Model.rate = 5
+    assert type(future.result()) is Model
+    assert (Model.rate, Model.describe) == (5, method)
+
+
+def test_a_call_has_the_callers_environment_and_order_of_paths(served, tmp_path, monkeypatch):
+    (tmp_path / "psutil.py").write_text("__version__ = 'an old copy'")
+    (tmp_path / "only_here.py").write_text("value = 7")
+    monkeypatch.setattr(sys, "path", [*sys.path, str(tmp_path)])
+    monkeypatch.setenv("WHO", "me")
+    with Executor(state=served.state, setup="exec 3>/dev/null") as pool:
+        seen = pool.submit(
+            lambda: (os.getenv("WHO"), __import__("only_here").value, __import__("psutil").__version__)
+        )
+        assert seen.result() == ("me", 7, psutil.__version__)
+
+
+NESTING = """
+import os, slotwise
+with slotwise.Executor() as pool:
+    print("got", pool.submit(abs, -3).result())
+assert os.environ["SLOTWISE_ATTEMPT"] == "2"
+"""
+
+
+def test_only_a_supervisor_may_have_an_executor_and_its_retry_gets_the_same_results(served):
+    command, client = [sys.executable, "-c", NESTING], served.client()
+    keys = {"workdir": served.folder, "retries": 1}
+    plain, boss = client.submit([Task(command, **keys), Task(command, supervisor=True, **keys)]).tasks
+    assert client.wait(plain, boss, timeout=60)["succeeded"] == 1
+    assert "Give it `supervisor=True`" in client.logs(plain)
+    assert client.logs(boss) == "got 3\n"
+
+
 def test_running_out_of_memory_climbs_the_ladder_and_at_its_top_names_the_sizes(pool):
     def needs(megabytes):
         if int(os.environ["SLOTWISE_MEMORY_MB"]) < megabytes:
@@ -162,15 +223,22 @@ def test_asyncio_and_dask_use_it(pool):
 def test_forked_calls_share_no_state_and_no_random_numbers(pool):
     numpy = pytest.importorskip("numpy")
 
+    named = random.random, numpy.random.rand
+
     def draw(_):
         was_forked, was_touched = "fork_server" in sys.argv[0], hasattr(numpy, "touched")
         numpy.touched = True
-        return was_forked, was_touched, numpy.random.random(), os.environ["SLOTWISE_TASK_ID"]
+        return (
+            was_forked,
+            was_touched,
+            [each() for each in (*named, numpy.random.random)],
+            os.environ["SLOTWISE_TASK_ID"],
+        )
 
     wait_until(lambda: pool.submit(draw, 0).result()[0], "a fork server")
     forked, touched, numbers, ids = zip(*pool.map(draw, range(6)), strict=True)
     assert all(forked) and not any(touched)
-    assert len(set(numbers)) == len(set(ids)) == 6
+    assert all(len(set(column)) == 6 for column in (*zip(*numbers, strict=True), ids))
 
 
 def test_a_forked_call_is_held_to_its_limits_with_all_that_it_starts(pool, tmp_path):

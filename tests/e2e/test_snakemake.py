@@ -19,7 +19,7 @@ def test_an_unchanged_snakefile_runs_with_larger_retries_that_its_rules_see(proj
 
 
 def test_failures_point_at_their_logs_and_retries_do_not_multiply(project):
-    project.configure('[pools.main]\ncpus = 2\nmemory = "600MB"')
+    project.write("pools.toml", '[pools.main]\ncpus = 2\nmemory = "600MB"')
     project.write(
         "Snakefile",
         """
@@ -35,13 +35,22 @@ def test_failures_point_at_their_logs_and_retries_do_not_multiply(project):
             shell: "echo what went wrong >&2; exit 3"
         """,
     )
-    run = snakemake(project, "--retries", "1", "--keep-going")
+    run = snakemake(
+        project,
+        "--retries",
+        "1",
+        "--keep-going",
+        "-d",
+        "work",
+        "--slotwise-config=pools.toml",
+        "--slotwise-state=.slotwise",
+    )
     assert run.wait() == 1
     tried = lambda kind: [[each["memory"] >> 20 for each in task["attempts"]] for task in project.trace(kind)]  # noqa: E731
     assert (tried("endless"), tried("broken")) == ([[300, 600]], [[200], [200]])
     log = f".snakemake/slotwise_logs/{project.trace('broken')[0]['task_id']}.log"
     assert log in run.log() and "all that the largest worker has" in run.log()
-    assert "what went wrong" in (project / log).read_text()
+    assert "what went wrong" in (project / "work" / log).read_text()
 
 
 def test_ctrl_c_cancels_its_jobs_on_a_service_that_goes_on(project):

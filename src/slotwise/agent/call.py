@@ -1,4 +1,4 @@
-"""The process of one call: `python -m slotwise.agent.call`. It imports little, since each call starts one."""
+"""The process of one call: `python -m slotwise.agent.call PATH...`. It imports little, to start fast."""
 
 import atexit
 import errno
@@ -18,7 +18,7 @@ from urllib.parse import urlsplit
 
 import cloudpickle
 
-from slotwise.model.calls import INPUT_ROUTE, LARGEST_PICKLE, PYTHON, RESULT_STREAM, Caller, Trailer
+from slotwise.model.calls import INPUT_ROUTE, LARGEST_PICKLE, PYTHON, RESULT_DESCRIPTOR, Caller, Trailer
 from slotwise.model.errors import InputError
 from slotwise.model.units import MB, format_size
 
@@ -31,9 +31,8 @@ class _Result:
     """Written as it is pickled, so that it takes no more of the call's memory."""
 
     def __init__(self) -> None:
-        # Under a number that the function does not expect, and that its own programs do not inherit.
-        self._pipe = os.fdopen(os.dup(RESULT_STREAM), "wb")
-        os.close(RESULT_STREAM)
+        os.set_inheritable(RESULT_DESCRIPTOR, False)
+        self._pipe = os.fdopen(RESULT_DESCRIPTOR, "wb")
         self._start = self._written = 0
 
     def dump(self, value: object) -> None:
@@ -118,7 +117,10 @@ class _WithoutInit:
 
     def __reduce__(self) -> tuple[object, ...]:
         error = self._error
-        return type(error).__new__, (type(error), *error.args), vars(error)
+        # An exception's `__setstate__` sets each of these as an attribute.
+        built_in = ("args", "errno", "strerror", "filename") if isinstance(error, OSError) else ("args",)
+        state = {name: value for name in built_in if (value := getattr(error, name)) is not None}
+        return type(error).__new__, (type(error), *error.args), vars(error) | state
 
 
 def _take_after(caller: Caller) -> str:
@@ -128,7 +130,7 @@ def _take_after(caller: Caller) -> str:
             f"this worker runs {PYTHON} ({sys.executable}), and the caller {caller.python}. "
             "A function cannot travel between them, so install the same Python on both."
         )
-    sys.path[:0] = caller.path
+    sys.path += caller.later_path
     for name in () if caller.is_supervisor else ("SLOTWISE_URL", "SLOTWISE_TOKEN", "SLOTWISE_AUTHORITY"):
         os.environ.pop(name, None)
     return ""
@@ -163,4 +165,5 @@ def _fetch_input(file: IO[bytes]) -> str:
 
 
 if __name__ == "__main__":
+    sys.path[:0], sys.argv[1:] = sys.argv[1:], []
     main()

@@ -37,11 +37,19 @@ def runnable(command: Command) -> Command:
     """A call's command, for this worker."""
     assert command.call
     call = command.call
-    python = call.python if Path(call.python).exists() and Path(call.package).exists() else sys.executable
+    is_like_caller = Path(call.python).exists() and Path(call.package).exists()
     has_workdir = call.needs_workdir or Path(command.workdir).is_dir()
     return replace(
         command,
-        run=(python, "-P", "-u", "-m", "slotwise.agent.call"),
+        run=(
+            call.python if is_like_caller else sys.executable,
+            "-P",
+            "-u",
+            "-m",
+            "slotwise.agent.call",
+            *call.path,
+        ),
+        env=call.environment | command.env if is_like_caller else command.env,
         workdir=command.workdir if has_workdir else tempfile.gettempdir(),
     )
 
@@ -68,7 +76,7 @@ class ForkServers:
         if not (command.call and self._can_fork) or command.setup:
             return None
         shared = {name: value for name, value in variables.items() if name not in _OF_AN_ATTEMPT}
-        key = command.run[0], command.call.modules, frozenset(shared.items())
+        key = command.run, command.call.modules, frozenset(shared.items())
         if server := self._servers.pop(key, None):
             self._servers[key] = server
             with suppress(OSError):
@@ -76,7 +84,19 @@ class ForkServers:
             return key if server.is_ready else None
         if key in self._seen and key not in self._unfit:
             with suppress(OSError):
-                self._start(key, [command.run[0], "-P", "-u", "-m", _SERVER, *command.call.modules], shared)
+                self._start(
+                    key,
+                    [
+                        command.run[0],
+                        "-P",
+                        "-u",
+                        "-m",
+                        _SERVER,
+                        ",".join(command.call.modules),
+                        *command.call.path,
+                    ],
+                    shared,
+                )
         if len(self._seen) >= _MOST_REMEMBERED:
             self._seen, self._unfit = set(), set()
         self._seen.add(key)

@@ -1,4 +1,4 @@
-"""`python -m slotwise.agent.fork_server MODULE...`: imports once what calls need, and forks one for each.
+"""`python -m slotwise.agent.fork_server MODULE,... PATH...`: imports once, and forks for each call.
 
 It runs none of a user's own code, so no call sees another's state.
 Its standard input is a socket to the agent.
@@ -14,8 +14,9 @@ import threading
 from contextlib import suppress
 
 from slotwise.agent.call import main
-from slotwise.model.calls import RESULT_STREAM
+from slotwise.model.calls import RESULT_DESCRIPTOR
 
+_STREAMS = 1, 2, RESULT_DESCRIPTOR
 _IDLE_SECONDS = 60  # Then its memory is worth more than the next call's start.
 _IMPORTED_LATE = ("encodings.idna",)  # By every call, as it connects.
 _SEEDED = ("numpy.random", "torch")
@@ -28,7 +29,7 @@ def _serve(agent: socket.socket) -> list[int]:
     agent.settimeout(_IDLE_SECONDS)
     while True:
         try:
-            _, pipes, _, _ = socket.recv_fds(agent, 1, 1 + RESULT_STREAM)
+            _, pipes, _, _ = socket.recv_fds(agent, 1, 1 + len(_STREAMS))
         except TimeoutError:
             pipes = []
         if not pipes:
@@ -51,7 +52,7 @@ def _become_call(settings: int, *streams: int) -> None:
     if not text:  # The agent gave up on this server, and has started the call by itself.
         os._exit(1)
     variables = json.loads(text)
-    for target, stream in enumerate(streams, 1):
+    for target, stream in zip(_STREAMS, streams, strict=True):
         os.dup2(stream, target)
         os.close(stream)
     os.dup2(nothing := os.open(os.devnull, os.O_RDONLY), 0)
@@ -64,8 +65,9 @@ def _become_call(settings: int, *streams: int) -> None:
 
 if __name__ == "__main__":
     # Held until the fork, so that no module opens a file under the number that the result will take.
-    os.dup2(1, RESULT_STREAM)
-    for module in (*_IMPORTED_LATE, *sys.argv[1:]):
+    os.dup2(1, RESULT_DESCRIPTOR)
+    sys.path[:0] = sys.argv[2:]
+    for module in (*_IMPORTED_LATE, *filter(None, sys.argv[1].split(","))):
         with suppress(ImportError):
             importlib.import_module(module)
     if threading.active_count() > 1:

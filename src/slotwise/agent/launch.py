@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from slotwise.agent.environment import search_path
-from slotwise.model.calls import RESULT_STREAM
+from slotwise.model.calls import RESULT_DESCRIPTOR, RESULT_STREAM
 from slotwise.model.tasks import Command
 
 NOT_FOUND, NOT_RUNNABLE = 127, 126  # A shell's exit statuses.
@@ -75,7 +75,7 @@ class Launcher:
             if command.call:
                 ends.append(_new_pipe(pipes, RESULT_STREAM))
             streams = [ends[0], ends[0] if same else ends[1], *ends[2:]]
-            sources = enumerate([self._no_input, *streams])
+            sources = zip((0, 1, 2, RESULT_DESCRIPTOR), [self._no_input, *streams], strict=False)
             redirects = [(os.POSIX_SPAWN_DUP2, source, target) for target, source in sources]
             return (fork and fork(streams)) or self._start(command, variables, redirects), pipes
         except (OSError, ValueError) as error:

@@ -9,13 +9,13 @@ from pydantic import BaseModel
 from starlette.concurrency import run_in_threadpool
 
 from slotwise.api.access import Reader, Submitter, TheService, selection_for
-from slotwise.api.tasks import Accepted, accept
+from slotwise.api.tasks import accept
 from slotwise.model.calls import INPUT_ROUTE
 from slotwise.model.errors import InputError
 from slotwise.model.resources import CPU
 from slotwise.service.service import Service
 from slotwise.service.tokens import Bearer
-from slotwise.store.batches import as_json, tally
+from slotwise.store.batches import as_json, tally, unfinished
 from slotwise.store.calls import PIECE, delete_pickles, read_input, read_result
 from slotwise.store.database import Store
 from slotwise.store.ledger import Ledger
@@ -44,9 +44,17 @@ async def submit(
     bearer: Submitter,
     idempotency_key: Annotated[str | None, Header(max_length=1000)] = None,
     transient: bool = False,
-) -> Accepted:
-    body = await request.body()
-    return await run_in_threadpool(accept, service, bearer, build_calls, body, idempotency_key, transient)
+) -> dict[str, int]:
+    return await run_in_threadpool(_submit, service, bearer, await request.body(), idempotency_key, transient)
+
+
+def _submit(
+    service: Service, bearer: Bearer, body: bytes, key: str | None, transient: bool
+) -> dict[str, int]:
+    accepted = accept(service, bearer, build_calls, body, key, transient)
+    # Only a supervisor is given a batch from before it began to listen.
+    ended = 0 if bearer.task is None else accepted.tasks - unfinished(tally(service.store, [accepted.batch]))
+    return {"batch": accepted.batch, "first_task": accepted.first_task, "ended": ended}
 
 
 @router.post("/v1/calls/check")

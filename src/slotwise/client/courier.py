@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from slotwise.client.connection import Connection, new_key
-from slotwise.client.pickles import Pickled, outcome
+from slotwise.client.pickles import Pickled, outcome, own_environment
 from slotwise.model.errors import DeniedError, InputError, UnreachableError
 from slotwise.model.tasks import Call
 from slotwise.model.units import MB
@@ -66,6 +66,7 @@ class Letter:
     arguments: Pickled
     keys: Mapping[str, object]
     workdir: str
+    path: list[str]
 
     @property
     def size(self) -> int:
@@ -74,7 +75,7 @@ class Letter:
 
 class Courier:
     def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+        self._connection, self._environment = connection, own_environment()
         self._cursor = connection.get("/v1/ended", after="now")["cursor"]
         self._changed = threading.Condition()
         """Guards the next five."""
@@ -97,7 +98,7 @@ class Courier:
     def check(self, keys: Mapping[str, object]) -> int:
         """Raises InputError if calls with these keys would be refused. Returns the most CPUs there are."""
         nothing = Pickled(b"", frozenset())
-        body = _request([Letter("call", nothing, nothing, keys, str(Path.cwd()))])
+        body = _request([Letter("call", nothing, nothing, keys, str(Path.cwd()), [])], {})
         return int(self._connection.post("/v1/calls/check", body)["cpus"])
 
     def post(self, letter: Letter) -> CallFuture:
@@ -173,7 +174,7 @@ class Courier:
         """No future is left waiting for a thread that has died."""
         try:
             job()
-        except Exception as error:
+        except BaseException as error:
             self._give_up(partial(CallFuture.set_exception, exception=error))
 
     def _patiently(self, ask: Callable[[], _Answer]) -> _Answer:
@@ -227,7 +228,7 @@ class Courier:
         accepted, refusal = {}, None
         try:
             accepted = self._patiently(
-                partial(self._connection.submit, _request(letters), new_key(), "/v1/calls")
+                partial(self._connection.submit, _request(letters, self._environment), new_key(), "/v1/calls")
             )
         except InputError as error:
             refusal = error
@@ -239,6 +240,10 @@ class Courier:
             self._changed.notify_all()
         for future in futures if refusal else ():
             future.set_exception(refusal)
+        if accepted.get("ended"):
+            # A retried supervisor gets its earlier batches back, whose endings are behind the cursor.
+            found = self._patiently(partial(self._connection.get, "/v1/ended", batch=accepted["batch"]))
+            self._deliver({task["task_id"]: task["status"] for task in found["tasks"]}, [])
 
     def _collect(self) -> None:
         check_at, collected = time.monotonic() + _CHECK_SECONDS, list[int]()
@@ -343,7 +348,7 @@ class Courier:
                 self._settle(id, partial(CallFuture.set_exception, exception=error))
 
 
-def _request(letters: list[Letter]) -> bytes:
+def _request(letters: list[Letter], environment: dict[str, str]) -> bytes:
     """They have the same keys. A function is sent once, however many call it."""
     pickles: list[bytes] = []
     functions: dict[bytes, int] = {}
@@ -358,6 +363,8 @@ def _request(letters: list[Letter]) -> bytes:
             python=sys.executable,
             package=__file__,
             modules=tuple(sorted(letter.function.modules | letter.arguments.modules)),
+            path=tuple(letter.path),
+            environment=environment,
             needs_workdir="workdir" in first.keys,
         )
         pickles.append(letter.arguments.data)

@@ -16,7 +16,7 @@ from typing import Any, ParamSpec, Self, TypeVar
 
 from slotwise.client.courier import CallFuture, Courier, Letter
 from slotwise.client.on_demand import StrPath, connect_or_start
-from slotwise.client.pickles import Pickled, name_of, pickled, pickled_function
+from slotwise.client.pickles import Pickled, name_of, own_path, pickled, pickled_function
 from slotwise.client.values import task_keys
 from slotwise.model.calls import LARGEST_PICKLE
 from slotwise.model.errors import InputError
@@ -110,7 +110,7 @@ class Executor(futures.Executor):
         """As in the standard library, what cannot be pickled fails its own future."""
         self._courier.refuse_if_closed()
         try:
-            letter = Letter(name, function(), pickled(arguments), self._keys, str(Path.cwd()))
+            letter = Letter(name, function(), pickled(arguments), self._keys, str(Path.cwd()), own_path()[0])
             if letter.size > LARGEST_PICKLE:
                 raise InputError(
                     f"{name} and its arguments come to {format_size(letter.size)}, past the limit of "

@@ -25,6 +25,10 @@ def connect_or_start(config: StrPath | None, state: StrPath | None, url: str | N
     folder = None if state is None else Path(state)
     if names_a_url(folder, url):
         return Connection.find(folder, url)
+    if folder is None and "SLOTWISE_TASK_ID" in os.environ and Owner.read(Path(DEFAULT_STATE)):
+        raise InputError(
+            "this is a task, and would hold the room that its own tasks wait for. Give it `supervisor=True`."
+        )
     return _Holding(folder or Path(DEFAULT_STATE), None if config is None else Path(config))
 
 

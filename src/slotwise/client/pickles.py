@@ -1,13 +1,16 @@
 """Pickling a call, and making a value or an exception of what came back."""
 
 import io
+import os
 import pickle
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache, partial
-from pathlib import Path
+from itertools import takewhile
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import cloudpickle
 
@@ -16,6 +19,12 @@ from slotwise.model.errors import TaskError
 from slotwise.model.resources import CPU, Resources
 
 _LONGEST_NAME = 200  # A kind's.
+_GLOBAL_GENERATORS = (("random", "_inst"), ("numpy.random.mtrand", "_rand"))
+"""`from random import random` names a method of one. A copy would give every call the same numbers."""
+_OF_THIS_PLACE = re.compile(
+    r"(SLOTWISE|SLURM|YT|KUBERNETES|NVIDIA)_.*|CUDA_VISIBLE_DEVICES|HOSTNAME|(OLD)?PWD|SHLVL|_"
+)
+_SENT_CLASSES: WeakValueDictionary[int, type] = WeakValueDictionary()
 
 
 class Pickled(NamedTuple):
@@ -39,7 +48,22 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, value: object) -> object:
         self.modules.add(_module_of(value))
+        if isinstance(value, type):
+            _SENT_CLASSES[id(value)] = value
+        for module, name in _GLOBAL_GENERATORS:
+            if value is getattr(sys.modules.get(module), name, self):
+                self.modules.add(module)
+                return getattr, (sys.modules[module], name)
         return super().reducer_override(value)
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        if (module.partition(".")[0], name) != ("cloudpickle", "_class_setstate"):
+            return found
+        # cloudpickle would overwrite the caller's own class with the copy that came back.
+        return lambda cls, state: cls if id(cls) in _SENT_CLASSES else found(cls, state)
 
 
 def pickled(*values: object) -> Pickled:
@@ -52,8 +76,24 @@ def pickled(*values: object) -> Pickled:
 
 
 def pickled_function(function: Callable[..., object], *, is_supervisor: bool) -> Pickled:
-    own = [str(Path(entry).absolute()) for entry in sys.path if not _is_installed(str(entry))]
-    return pickled(tuple(Caller(PYTHON, own, is_supervisor)), function)
+    return pickled(tuple(Caller(PYTHON, own_path()[1], is_supervisor)), function)
+
+
+def own_path() -> tuple[list[str], list[str]]:
+    """The user's entries of `sys.path`: those ahead of the installed packages, and those behind."""
+    entries = [os.path.abspath(entry) for entry in sys.path]  # noqa: PTH100 (each `submit` comes here)
+    ahead = list(takewhile(lambda entry: not _is_installed(entry), entries))
+    return ahead, [entry for entry in entries[len(ahead) :] if not _is_installed(entry)]
+
+
+def own_environment() -> dict[str, str]:
+    """Without what describes where this process runs, or is not text."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if not _OF_THIS_PLACE.fullmatch(name)
+        and (name + value).encode(errors="replace").decode() == name + value
+    }
 
 
 def name_of(function: object) -> str:
@@ -102,15 +142,17 @@ def outcome(
         )
         return None, _failure(TaskError, task, record, trailer.text if trailer else "" if record else lost)
     try:
-        found = pickle.loads(data)
-    except Exception as error:
+        found = _Unpickler(io.BytesIO(data)).load()
+    except BaseException as error:
         error.add_note(f"This was raised here, in unpickling what task {task} gave back. {trailer.text}")
         return None, error
     if trailer.kind == "value":
         return found, None
     found.__cause__ = RemoteTraceback(f"in task {task}\n{trailer.text}")
-    if record and isinstance(found, MemoryError):
-        found, cause = _failure(_OutOfMemoryError, task, record, ""), found
+    # A future takes an exception that is false for none at all.
+    if isinstance(found, MemoryError) or not found:
+        kind = _OutOfMemoryError if isinstance(found, MemoryError) else TaskError
+        found, cause = _failure(kind, task, record, "" if found else f"it raised {found!r}"), found
         found.__cause__ = cause
     return None, found
 

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 LARGEST_PICKLE = 128 * 1024**2
 """Of a call's function with its arguments, and of its result. The controller holds one whole as it passes."""
 RESULT_STREAM = 3
-"""Also its file descriptor."""
+RESULT_DESCRIPTOR = 47  # Above those that a `setup` would name, and within any limit on open files.
 LARGEST_RESULT = 2 * LARGEST_PICKLE + 1024**2
 """A result that proved too large, then an exception, then the trailer."""
 INPUT_ROUTE = "/v1/calls/input"
@@ -24,8 +24,8 @@ _LENGTH_BYTES = 8
 
 class Caller(NamedTuple):
     python: str
-    path: list[str]
-    """Where its own modules are, as opposed to the installed ones."""
+    later_path: list[str]
+    """Where it finds its own modules when no installed one has the name."""
     is_supervisor: bool
 
 

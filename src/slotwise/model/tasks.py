@@ -139,6 +139,10 @@ class Call(Struct, frozen=True):
     """The caller's interpreter and its slotwise. A worker that lacks either uses its own."""
     modules: tuple[str, ...] = ()
     """Installed ones that it will import."""
+    path: tuple[str, ...] = ()
+    """Where the caller finds its own modules, ahead of the installed ones."""
+    environment: dict[str, str] = {}
+    """The caller's, for a worker that has its interpreter too."""
     needs_workdir: bool = False
     """Otherwise a worker that lacks the folder runs it in a temporary one."""
 
