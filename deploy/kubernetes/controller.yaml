@@ -14,7 +14,7 @@ data:
     cpus = 2
     memory = "4GB"
     max_workers = 10
-    provider = { kind = "kubernetes", image = "registry.example/slotwise:0.1.0" }
+    provider = { kind = "kubernetes", image = "registry.example/slotwise:0.2.0" }
 ---
 apiVersion: v1
 kind: Service
@@ -73,7 +73,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: controller
-          image: registry.example/slotwise:0.1.0
+          image: registry.example/slotwise:0.2.0
           args: [serve, -c, /etc/slotwise/slotwise.toml, --state, /var/lib/slotwise/state]
           ports:
             - name: http

@@ -9,7 +9,6 @@ import tempfile
 import time
 from contextlib import suppress
 from functools import partial
-from importlib.metadata import version
 
 from slotwise.agent.environment import Environments
 from slotwise.agent.file_runner import FileRunner
@@ -22,6 +21,7 @@ from slotwise.model.errors import SlotwiseError, UnreachableError
 from slotwise.model.messages import ABILITIES, PROTOCOL, Hello
 from slotwise.model.resources import CPU, Resources
 from slotwise.model.units import HOUR, MB
+from slotwise.model.version import VERSION
 
 OUTPUT_IN_MEMORY = MB
 """Bytes of one stream past which it moves to a temporary file."""
@@ -49,7 +49,7 @@ def run_worker(
     )
     hello = Hello(
         PROTOCOL,
-        version("slotwise"),
+        VERSION,
         identity=secrets.token_urlsafe(),
         pool=pool,
         job=job,

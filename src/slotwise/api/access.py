@@ -11,7 +11,6 @@ from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from slotwise.model.messages import AGENT_ROUTE
 from slotwise.model.tasks import Status
 from slotwise.model.units import MB, format_size
 from slotwise.parsing.limits import REQUEST_BYTES
@@ -31,14 +30,10 @@ class Guard:
         self._app, self._service = app, service
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan" or scope["path"] in OPEN_ROUTES:
+        if scope["path"] in OPEN_ROUTES:
             return await self._app(scope, receive, send)
         connection = HTTPConnection(scope)
         bearer = self._bearer(connection)
-        if scope["type"] == "websocket":
-            if bearer and bearer.role is Role.AGENT and scope["path"] == AGENT_ROUTE:
-                return await self._app(scope, receive, send)
-            return await send({"type": "websocket.close"})
         limit = REQUEST_BYTES if scope["path"] in ("/v1/batches", "/v1/calls") else MB
         too_large = f"the request is larger than the limit of {format_size(limit)}. Split it."
         if bearer is None:

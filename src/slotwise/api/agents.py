@@ -5,15 +5,16 @@ from contextlib import suppress
 
 import msgspec
 import structlog
-from fastapi import APIRouter, WebSocket, WebSocketDisconnect
+from starlette.types import Receive, Scope, Send
+from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from slotwise.api.access import TheService
 from slotwise.model.messages import AGENT_ROUTE, PROTOCOL, Greeting, Hello, Orders, Report
 from slotwise.model.version import VERSION
+from slotwise.service.service import Service
+from slotwise.service.tokens import Role
 from slotwise.workloads.tasks import Tasks
 
 log = structlog.get_logger()
-router = APIRouter()
 
 _GREETING_SECONDS = 30  # Longer than an agent waits, so that it is the one to hang up.
 _encode = msgspec.msgpack.Encoder().encode
@@ -41,7 +42,7 @@ class _Link:
             await socket.close()
 
 
-class GroupCommit:
+class _GroupCommit:
     """Flushes once for all the reports that one turn of the event loop has read."""
 
     def __init__(self, tasks: Tasks) -> None:
@@ -58,10 +59,23 @@ class GroupCommit:
         self._tasks.flush()
 
 
-@router.websocket(AGENT_ROUTE)
-async def agent(socket: WebSocket, service: TheService) -> None:
+class AgentsRoute:
+    def __init__(self, service: Service) -> None:
+        self._tokens, self._tasks = service.tokens, service.controller.tasks
+        self._commit = _GroupCommit(self._tasks)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        socket = WebSocket(scope, receive, send)
+        scheme, _, token = socket.headers.get("authorization", "").partition(" ")
+        bearer = self._tokens.bearer(token.strip()) if scheme.lower() == "bearer" else None
+        if bearer and bearer.role is Role.AGENT and scope["path"] == AGENT_ROUTE:
+            await _talk(socket, self._tasks, self._commit)
+        else:
+            await socket.close()
+
+
+async def _talk(socket: WebSocket, tasks: Tasks, commit: _GroupCommit) -> None:
     await socket.accept()
-    tasks, commit = service.controller.tasks, socket.app.state.commit
     link, session = _Link(), None
     writer = asyncio.create_task(link.write_to(socket))
     try:

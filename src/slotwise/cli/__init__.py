@@ -1,5 +1,7 @@
 """The commands. Each imports what it needs when it runs, so that the others start fast."""
 
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -21,7 +23,10 @@ from slotwise.cli import (
 )
 from slotwise.cli.terminal import say
 from slotwise.model.errors import InputError, SlotwiseError, UnreachableError
+from slotwise.model.version import VERSION
 
+_OBJECTS_PER_COLLECTION = 100_000
+"""At Python's 700, the search for cycles takes a quarter of a start, and more of a large submission."""
 _PLAIN = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
 
 app = typer.Typer(
@@ -50,9 +55,7 @@ app.add_typer(config.commands, name="config")
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
-
-        print(f"slotwise {version('slotwise')}")
+        print(f"slotwise {VERSION}")
         raise typer.Exit
 
 
@@ -66,6 +69,9 @@ def _root(
 
 
 def main() -> None:
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    # What is left at the end goes with the process, and need not be searched for cycles first.
+    atexit.register(gc.freeze)
     _open_closed_streams()
     warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
     try:

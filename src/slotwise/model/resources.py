@@ -8,6 +8,11 @@ CPU = 1000
 """Millicpus in a CPU. Fractions are whole numbers, so that they add up exactly."""
 
 
+def cpus_of(millicpus: int) -> float:
+    """2, not 2.0."""
+    return millicpus // CPU if millicpus % CPU == 0 else millicpus / CPU
+
+
 class Resources(NamedTuple):
     """A task's allocation, a worker's size, or the room left on one.
 
@@ -23,7 +28,7 @@ class Resources(NamedTuple):
 
     @property
     def cpus(self) -> float:
-        return self.millicpus // CPU if self.millicpus % CPU == 0 else self.millicpus / CPU
+        return cpus_of(self.millicpus)
 
     def holds(self, need: "Resources") -> bool:
         return (

@@ -1,5 +1,3 @@
-"""This package's version. In a file of its own, since looking it up takes longer than most imports."""
+"""This package's version. The build reads it from here."""
 
-from importlib.metadata import version
-
-VERSION = version("slotwise")
+VERSION = "0.2.0"

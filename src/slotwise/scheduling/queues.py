@@ -100,7 +100,7 @@ class Cohort(NamedTuple):
 class Queues:
     def __init__(self, escalation: Escalation) -> None:
         self._escalation = escalation
-        self._by_shape: dict[Shape, Queue] = {}
+        self._by_shape: dict[tuple[object, ...], Queue] = {}
         self._queue_of: dict[int, Queue] = {}
         self._lines: dict[Hashable, Line[Queue]] = {}
         self._bands: dict[Hashable, Band] = {}
@@ -126,9 +126,10 @@ class Queues:
         return self._queue_of.get(entry.id)
 
     def add(self, entry: Entry) -> None:
-        shape, rank = self._shape(entry), entry.rank
-        queue = self._by_shape.get(shape)
+        key, rank = self._shape(entry), entry.rank
+        queue = self._by_shape.get(key)
         if queue is None:
+            shape = Shape(*key)
             queue = self._by_shape[shape] = Queue(
                 shape, *self._size(shape), rank, self._escalation.sizer.lessons
             )
@@ -261,16 +262,17 @@ class Queues:
         queue.line.remove(queue.rank)
         queue.rank = rank
 
-    def _shape(self, entry: Entry) -> Shape:
+    def _shape(self, entry: Entry) -> tuple[Request, Progress, bool, int | None, bool, int | None]:
+        """A `Shape`'s fields, which are equal to it and quicker to make."""
         request, progress = entry.request, entry.progress
         fresh = progress is FRESH
-        return Shape(
+        return (
             request,
             FRESH
             if fresh
             else Progress(progress.millicpus, progress.memory, progress.time, outlasted=progress.outlasted),
             not fresh and self._escalation.runs_alone(progress),
-            rounded_up(entry.input_size),
+            entry.input_size and rounded_up(entry.input_size),
             entry.parent is not None,
             entry.parent if request.supervisor else None,
         )

@@ -34,7 +34,7 @@ class Scheduler:
         self.delayed: list[tuple[float, int]] = []
         self._turning: dict[Worker, None] = {}
         """Workers on which a task has just succeeded."""
-        self._children: Counter[int | None] = Counter()
+        self._children: Counter[int] = Counter()
         """Unfinished tasks, by their supervisor."""
         self._learned: dict[str, None] = {}
         """Kinds of whose memory something has been learned since the last placement."""
@@ -72,8 +72,10 @@ class Scheduler:
     def add(self, entry: Entry) -> None:
         """Know of a task. It goes nowhere until it is released or adopted."""
         self.tasks[entry.id] = entry
-        self._children[entry.parent] += 1
-        self.gates.join(entry)
+        if entry.parent is not None:
+            self._children[entry.parent] += 1
+        if entry.member_of:
+            self.gates.join(entry)
         self._count(entry, 1)
 
     def has(self, entry: Entry) -> bool:
@@ -258,7 +260,8 @@ class Scheduler:
                 continue
             self.placement.dequeue(entry)
             self._count(entry, -1)
-            add(self._children, entry.parent, -1)
+            if entry.parent is not None:
+                add(self._children, entry.parent, -1)
             self._out.append(Finish(entry, status, reason))
             for waiter, may_run in self.gates.leave(entry, status is Status.SUCCEEDED):
                 if waiter.cancelled:

@@ -11,12 +11,12 @@ from slotwise.model.errors import InputError
 from slotwise.model.events import Event
 from slotwise.model.tasks import UNFINISHED, Progress, Request, Status, Submission, TaskSpec
 from slotwise.store.calls import PIECE, delete_pickles, input_parts, write_inputs
-from slotwise.store.database import INSERT_EVENT, Row, Store
+from slotwise.store.database import Row, Store
 
 PART = 2000
 """Tasks handled at a time, so that the service goes on while a large batch comes or goes."""
 OPEN_BATCHES = "SELECT batch FROM tallies WHERE count AND status IN ('waiting', 'held', 'running')"
-_NAME, _STATUS = 2, 3  # In a task's row.
+_NAME, _STATUS, _ID = 2, 3, 12  # In a task's row.
 _GATES = msgspec.json.Decoder(tuple[int, ...])
 
 
@@ -102,6 +102,7 @@ class BatchWriter:
     def _parts(self) -> Iterator[tuple[list[Row], list[Row]]]:
         """The rows of new and of kept tasks."""
         tasks, kept, id = self._submission.tasks, self._inherited.kept, self.first_id
+        all_reached = self._inherited.reached
         for start in range(0, len(tasks), PART):
             new: list[Row] = []
             moved: list[Row] = []
@@ -110,7 +111,7 @@ class BatchWriter:
                 if position in kept:
                     moved.append((*row, kept[position]))
                 else:
-                    reached = as_json(self._inherited.reached.get(position))
+                    reached = as_json(all_reached[position]) if position in all_reached else None
                     new.append((*row, tasks[position].input_size, id, reached, self._now))
                     id += 1
             yield new, moved
@@ -130,8 +131,14 @@ class BatchWriter:
             " WHERE id = ?",
             moved,
         )
-        entity, name = Event.TASK_SUBMITTED.value[:2]
-        self._store.write_many(INSERT_EVENT, [(self._now, entity, row[-3], name, None) for row in new])
+        if new:
+            self._store.write(
+                "INSERT INTO events (time, entity, id, event) SELECT submitted, ?, id, ? FROM tasks"
+                " WHERE id BETWEEN ? AND ?",
+                *Event.TASK_SUBMITTED.value[:2],
+                new[0][_ID],
+                new[-1][_ID],
+            )
 
     def write_whole(self, origin: Origin) -> None:
         self.begin(origin)
@@ -146,7 +153,12 @@ class BatchWriter:
             "waiting" if task.priority >= 1 else "held",
             task.priority,
             bool(task.awaits),
-            *map(as_json, (task.command, task.each, task.inputs, task.member_of, task.awaits)),
+            as_json(task.command),
+            as_json(task.each),
+            # Tested here too, since most have none, and a call for each is a tenth of a submission's time.
+            as_json(task.inputs) if task.inputs else None,
+            as_json(task.member_of) if task.member_of else None,
+            as_json(task.awaits) if task.awaits else None,
         )
 
 

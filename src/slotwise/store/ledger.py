@@ -1,9 +1,7 @@
 """Records each step in a task's life with its event, and reads back what is unfinished."""
 
-from collections import namedtuple
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import msgspec
 
@@ -32,16 +30,8 @@ _ENTRIES = """
         inputs IS NOT NULL AND input_size IS NULL
     FROM tasks WHERE {} AND finished IS NULL ORDER BY id
 """
-_Unfinished = namedtuple(
-    "_Unfinished",
-    "id request priority member_of progress attempts input_size not_before cancelled tries awaits unmeasured",
-)
-
-
-class Restored(NamedTuple):
-    entry: Entry
-    awaits: tuple[int, ...]
-    has_inputs_to_measure: bool
+Restored = tuple[Entry, tuple[int, ...], bool]
+"""A task, the gates that it awaits, and whether it has inputs to measure."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,22 +65,28 @@ class Ledger:
         self, batch: int, requests: Mapping[int, Request], condition: str, parameter: object
     ) -> Iterator[Restored]:
         (parent,) = self._store.row("SELECT parent FROM batches WHERE id = ?", batch)
-        for row in map(_Unfinished._make, self._store.rows(_ENTRIES.format(condition), parameter)):
-            entry = Entry(
-                id=row.id,
-                request=requests[row.request],
-                priority=row.priority,
-                batch=batch,
-                parent=parent,
-                member_of=decode_gates(row.member_of),
-                progress=msgspec.json.decode(row.progress, type=Progress) if row.progress else FRESH,
-                attempts=row.attempts,
-                input_size=row.input_size,
-                not_before=row.not_before or 0,
-                cancelled=row.cancelled or "",
-                tries=row.tries,
-            )
-            yield Restored(entry, decode_gates(row.awaits), bool(row.unmeasured))
+        for row in self._store.rows(_ENTRIES.format(condition), parameter):
+            (
+                id,
+                request,
+                priority,
+                member_of,
+                progress,
+                attempts,
+                size,
+                due,
+                cancelled,
+                tries,
+                awaits,
+                inputs,
+            ) = row
+            entry = Entry(id, requests[request], priority, batch, parent)
+            # Most have none of these, and there may be millions.
+            if member_of or progress or attempts or size is not None or due or cancelled or tries:
+                entry.member_of, entry.attempts, entry.tries = decode_gates(member_of), attempts, tries
+                entry.progress = msgspec.json.decode(progress, type=Progress) if progress else FRESH
+                entry.input_size, entry.not_before, entry.cancelled = size, due or 0, cancelled or ""
+            yield entry, decode_gates(awaits) if awaits else (), inputs
 
     def fail_fast_batches(self) -> set[int]:
         return {

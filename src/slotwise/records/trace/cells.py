@@ -2,10 +2,12 @@
 
 import time
 from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple
 
 from slotwise.model.units import DAY, HOUR, MINUTE, format_duration, format_size
 
+_REMEMBERED = 4096  # Spellings. Neighbouring rows have much the same times and sizes.
 _ESCAPES = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160))} | {
     ord(character): ascii(character)[1:-1] for character in "\t\n\r\\\u2028\u2029"
 }
@@ -27,12 +29,18 @@ class Spelling(NamedTuple):
     percent: Callable[[float], str]
 
 
+@lru_cache(_REMEMBERED)
 def number(value: float) -> str:
     return f"{value:.6f}".rstrip("0").rstrip(".")
 
 
 def _local_time(instant: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(instant))
+    return _local_second(int(instant))
+
+
+@lru_cache(_REMEMBERED)
+def _local_second(second: int) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(second))
 
 
 def _short_duration(seconds: float) -> str:
@@ -60,7 +68,7 @@ def _milliseconds(seconds: float) -> str:
     return str(round(seconds * 1000))
 
 
-READABLE = Spelling(_local_time, _short_duration, format_size, "{:.1f}%".format)
+READABLE = Spelling(_local_time, _short_duration, lru_cache(_REMEMBERED)(format_size), "{:.1f}%".format)
 RAW = Spelling(number, number, str, "{:.1f}".format)
 NEXTFLOW_READABLE = READABLE._replace(instant=_utc_time, duration=_nextflow_duration)
 NEXTFLOW_RAW = RAW._replace(instant=_milliseconds, duration=_milliseconds)

@@ -1,6 +1,7 @@
 """The trace as JSON Lines, as a table, and as Nextflow writes one."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from hashlib import blake2b
 from itertools import chain, islice
 from typing import Any, Literal, TypeVar
@@ -12,7 +13,7 @@ from slotwise.model.tasks import Cause
 from slotwise.model.units import MB
 from slotwise.records.trace import cells, reader
 from slotwise.records.trace.cells import Spelling, number, text
-from slotwise.records.trace.reader import Attempt, TaskRecord, WorkerRecord
+from slotwise.records.trace.reader import Allocation, Attempt, TaskRecord, WorkerRecord
 from slotwise.store.allocation import Allocate
 from slotwise.store.database import Store
 from slotwise.store.selection import Selection
@@ -20,6 +21,8 @@ from slotwise.store.selection import Selection
 Format = Literal["tsv", "json", "nextflow"]
 _Value = TypeVar("_Value")
 _Cells = Iterable[str | None]
+_name = lru_cache(4096)(text)
+"""Kinds, workers and pools repeat."""
 
 TASK_COLUMNS = (
     "task_id", "batch", "name", "each", "status", "attempts", "exit", "cause", "worker", "pool",
@@ -78,43 +81,73 @@ def _known(spell: Callable[[_Value], str], value: _Value | None) -> str | None:
 
 
 def _task_row(task: TaskRecord, spell: Spelling) -> _Cells:
-    each = text(" ".join(f"{key}={value}" for key, value in task.each.items()))
-    row = {
-        "task_id": str(task.task_id),
-        "batch": str(task.batch),
-        "name": text(task.name),
-        "each": each,
-        "status": task.status,
-        "attempts": str(len(task.attempts)),
-        "submit": spell.instant(task.submit),
-        "complete": _known(spell.instant, task.complete),
-        "reason": _known(text, task.reason),
-        "command": text(task.command),
-        "replaced": "yes" if task.replaced else None,
-    }
-    if task.attempts:
-        row |= _attempt_cells(task.attempts[-1], spell)
-    elif first := task.allocation:
-        row["cpus"] = number(round(first.cpu_shares / reader.SHARES_PER_CPU, 3))
-        row["memory"] = _known(spell.size, first.memory_mib and first.memory_mib * MB)
-        row["time"] = _known(spell.duration, first.time)
-    return map(row.get, TASK_COLUMNS)
+    """In the order of `TASK_COLUMNS`."""
+    last = _attempt_cells(task.attempts[-1], spell) if task.attempts else _first_sizes(task.allocation, spell)
+    return (
+        str(task.task_id),
+        str(task.batch),
+        _name(task.name),
+        text(" ".join([f"{key}={value}" for key, value in task.each.items()])),
+        task.status,
+        str(len(task.attempts)),
+        last.exit,
+        last.cause,
+        last.worker,
+        last.pool,
+        spell.instant(task.submit),
+        last.start,
+        None if task.complete is None else spell.instant(task.complete),
+        last.cpus,
+        last.memory,
+        last.time,
+        last.peak_rss,
+        last.cpu_time,
+        last.run_time,
+        task.reason and text(task.reason),
+        text(task.command),
+        "yes" if task.replaced else None,
+    )
 
 
-def _attempt_cells(attempt: Attempt, spell: Spelling) -> dict[str, str | None]:
-    return {
-        "exit": _known(str, attempt.exit),
-        "cause": attempt.cause,
-        "worker": text(attempt.worker),
-        "pool": text(attempt.pool),
-        "start": spell.instant(attempt.start),
-        "cpus": number(attempt.cpus),
-        "memory": _known(spell.size, attempt.memory),
-        "time": _known(spell.duration, attempt.time),
-        "peak_rss": _known(spell.size, attempt.peak_rss),
-        "cpu_time": _known(spell.duration, attempt.cpu_time),
-        "run_time": _known(spell.duration, attempt.run_time),
-    }
+class _AttemptCells(msgspec.Struct):
+    exit: str | None = None
+    cause: str | None = None
+    worker: str | None = None
+    pool: str | None = None
+    start: str | None = None
+    cpus: str | None = None
+    memory: str | None = None
+    time: str | None = None
+    peak_rss: str | None = None
+    cpu_time: str | None = None
+    run_time: str | None = None
+
+
+def _attempt_cells(attempt: Attempt, spell: Spelling) -> _AttemptCells:
+    # Spelt out, since a call of `_known` for each would be a tenth of a trace's time.
+    return _AttemptCells(
+        exit=None if attempt.exit is None else str(attempt.exit),
+        cause=attempt.cause,
+        worker=_name(attempt.worker),
+        pool=_name(attempt.pool),
+        start=spell.instant(attempt.start),
+        cpus=number(attempt.cpus),
+        memory=None if attempt.memory is None else spell.size(attempt.memory),
+        time=None if attempt.time is None else spell.duration(attempt.time),
+        peak_rss=None if attempt.peak_rss is None else spell.size(attempt.peak_rss),
+        cpu_time=None if attempt.cpu_time is None else spell.duration(attempt.cpu_time),
+        run_time=None if attempt.run_time is None else spell.duration(attempt.run_time),
+    )
+
+
+def _first_sizes(first: Allocation | None, spell: Spelling) -> _AttemptCells:
+    if first is None:
+        return _AttemptCells()
+    return _AttemptCells(
+        cpus=number(round(first.cpu_shares / reader.SHARES_PER_CPU, 3)),
+        memory=_known(spell.size, first.memory_mib and first.memory_mib * MB),
+        time=_known(spell.duration, first.time),
+    )
 
 
 def _nextflow_rows(task: TaskRecord, spell: Spelling) -> Iterator[_Cells]:
@@ -123,7 +156,7 @@ def _nextflow_rows(task: TaskRecord, spell: Spelling) -> Iterator[_Cells]:
         id, complete, run_time = f"{task.task_id}.{attempt.attempt}", attempt.complete, attempt.run_time
         digest = blake2b(f"{id} {task.submit}".encode(), digest_size=4).hexdigest()
         load = 100 * attempt.cpu_time / run_time if attempt.cpu_time is not None and run_time else None
-        row = _attempt_cells(attempt, spell)
+        row = msgspec.structs.asdict(_attempt_cells(attempt, spell))
         row |= {
             "task_id": str(task.task_id),
             "hash": f"{digest[:2]}/{digest[2:]}",

@@ -9,7 +9,7 @@ from operator import itemgetter
 import msgspec
 from msgspec import Struct
 
-from slotwise.model.resources import CPU, Resources
+from slotwise.model.resources import CPU, cpus_of
 from slotwise.model.tasks import Command, Progress, Request, Status
 from slotwise.model.units import MB
 from slotwise.scheduling.capacity import rounded_up
@@ -146,10 +146,10 @@ def _task(rows: list[Row], allocate: Allocate) -> TaskRecord:
     attempts = [_attempt(row, _request(row[_EARLIER_REQUEST] or body)[1]) for row in rows] if tried else []
     allocation = None
     if attempts:
-        allocation = _allocation(Resources(*last[_GIVEN]))
+        allocation = _allocation(*last[_GIVEN])
     elif status == Status.WAITING and not blocked:
         reached = msgspec.json.decode(progress, type=Progress) if progress else Progress()
-        allocation = _allocation(allocate(request, reached, rounded_up(input_size)))
+        allocation = _allocation(*allocate(request, reached, rounded_up(input_size)))
     run = _decode_command(command).run
     values, line = _decode_values(each) if each else {}, run if isinstance(run, str) else shlex.join(run)
     return TaskRecord(
@@ -174,7 +174,7 @@ def _task(rows: list[Row], allocate: Allocate) -> TaskRecord:
 
 def _attempt(row: Row, requested: Requested) -> Attempt:
     attempt, worker, pool, start, complete, exit, cause, peak, cpu_time, run_time, evidence = row[_ATTEMPT]
-    given = Resources(*row[_GIVEN])
+    millicpus, memory, _, _, time = row[_GIVEN]
     return Attempt(
         attempt=attempt,
         worker=worker,
@@ -183,9 +183,9 @@ def _attempt(row: Row, requested: Requested) -> Attempt:
         complete=complete,
         exit=exit,
         cause=cause,
-        cpus=given.cpus,
-        memory=given.memory,
-        time=_whole(given.time),
+        cpus=cpus_of(millicpus),
+        memory=memory,
+        time=time and _whole(time),
         peak_rss=peak,
         cpu_time=cpu_time,
         run_time=run_time,
@@ -199,19 +199,19 @@ def _attempt(row: Row, requested: Requested) -> Attempt:
 def _request(body: str) -> tuple[Request, Requested]:
     request = msgspec.json.decode(body, type=Request)
     time = request.time.rungs[0] if request.time else None
-    return request, Requested(
-        Resources(int(request.cpus.rungs[0])).cpus, declared_memory(request), _whole(time)
-    )
+    return request, Requested(cpus_of(int(request.cpus.rungs[0])), declared_memory(request), _whole(time))
 
 
 @lru_cache(1024)
-def _allocation(given: Resources) -> Allocation:
+def _allocation(
+    millicpus: int, memory: int | None, gpus: int, gpu_type: str | None, time: float | None
+) -> Allocation:
     return Allocation(
-        round(given.millicpus * SHARES_PER_CPU / CPU),
-        None if given.memory is None else -(-given.memory // MB),
-        given.gpus or None,
-        given.gpu_type if given.gpus else None,
-        _whole(given.time),
+        round(millicpus * SHARES_PER_CPU / CPU),
+        None if memory is None else -(-memory // MB),
+        gpus or None,
+        gpu_type if gpus else None,
+        _whole(time),
     )
 
 

@@ -1,0 +1,51 @@
+"""Puts the HTTP routes together."""
+
+from typing import Any
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.openapi.utils import get_openapi
+from fastapi.responses import JSONResponse
+
+from slotwise.api import calls, dashboard, status_drain, tasks, trace_audit_metrics
+from slotwise.api.access import OPEN_ROUTES, Guard
+from slotwise.api.copies import CopiesRoute
+from slotwise.model.errors import InputError, SlotwiseError
+from slotwise.model.version import VERSION
+from slotwise.service.service import Service
+from slotwise.taskfiles.submissions import document_schema
+
+
+class _Api(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        """A submission is checked by the task files' own reader, so its schema comes from there too."""
+        schema = get_openapi(title="slotwise", version=VERSION, routes=self.routes)
+        body = {"required": True, "content": {"application/json": {"schema": document_schema()}}}
+        schema["paths"]["/v1/batches"]["post"]["requestBody"] = body
+        schema["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        schema["security"] = [{"token": []}]
+        for route in OPEN_ROUTES:
+            schema["paths"][route]["get"]["security"] = []
+        return schema
+
+
+def build_app(service: Service) -> FastAPI:
+    # FastAPI's documentation pages load their scripts from the internet.
+    app = _Api(docs_url=None, redoc_url=None)
+    app.state.service = service
+    for module in (calls, dashboard, status_drain, trace_audit_metrics, tasks):
+        app.include_router(module.router)
+    app.add_middleware(Guard, service=service)
+    app.add_middleware(CopiesRoute, service=service)
+
+    @app.exception_handler(SlotwiseError)
+    async def expected(request: Request, error: SlotwiseError) -> JSONResponse:
+        message = str(error).encode(errors="replace").decode()
+        return JSONResponse({"detail": message}, 400 if isinstance(error, InputError) else 503)
+
+    @app.exception_handler(RequestValidationError)
+    async def malformed(request: Request, error: RequestValidationError) -> JSONResponse:
+        problems = (f"`{'.'.join(map(str, found['loc'][1:]))}`: {found['msg']}" for found in error.errors())
+        return JSONResponse({"detail": "; ".join(problems).encode(errors="replace").decode()}, 422)
+
+    return app
