@@ -67,7 +67,7 @@ def finished(tasks: int) -> tuple[dict[str, float], list[float]]:
         rig, memory = Rig(folder / ".slotwise", 100), []
         for _ in range(tasks // 10_000):
             rig.submit(shapes(10_000))
-            rig.finish_in_bulk()
+            rig.finish_all(one_by_one=False)
             memory.append(psutil.Process().memory_info().rss / MB)
         rig.store.close()
         return {

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Collection, Sequence
-from itertools import cycle
 from pathlib import Path
 
 from slotwise.cli.logging import silence_logging
@@ -91,21 +90,15 @@ class Rig:
     def tick(self) -> None:
         self.controller.tick("main")
 
-    def finish(self, results: int | None = None) -> None:
-        """Each worker in turn ends its oldest task, until so many have ended, or all."""
+    def finish_all(self, *, one_by_one: bool, but: int = 0) -> None:
+        """Each worker in turn ends its oldest task, or all that it has, until only so many are left."""
         tasks = self.controller.tasks
-        left = 0 if results is None else tasks.unfinished - results
-        for link, session in cycle(self._workers):
-            if tasks.unfinished <= left:
-                return
-            self._report(link, session, 1)
-            tasks.flush()
-
-    def finish_in_bulk(self) -> None:
-        while self.controller.tasks.unfinished:
+        while tasks.unfinished > but:
             for link, session in self._workers:
-                self._report(link, session, len(link.holding))
-            self.controller.tasks.flush()
+                self._report(link, session, 1 if one_by_one else len(link.holding))
+                if one_by_one:
+                    tasks.flush()
+            tasks.flush()
 
     def _report(self, link: _Worker, session: Session, count: int) -> None:
         ended, link.holding, link.reports = link.holding[:count], link.holding[count:], link.reports + 1

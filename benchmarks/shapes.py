@@ -61,8 +61,8 @@ def costs(count: int, keys: Keys) -> tuple[float, float]:
         rig = Rig(folder, 4, peak=lambda key: (4 + key % 7) * GB)
         rig.submit(tasks(count, keys))
         tick, began = seconds(rig.tick, repeats=11), time.process_time()
-        rig.finish(RESULTS)
-        return (time.process_time() - began) / RESULTS, tick
+        rig.finish_all(one_by_one=True, but=count - RESULTS)
+        return (time.process_time() - began) / (count - rig.controller.tasks.unfinished), tick
 
 
 def idle_share(files: int) -> float:

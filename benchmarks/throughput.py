@@ -1,4 +1,4 @@
-"""20,000 lines of /bin/true, two at a time, each contender timed as a whole process."""
+"""10,000 lines of /bin/true, two at a time, each contender timed as a whole process."""
 
 import sys
 from functools import partial
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchmarks.measure import SLOTWISE, call, report, scratch, seconds
 
-TASKS = 20_000
+TASKS = 10_000
 
 
 def rate(*command: str) -> float:
@@ -20,7 +20,7 @@ def main() -> None:
     ours = rate(SLOTWISE, "run", "tasks.txt", "-j", "2")
     report("slotwise", f"{ours:,.0f} tasks a second")
     for name, command, target in (
-        ("xargs", ("xargs", "-P2", "-n1", "-a", "tasks.txt", "/bin/true"), 0.6),
+        ("xargs", ("xargs", "-P2", "-n1", "-a", "tasks.txt", "/bin/true"), 0.85),
         ("HyperQueue", (*peers, "hyperqueue"), 2),
         ("Dask", (*peers, "dask"), 2),
     ):

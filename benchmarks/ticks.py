@@ -27,6 +27,6 @@ def main() -> None:
     with scratch() as folder:
         rig = Rig(folder, 64)
         rig.submit(shapes(8_200))
-        rig.finish()
+        rig.finish_all(one_by_one=True)
         tries = rig.store.row("SELECT avg(tries) FROM tasks")[0]
     report("placement tries a task, 8,200 in 100 shapes on 64 workers", f"{tries:.2f}", "at most 2")

@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
+RELEASE = "c74540895cd2435a7ea5fdf5b94462d1a9fcdb6d"
+"""The commit of the last release."""
 
 
 def wait_until(condition, what="the condition", timeout=60):

@@ -6,9 +6,7 @@ import sys
 import pytest
 import tomlkit
 
-from tests.support import ROOT, program, wait_until
-
-RELEASE = "c74540895cd2435a7ea5fdf5b94462d1a9fcdb6d"
+from tests.support import RELEASE, ROOT, program, wait_until
 
 
 def reasons(project):
