@@ -165,6 +165,18 @@ def test_the_environment_overrides_the_file(load):
     assert (third.scaling.policy, third.program, third.gpus.count) == ("spyt", ("my", "slotwise"), 4)
 
 
+def test_a_workers_variable_keeps_its_letter_case(load):
+    settings = load(
+        "[pools.a]\nmax_workers = 2\nspark = { master_ui = 'http://m', env = { no_proxy = 'a' } }\n"
+        "provider = { kind = 'ytsaurus', start = {} }",
+        SLOTWISE_POOLS__A__SPARK__ENV__JAVA_HOME="/opt/java",
+        SLOTWISE_POOLS__A__SPARK__ENV__NO_PROXY="b",
+        SLOTWISE_POOLS__A__PROVIDER__START__TASK__ENVIRONMENT__LANG="C",
+    )
+    assert settings.pools["a"].spark.env == {"JAVA_HOME": "/opt/java", "no_proxy": "b"}
+    assert settings.pools["a"].provider.start.task == {"environment": {"LANG": "C"}}
+
+
 def test_the_environment_alone_can_make_a_pool(monkeypatch):
     monkeypatch.setenv("SLOTWISE_POOLS__MAIN__CPUS", "4")
     assert load_settings(None).pools["main"].cpus == 4
@@ -201,6 +213,18 @@ def test_settings_as_toml_are_readable_and_load_back_equal(load):
     assert 'memory = "1.5GB"' in text
     assert 'idle_timeout = "1h30m"' in text
     assert load(text) == settings
+
+
+def test_a_list_or_a_table_of_secrets_is_hidden_but_not_a_pool_that_is_named_like_one(load):
+    settings = load("""
+        [pools.tokenizer]
+        mode = "observe"
+        provider.kind = "ytsaurus"
+        provider.start.spec = { tokens = ["hunter2"], credentials = { pass = "hunter2" } }
+    """)
+    pool = show_settings(settings)["pools"]["tokenizer"]
+    assert pool["provider"]["start"]["spec"] == {"tokens": ["***"], "credentials": {"pass": "***"}}
+    assert pool["mode"] == "observe"
 
 
 def test_no_secret_is_shown(load):

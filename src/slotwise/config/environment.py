@@ -13,6 +13,8 @@ from slotwise.parsing.keys import KeyPath, suggestion
 
 _PREFIX = "SLOTWISE_"
 _SEPARATOR = "__"
+_TABLES_OF_VARIABLES = (["spark", "env"], ["task", "environment"])
+"""Their keys name variables of the workers, in which letter case matters."""
 
 
 class Environment(EnvSettingsSource):
@@ -26,14 +28,14 @@ class Environment(EnvSettingsSource):
         for variable in sorted(os.environ):
             if not variable.upper().startswith(_PREFIX) or _SEPARATOR not in variable:
                 continue
-            keys = variable[len(_PREFIX) :].lower().split(_SEPARATOR)
+            keys = _keys_in(variable)
             if keys[0] not in settings.model_fields:
                 raise InputError(
                     f"{variable}: there is no such table; {suggestion(keys[0], settings.model_fields)}"
                 )
             if keys[0] == "pools" and pools and keys[1] not in map(as_variable, pools):
                 raise InputError(f"{variable}: the file has no such pool; {suggestion(keys[1], pools)}")
-            self.variables[_make_way(tables, keys)] = variable
+            self.variables[_take_out(tables, keys)] = variable
 
     def __call__(self) -> dict[str, Any]:
         overrides: dict[str, Any] = {}
@@ -54,11 +56,18 @@ def as_variable(key: str) -> str:
     return re.sub(r"[-.]", "_", key.lower())
 
 
-def _make_way(table: dict[str, Any], keys: list[str]) -> KeyPath:
-    key = next((name for name in table if as_variable(name) == keys[0]), keys[0])
-    inner = table.pop(key, None) if len(keys) == 1 else table.get(key)
+def _keys_in(variable: str) -> list[str]:
+    *tables, last = variable[len(_PREFIX) :].split(_SEPARATOR)
+    tables = [table.lower() for table in tables]
+    return [*tables, last if tables[-2:] in _TABLES_OF_VARIABLES else last.lower()]
+
+
+def _take_out(table: dict[str, Any], keys: list[str]) -> KeyPath:
+    """Remove the key that `keys` lead to, and return its path as the file spells it."""
+    key = next((name for name in table if as_variable(name) == keys[0].lower()), keys[0])
     if len(keys) == 1:
+        table.pop(key, None)
         return (key,)
-    if not isinstance(inner, dict):
+    if not isinstance(inner := table.get(key), dict):
         table[key] = {SHORT_FORMS[key]: inner} if key in SHORT_FORMS and inner is not None else {}
-    return (key, *_make_way(table[key], keys[1:]))
+    return (key, *_take_out(table[key], keys[1:]))

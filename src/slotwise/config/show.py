@@ -26,8 +26,7 @@ _CREDENTIALS = (
 
 def show_settings(settings: Settings) -> dict[str, Any]:
     """Every setting in force, ready for JSON, in seconds and bytes."""
-    shown: dict[str, Any] = _without_secrets(settings.model_dump(mode="json", by_alias=True))
-    return shown
+    return _without_secrets(settings.model_dump(mode="json", by_alias=True))
 
 
 def settings_toml(settings: Settings) -> str:
@@ -69,13 +68,20 @@ def without_credentials(text: str) -> str:
     return text
 
 
-def _without_secrets(value: Any, key: str = "") -> Any:
+def _without_secrets(tables: dict[str, Any]) -> dict[str, Any]:
+    # A pool's name may read like a secret's key.
+    pools = {name: _masked(pool) for name, pool in tables["pools"].items()}
+    return {key: pools if key == "pools" else _masked(table) for key, table in tables.items()}
+
+
+def _masked(value: Any, is_secret: bool = False) -> Any:
+    """Under a key that reads like a secret's, every text is hidden, however deep."""
     if isinstance(value, dict):
-        return {name: _without_secrets(item, name) for name, item in value.items()}
+        return {key: _masked(item, is_secret or bool(_SECRET_KEY.search(key))) for key, item in value.items()}
     if isinstance(value, list):
-        return [_without_secrets(item) for item in value]
+        return [_masked(item, is_secret) for item in value]
     if isinstance(value, str):
-        return _HIDDEN if _SECRET_KEY.search(key) else without_credentials(value)
+        return _HIDDEN if is_secret else without_credentials(value)
     return value
 
 
