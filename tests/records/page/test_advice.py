@@ -63,6 +63,10 @@ def test_cpus_that_stay_idle_are_named():
     assert advice({"millicpus": 8000}) == NONE
 
 
+def test_a_single_thread_on_two_cpus_is_advised_to_take_one():
+    assert "Set cpus to 1," in advice({"millicpus": 2000, "cpu_time": 98})
+
+
 def test_lost_workers_are_named_once_they_repeat():
     assert "lost its worker in 4 of 8 attempts" in advice({"cause": "lost"}, {})
     assert advice({"cause": "lost"}, {}, tasks=1) == NONE

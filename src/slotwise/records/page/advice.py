@@ -86,7 +86,8 @@ def _too_many_cpus(kind: Kind) -> tuple[str, str] | None:
     asked, used = kind.least_millicpus / CPU, kind.most_cpus_used
     if used is None or asked < 2 or 2 * used > asked or not _is_well_measured(kind):
         return None
-    enough = max(1, math.ceil(used * _HEADROOM))
+    # The headroom alone would advise a single thread to keep its two CPUs.
+    enough = max(1, min(math.ceil(used * _HEADROOM), math.ceil(asked) - 1))
     return (
         f"asks for {counted(asked, 'CPU')} and never used more than {used:.1f}, averaged over an attempt.",
         f"Set `cpus` to {enough}, or have the program use them all.",
