@@ -71,7 +71,7 @@ class Site:
         return next(pool for pool in self.status().pools if pool.name == name)
 
     def why(self, task):
-        return self.controller.tasks.why(task)
+        return self.controller.tasks.why([task]).get(task, ("",))[0]
 
     def pools_used(self):
         return [run.machine.pool for run in self.cloud.runs]

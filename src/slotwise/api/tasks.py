@@ -206,7 +206,7 @@ def why(
     """Say why each of the first tasks stands where it does. `groups` also sums up all of them by reason."""
     tasks = service.controller.tasks
     found = {"tasks": explain(store, selection, limit, tasks.why)}
-    return found | {"groups": grouped(store, selection, tasks.why, tasks.why_each)} if groups else found
+    return found | {"groups": grouped(store, selection, tasks.why)} if groups else found
 
 
 @router.get("/tasks/{task}/logs")

@@ -24,7 +24,7 @@ def until_ended(progress: Ask, ended: Ask, deadline: float | None = None) -> Ite
     Retention may delete a finished batch during the wait, so what did not succeed is remembered here.
     """
     began, found = time.monotonic(), progress()
-    scope = {"batch": found.pop("batch", None)}
+    scope = {"batch": found.pop("batch")} if "batch" in found else {}
     # A service of an earlier version, still running after an upgrade, has no cursor, and is only polled.
     cursor, unsuccessful = found.pop("cursor", None), dict[int, str]()
 

@@ -10,15 +10,17 @@ import msgspec
 
 from slotwise.model.status import DEPENDENCY, HELD
 from slotwise.model.tasks import UNFINISHED, UNSUCCESSFUL, Status
+from slotwise.model.units import counted
 from slotwise.store.database import Store
 from slotwise.store.selection import Selection
 
 NOT_RUNNING = "waits for the service, which is not running; start it with `slotwise serve` or `run --resume`"
-Live = Callable[[int], str]
-"""The reason of a task that waits for room."""
+Live = Callable[[Iterable[int]], Mapping[int, tuple[str, int]]]
+"""For each task that waits for room: why, and how many like it are ahead."""
 
 _MOST_GROUPS, _MOST_NAMED = 20, 5  # A screenful, with a line of names each.
 _MOST_ASKED = 10_000  # Of ready tasks, since the controller answers for them under its lock.
+_ABOUT_TO_START = "is about to start"
 _NOT_ASKED = f"wait too; only the first {_MOST_ASKED:,} are told apart, and `slotwise status` sums up all"
 _WORST_FIRST = (*UNSUCCESSFUL, *UNFINISHED, Status.SUCCEEDED)
 _PARTICULARS = (
@@ -29,11 +31,15 @@ _PARTICULARS = (
 """What sets apart reasons that are otherwise alike, and what a group says in its place."""
 
 
+def _no_service(tasks: Iterable[int]) -> dict[int, tuple[str, int]]:
+    return dict.fromkeys(tasks, (NOT_RUNNING, 0))
+
+
 def explain(
     store: Store,
     selection: Selection,
     limit: int,
-    live: Live = lambda task: NOT_RUNNING,
+    live: Live = _no_service,
     *,
     evidence: bool = True,
 ) -> list[dict[str, Any]]:
@@ -46,21 +52,22 @@ def described(
     store: Store,
     selection: Selection,
     limit: int,
-    live: Live = lambda task: NOT_RUNNING,
+    live: Live = _no_service,
     *,
     evidence: bool = True,
 ) -> list[dict[str, Any]]:
     """As `explain`, where a name may match nothing."""
     condition, parameters = selection.condition()
-    rows = store.rows(
+    query = store.rows(
         "SELECT id, batch, name, each_values, status, blocked, reason, cancelled,"
         " (SELECT json_array(attempt, worker, evidence) FROM attempts WHERE task = id ORDER BY attempt DESC)"
         f" FROM tasks WHERE {condition} ORDER BY id LIMIT ?",
         *parameters,
         limit,
     )
-    found = []
-    for id, batch, name, each, status, blocked, reason, cancelled, last in list(rows):
+    rows, found = list(query), list[dict[str, Any]]()
+    reasons = live([id for id, _, _, _, status, *_ in rows if status == Status.WAITING])
+    for id, batch, name, each, status, blocked, reason, cancelled, last in rows:
         attempt, worker, proof = msgspec.json.decode(last or "[0, null, null]")
         if status == Status.SUCCEEDED:
             why = f"succeeded on attempt {attempt}, on {worker}"
@@ -69,7 +76,10 @@ def described(
         elif status == Status.HELD:
             why = HELD
         elif status == Status.WAITING:
-            why = _awaited(store, id) if blocked else live(id) or "is about to start"
+            why, ahead = reasons.get(id, ("", 0))
+            why = (why or _ABOUT_TO_START) + (f" ({counted(ahead, 'task')} like it ahead)" if ahead else "")
+            if blocked:
+                why = DEPENDENCY + (_example_awaited(store, id) if len(found) < _MOST_GROUPS else "")
             why += f". Attempt {attempt} {reason}" if attempt and reason else ""
         elif status == Status.FAILED:
             why = reason + (
@@ -100,10 +110,7 @@ class _Group:
 def grouped(
     store: Store,
     selection: Selection,
-    live: Live = lambda task: NOT_RUNNING,
-    live_alike: Callable[[Iterable[int]], Mapping[int, str]] = lambda tasks: dict.fromkeys(
-        tasks, NOT_RUNNING
-    ),
+    live: Live = _no_service,
 ) -> list[dict[str, Any]]:
     """All the tasks selected, in groups with one reason: failures first, and then the largest."""
     selection.check(store)
@@ -122,9 +129,9 @@ def grouped(
             ready.append(id)
         else:
             add(id, status, _shared_reason(status, blocked, reason))
-    reasons = live_alike(ready)
+    reasons = live(ready)
     for id in ready:
-        add(id, Status.WAITING.value, _general(reasons.get(id) or "is about to start"))
+        add(id, Status.WAITING.value, _general(reasons.get(id, ("",))[0] or _ABOUT_TO_START))
     ordered = sorted(groups, key=lambda key: (_WORST_FIRST.index(Status(key[0])), -groups[key].count))
     # Every status keeps a group, so that the counts add up.
     for status, reason in ordered[_MOST_GROUPS:]:
@@ -162,7 +169,8 @@ def _general(reason: str) -> str:
     return reason
 
 
-def _awaited(store: Store, task: int) -> str:
+def _example_awaited(store: Store, task: int) -> str:
+    """It may read the whole batch, so only the first screenful of tasks get one."""
     first = store.row(
         """
         SELECT other.id, other.name, other.status
@@ -173,5 +181,4 @@ def _awaited(store: Store, task: int) -> str:
         """,
         task,
     )
-    example = f', such as task {first[0]} ("{first[1]}"), which is {first[2]}' if first else ""
-    return DEPENDENCY + example
+    return f', such as task {first[0]} ("{first[1]}"), which is {first[2]}' if first else ""

@@ -12,7 +12,6 @@ from slotwise.model.progress import TimeLeft
 from slotwise.model.resources import Resources
 from slotwise.model.status import ServiceStatus, Waiting
 from slotwise.model.tasks import Progress, Request, Submission
-from slotwise.model.units import counted
 from slotwise.scheduling.capacity import Pools
 from slotwise.scheduling.time_left import time_left
 from slotwise.store.batches import Inheritance, tally
@@ -174,16 +173,8 @@ class Tasks:
         with self._lock:
             return waiting(self.workload)
 
-    def why(self, task: int) -> str:
-        """Why it waits. Empty where the store tells the whole story."""
-        reason, ahead = self._why([task]).get(task, ("", 0))
-        return reason + (f" ({counted(ahead, 'task')} like it ahead)" if ahead else "")
-
-    def why_each(self, tasks: Iterable[int]) -> dict[int, str]:
-        """As `why`, but the same for tasks that differ only in their place in line."""
-        return {id: reason for id, (reason, _) in self._why(tasks).items()}
-
-    def _why(self, tasks: Iterable[int]) -> dict[int, tuple[str, int]]:
+    def why(self, tasks: Iterable[int]) -> dict[int, tuple[str, int]]:
+        """For each that waits for room: why, and how many like it are ahead."""
         with self._lock:
             entries = map(self._scheduler.tasks.get, tasks)
             return why_waiting(self.workload, (each for each in entries if each and each.started is None))
