@@ -1,5 +1,6 @@
 """The whole configuration."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -93,7 +94,7 @@ class SchedulerSettings(Table):
     """Retries of a task that exits with an overload status."""
     memory_statuses: _Statuses = (MEMORY_KILL_STATUS,)
     time_statuses: _Statuses = (TIME_KILL_STATUS,)
-    overload_statuses: _Statuses = (75,)
+    overload_statuses: _Statuses = (os.EX_TEMPFAIL,)
     memory_messages: Annotated[
         tuple[Annotated[str, AfterValidator(_pattern)], ...], BeforeValidator(listed)
     ] = (KNOWN_MESSAGES,)

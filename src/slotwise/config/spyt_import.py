@@ -65,31 +65,23 @@ def pool_toml(cluster: Cluster, name: str) -> str:
     """A valid pool. What is not known of the cluster is an example marked EDIT."""
     keys = autoscaler_keys(cluster.conf)
     origins = {key: PREFIX + key for key in keys} | dict(cluster.origins)
-    # A user and password in the address are secrets, and YTsaurus takes a token.
-    proxy = re.sub(r"^(\w+://)?.*@", r"\1", cluster.proxy or "").partition("?")[0]
     memory = exact_size(cluster.memory) if cluster.memory else None
     pool = f"pools.{tomlkit.key(name).as_string()}"
     lines = [
         "# From SPYT's autoscaler settings. Check each line marked EDIT, then run `slotwise plan`.",
         f"[{pool}]",
         _line("mode", "observe", 'plans and changes nothing; "active" acts'),
-        _line("period", keys.get("period", STOCK_PERIOD), origins.get("period", _DEFAULT))
-        if stock_period(keys) < DAY
-        else _line(
-            "period", "5s", "EDIT: the period that the stock autoscaler had before it was put to sleep"
-        ),
-        _known("max_workers", cluster.max_workers, 10, "--worker-num"),
-        _known("cpus", cluster.cpus, 4, "--worker-cores"),
-        _known("memory", memory, "16GB", "--worker-memory"),
+        _period_line(keys, origins),
+        _line_or_example("max_workers", cluster.max_workers, 10, "--worker-num"),
+        _line_or_example("cpus", cluster.cpus, 4, "--worker-cores"),
+        _line_or_example("memory", memory, "16GB", "--worker-memory"),
         "",
         f"[{pool}.provider]",
         _line("kind", "ytsaurus"),
-        _line("proxy", proxy)
-        if proxy
-        else "# " + _line("proxy", "http://yt.example", "EDIT, unless YT_PROXY is set"),
+        _proxy_line(cluster.proxy or ""),
         "",
         f"[{pool}.spark]",
-        _known("discovery_path", cluster.discovery_path, "//home/spark", "--discovery-path"),
+        _line_or_example("discovery_path", cluster.discovery_path, "//home/spark", "--discovery-path"),
         "",
         f"[{pool}.scaling]",
         _line("policy", "spyt", 'the stock rule; "demand" sizes each move to what waits'),
@@ -216,7 +208,20 @@ def _count(key: str, keys: Mapping[str, str]) -> int:
     return int(value)
 
 
-def _known(key: str, value: str | int | None, example: str | int, flag: str) -> str:
+def _period_line(keys: Mapping[str, str], origins: Mapping[str, str]) -> str:
+    if stock_period(keys) < DAY:
+        return _line("period", keys.get("period", STOCK_PERIOD), origins.get("period", _DEFAULT))
+    return _line("period", "5s", "EDIT: the period that the stock autoscaler had before it was put to sleep")
+
+
+def _proxy_line(address: str) -> str:
+    # A user and password in the address are secrets, and YTsaurus takes a token.
+    if proxy := re.sub(r"^(\w+://)?.*@", r"\1", address).partition("?")[0]:
+        return _line("proxy", proxy)
+    return "# " + _line("proxy", "http://yt.example", "EDIT, unless YT_PROXY is set")
+
+
+def _line_or_example(key: str, value: str | int | None, example: str | int, flag: str) -> str:
     return _line(key, example, f"EDIT: the cluster's {flag}") if value is None else _line(key, value)
 
 

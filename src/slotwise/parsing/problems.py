@@ -47,6 +47,8 @@ def _path(details: ErrorDetails, data: Any) -> KeyPath:
     """The error's place without the names of union members, which are not in the data."""
     path: KeyPath = ()
     for part in details["loc"]:
-        if part in (data if isinstance(data, dict) else range(len(data)) if isinstance(data, list) else ()):
+        is_key = isinstance(data, dict) and part in data
+        is_index = isinstance(data, list) and part in range(len(data))
+        if is_key or is_index:
             path, data = (*path, part), data[part]
     return (*path, details["loc"][-1]) if details["type"] == "missing" else path

@@ -8,8 +8,9 @@ from slotwise.model.errors import InputError
 from slotwise.model.units import format_size
 
 _ENCODINGS = ("utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-"""With Windows-1251 among them, German is misread."""
+"""Windows-1251 is left out, because chardet would then take German text for it."""
 _PACKED = (b"\x1f\x8b", b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ")
+"""How these begin: gzip, zip and .xlsx, .xls, zstd, xz."""
 
 
 def read_text(path: Path, limit: int) -> str:
@@ -45,8 +46,9 @@ def decode(data: bytes, name: str, file: str = "") -> str:
     """Text whose lines end in `\\n`. `file` is the whole, if `name` is a part. Raises InputError."""
     if data.startswith(_PACKED):
         raise InputError(f"{name}: this is an archive or a workbook, not text; unpack it or save it as text")
+    encoding = encoding_of(data)
     try:
-        text = data.decode(encoding := encoding_of(data))
+        text = data.decode(encoding)
     except UnicodeDecodeError as error:
         raise InputError(f"{name}: byte {error.start + 1} is not text; save the file as UTF-8") from None
     if "\0" in text:
@@ -61,13 +63,15 @@ def decode(data: bytes, name: str, file: str = "") -> str:
 def encoding_of(data: bytes) -> str:
     """A codec that keeps a byte order mark."""
     # chardet would add 0.15 s to `submit`, and takes ASCII with a terminal's colour codes for binary data.
-    if b"\0" not in data and (_is_utf8(data)):
+    if b"\0" not in data and _is_utf8(data):
         return "utf-8"
     import chardet
 
     found = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data), compat_names=False)
     encoding = found["encoding"] or "cp1252"
-    return encoding + ("-le" if data[0] == 0xFF else "-be") if encoding in ("utf-16", "utf-32") else encoding
+    if encoding in ("utf-16", "utf-32"):
+        return f"{encoding}-le" if data[0] == 0xFF else f"{encoding}-be"
+    return encoding
 
 
 def _is_utf8(data: bytes) -> bool:

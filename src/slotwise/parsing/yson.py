@@ -6,6 +6,7 @@ from typing import Any
 _DEEPEST = 64  # Well within Python's stack.
 _TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"|[\w.%+-]+|\S', re.DOTALL)
 _ESCAPE = re.compile(r"\\(x[0-9a-fA-F]{2}|.)", re.DOTALL)
+_CONTROLS = {"n": "\n", "r": "\r", "t": "\t"}
 _LITERALS = {"%true": True, "%false": False, "#": None}
 
 
@@ -60,8 +61,6 @@ def _items(tokens: list[str], closer: str, depth: int) -> list[tuple[str, Any]]:
 def _unquoted(token: str) -> str:
     def unescaped(match: re.Match[str]) -> str:
         escape = match[1]
-        return (
-            chr(int(escape[1:], 16)) if escape[1:] else {"n": "\n", "r": "\r", "t": "\t"}.get(escape, escape)
-        )
+        return _CONTROLS.get(escape, escape) if len(escape) == 1 else chr(int(escape[1:], 16))
 
     return _ESCAPE.sub(unescaped, token[1:-1]) if token.startswith('"') else token
