@@ -109,8 +109,9 @@ class SingleJobs:
         self._context = context
         self._endings = Endings(context.clock)
         self._last: tuple[float, Listing] | None = None
-        self._last_launch = self._listed = context.clock.monotonic()
-        """No launch was sent later than the first, and the latest listing was asked for at the second."""
+        self._last_launch = context.clock.monotonic()
+        """No launch was sent later than this, not even by an earlier controller."""
+        self._listing_asked = self._last_launch
 
     def observe(self, ask: Collection[str] = ()) -> Reading:
         listing = self._read()
@@ -130,8 +131,10 @@ class SingleJobs:
         surplus = len(holding) - slots
         if surplus < 0:
             self._grow(listing, -surplus)
+            return stopped
         # The newest requests are the furthest from starting.
-        elif unwanted := [job for job in listing.ids(JobState.PENDING) if job in holding][::-1][:surplus]:
+        newest_first = [job for job in reversed(listing.ids(JobState.PENDING)) if job in holding]
+        if unwanted := newest_first[:surplus]:
             self._endings.note_stopped(unwanted)
             self._engine.withdraw(unwanted)
         return stopped
@@ -151,7 +154,7 @@ class SingleJobs:
             self._engine.close()
 
     def _read(self) -> Listing:
-        self._last, self._listed = None, self._context.clock.monotonic()
+        self._last, self._listing_asked = None, self._context.clock.monotonic()
         listing = self._engine.listing()
         listing = replace(listing, jobs=self._endings.added_to(listing.jobs))
         self._last = (self._context.clock.monotonic(), listing)
@@ -201,7 +204,7 @@ class SingleJobs:
         """A launch that a crash or a deadline cut short is not repeated while it may yet turn up."""
         if (tag := self._context.journal.get(INTENT)) is None:
             return
-        age = self._listed - self._last_launch
+        age = self._listing_asked - self._last_launch
         if tag not in listing.tags and age < self._engine.lag_seconds:
             raise UnavailableError(
                 f"The last request for a job got no answer and may still take effect. "

@@ -36,9 +36,8 @@ class KubernetesEngine:
         pods = self._read_pods()
         # A pod that ends by itself stays listed, so one that vanished between readings was deleted.
         vanished = [name for name, pod in self._pods.items() if name not in pods and not pod.job.ending]
-        if not any(pod.setback for pod in self._pods.values()) and (
-            setback := next((pod.setback for pod in pods.values() if pod.setback), "")
-        ):
+        setback = next((pod.setback for pod in pods.values() if pod.setback), "")
+        if setback and not any(pod.setback for pod in self._pods.values()):
             log.warning("a pod cannot start yet", pool=self._context.pool, problem=setback)
         self._pods = pods
         self._spent = [pod for pod in pods.values() if pod.spent]

@@ -33,6 +33,7 @@ Json = dict[str, Any]
 BUSY = (429, 503)
 LONGEST_WAIT_SECONDS = 3
 """A longer Retry-After fails the call, and those after it, until that time has passed."""
+LONGEST_QUIET_SECONDS = 300  # So that one absurd Retry-After cannot stop a pool for good.
 
 
 class ApiServer:
@@ -58,12 +59,14 @@ class ApiServer:
             raise OverloadedError(f"The Kubernetes API server asked to be left alone for {left:.0f}s more.")
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_result(
-                lambda r: r.status_code in BUSY and _pause(r) <= LONGEST_WAIT_SECONDS
+                lambda r: r.status_code in BUSY and _retry_after(r) <= LONGEST_WAIT_SECONDS
             ),
-            wait=lambda state: _pause(_last(state)) + random.uniform(0, 0.2 * state.attempt_number),
+            wait=lambda state: (
+                _retry_after(_last_response(state)) + random.uniform(0, 0.2 * state.attempt_number)
+            ),
             stop=tenacity.stop_after_attempt(3),
             sleep=self._clock.sleep,
-            retry_error_callback=_last,
+            retry_error_callback=_last_response,
         )
         response = retrying(self._send, method, path, body, query)
         if response.status_code == 401:
@@ -72,7 +75,7 @@ class ApiServer:
         if response.status_code in harmless:
             return {}
         if response.status_code in BUSY:
-            self._quiet_until = self._clock.monotonic() + min(_pause(response), 300)
+            self._quiet_until = self._clock.monotonic() + min(_retry_after(response), LONGEST_QUIET_SECONDS)
         if not response.is_success:
             raise _failure(response)
         if not (answer := _json(response)):
@@ -144,13 +147,13 @@ def _plugin_token(plugin: UserExec, timeout: float) -> str:
         raise RefusedError(f"The credential plugin {plugin.command} gave no token. {said}".strip()) from None
 
 
-def _last(state: tenacity.RetryCallState) -> httpx2.Response:
+def _last_response(state: tenacity.RetryCallState) -> httpx2.Response:
     assert state.outcome
     response: httpx2.Response = state.outcome.result()
     return response
 
 
-def _pause(response: httpx2.Response) -> int:
+def _retry_after(response: httpx2.Response) -> int:
     asked = response.headers.get("Retry-After", "")
     return int(asked) if asked.isdecimal() else 0
 

@@ -14,7 +14,7 @@ from slotwise.providers.protocol import (
 )
 
 _MISLEADING = ("SQUEUE_", "SCANCEL_", "SBATCH_ARRAY_INX", "SBATCH_CLUSTERS", "SBATCH_ERROR", "SBATCH_WAIT")
-"""A user's defaults that would hide jobs from a listing, or change what a command does."""
+"""Variables with a user's defaults that would hide jobs from a listing, or change what a command does."""
 _FULL = re.compile(r"(Max|Grp)SubmitJob|temporarily unable to accept job|job queue full", re.IGNORECASE)
 _BUSY = re.compile(r"rate limit|temporarily (unavailable|disabled)|nodes are busy|try again", re.IGNORECASE)
 _SILENT = re.compile(r"unable to contact|timed out|zero bytes|connect|communication|standby", re.IGNORECASE)

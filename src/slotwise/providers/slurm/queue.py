@@ -36,7 +36,8 @@ _NEVER = {
         r"JobHoldMaxRequeue|.*requeued.held"
     ),
 }
-_BY_CHOICE = {"None", "BeginTime", "Dependency", "JobHeldUser"}
+_NOT_FOR_ROOM = {"None", "BeginTime", "Dependency", "JobHeldUser"}
+"""Reasons to wait that say nothing of how full the cluster is."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +58,7 @@ class Row:
 
     @property
     def waits_for_room(self) -> bool:
-        return self.state == "PENDING" and self.reason not in _BY_CHOICE and not self.can_never_start
+        return self.state == "PENDING" and self.reason not in _NOT_FOR_ROOM and not self.can_never_start
 
     @property
     def job(self) -> Job:

@@ -45,9 +45,10 @@ class Claim:
         return f'a slotwise on {claim.host} scales operation {operation.id} as its pool "{claim.pool}"'
 
     def rival(self, operation: Operation) -> str:
+        if not (holder := self.holder(operation)):
+            return ""
         lapse = format_duration(_RENEWALS_TO_LAPSE * _RENEWED_EVERY)
-        holder = self.holder(operation)
-        return holder and (
+        return (
             f"{holder}, from another state folder. Stop one of the two; "
             f"the claim of one that was killed lapses within {lapse}, or {_RENEWALS_TO_LAPSE} of its periods"
         )

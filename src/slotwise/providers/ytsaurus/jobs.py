@@ -30,9 +30,8 @@ class Jobs:
         try:
             reply = self._proxy.read("get_job", operation_id=operation.id, job_id=job)
         except UnavailableError:
-            return (
-                None  # The server also asks its archive, and fails if that does, whatever the job is doing.
-            )
+            # The server also asks its archive, and fails if that does, whatever the job is doing.
+            return None
         except CommandError as error:
             if error.codes & (UNAUTHENTICATED | FORBIDDEN):
                 raise

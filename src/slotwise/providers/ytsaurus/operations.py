@@ -87,7 +87,7 @@ class Operations:
     def __init__(self, proxy: Proxy, pool_tree: str | None = None) -> None:
         self._proxy, self._pool_tree = proxy, pool_tree
         self.recent_server = True
-        """Until it turns out not to report patches of a spec."""
+        """False once the server has turned out too old to report the patches of a spec."""
 
     def find(self, name: str) -> Operation | None:
         """By id or alias. None only if the server says that there is none."""

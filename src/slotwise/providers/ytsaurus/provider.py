@@ -61,6 +61,7 @@ class YtsaurusProvider:
         if operation is None or operation.ended:
             return Reading(0, 0, job_count=self._context.max_workers, jobs=jobs, warnings=warnings)
         unasked, slots = self._census.take(operation), self._operations.slots(operation)
+        is_limited = slots < operation.job_count
         return Reading(
             slots=slots,
             running=self._running(operation),
@@ -70,7 +71,7 @@ class YtsaurusProvider:
             suspended=operation.suspended and not self._suspension.is_ours(operation),
             rival=self._claim.rival(operation) or self._stock_autoscaler(operation),
             keeps_one_slot=self._why_one_stays(operation),
-            lift_limit=self._operations.command_to_lift_limit(operation) * (slots < operation.job_count),
+            lift_limit=self._operations.command_to_lift_limit(operation) if is_limited else "",
             warnings=warnings,
             sold_out=_WAITS_FOR_ITS_TURN if operation.state == "pending" else "",
         )
@@ -189,7 +190,7 @@ class YtsaurusProvider:
         return len(self._jobs.alive(operation)) if operation.running is None else operation.running
 
     def _look_up(self, operation: Operation | None, ask: Collection[str]) -> tuple[Job, ...]:
-        """A request a job, so those that there is no time for stay unknown until the next reading."""
+        """Each job takes a request, so those that there is no time for wait for the next reading."""
         clock = self._context.clock
         deadline = clock.monotonic() + self._settings.request_timeout
         found = (self._jobs.look_up(operation, job) for job in ask if clock.monotonic() < deadline)

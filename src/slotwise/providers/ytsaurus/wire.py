@@ -8,7 +8,6 @@ from typing import Any
 
 class Code(IntEnum):
     NOT_SCHEDULED = 200
-    WRONG_STATE = 201
     TOO_MANY_OPERATIONS = 202
     NO_SUCH_ALLOCATION = 203
     NO_SUCH_PATH = 500
@@ -20,9 +19,13 @@ class Code(IntEnum):
 
 
 OVERLOADED = {108, 118, 904, 1900}
+"""A full RPC queue, an overloaded server, the user's rate limit, too many requests at once."""
 TRANSIENT = {2, 3, 100, 105, 116, 218, 224, 1911, 1917}
+"""Cancelled, timed out, a transport error, unavailable, a passing failure, the scheduler has lost its master,
+the operation has no controller, the archive failed, the state of the operation's controller is uncertain."""
 UNAUTHENTICATED = {110, 111, 900}
 FORBIDDEN = {901, 903}
+"""Permission is denied, or the user is banned."""
 
 
 def encode(value: Any) -> str:
