@@ -10,7 +10,7 @@ from slotwise.model.resources import CPU, Resources
 from slotwise.model.snapshots import Demand
 from slotwise.model.units import MB
 from slotwise.workloads.spark.application_page import ApplicationPage, ExecutorRow, parse_application_page
-from slotwise.workloads.spark.demand import GRANTED, Appetite
+from slotwise.workloads.spark.demand import GRANTED, ApplicationDemand
 from slotwise.workloads.spark.driver import GRACE, Driver
 from slotwise.workloads.spark.master import ApplicationRow, DriverRow, MasterState
 from slotwise.workloads.spark.pages import MASTER, PageError, Pages, Ration
@@ -56,14 +56,14 @@ class Applications:
             if each.page and any(row.worker in workers for row in each.page.executors)
         ]
         for each in concerned:
-            each.driver.doubt()
+            each.driver.forget_answer()
         self._ask_drivers(concerned, BEFORE_A_STOP)
 
     def as_last_read(self, state: MasterState, largest_worker: Resources) -> tuple[Application, ...]:
         self._follow(state)
         worker_cores = max(1, largest_worker.millicpus // CPU)
         return (
-            *(_driver(row, self._clock.time()) for row in state.activedrivers),
+            *(_driver_as_application(row, self._clock.time()) for row in state.activedrivers),
             *(self._application(each, worker_cores) for each in self._followed.values()),
         )
 
@@ -105,12 +105,10 @@ class Applications:
 
     def _application(self, each: _Followed, worker_cores: int) -> Application:
         row, driver, settings = each.row, each.driver, each.driver.settings
-        appetite = Appetite(row, each.page, settings, driver.stages, worker_cores)
+        demand = ApplicationDemand(row, each.page, settings, driver.stages, worker_cores)
         # Guessing for those whose turn has not come would start a worker for every resting one.
-        is_unread = each.page_asked == -inf or (
-            appetite.allocation is Allocation.GREEDY and driver.due == -inf
-        )
-        wants = () if is_unread else appetite.wants()
+        is_unread = each.page_asked == -inf or (demand.allocation is Allocation.GREEDY and driver.due == -inf)
+        wants = () if is_unread else demand.wants()
         may_run_job = bool(row.cores or wants)
         needs_shuffle = driver.needs_shuffle if driver.answers else may_run_job
         if needs_shuffle:
@@ -120,12 +118,12 @@ class Applications:
             name=row.title,
             user=row.user,
             started=each.started,
-            allocation=appetite.allocation,
-            executor_size=appetite.executor_size,
+            allocation=demand.allocation,
+            executor_size=demand.executor_size,
             executors=tuple(_executor(row, each) for row in each.page.executors) if each.page else (),
             wants=wants,
-            backlog=appetite.backlog(),
-            backlog_seconds=appetite.backlog_seconds(),
+            backlog=demand.backlog(),
+            backlog_seconds=demand.backlog_seconds(),
             runs_job=driver.runs_job if driver.answers else may_run_job,
             needs_shuffle=needs_shuffle,
             shuffle_last_needed=each.shuffle_last_needed,
@@ -159,7 +157,7 @@ def _executor(row: ExecutorRow, of: _Followed) -> Executor:
     )
 
 
-def _driver(row: DriverRow, now: float) -> Application:
+def _driver_as_application(row: DriverRow, now: float) -> Application:
     size, waits = Resources(max(1, row.cores) * CPU, row.memory * MB), row.state == "SUBMITTED"
     return Application(
         id=row.id,

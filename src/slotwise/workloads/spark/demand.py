@@ -15,10 +15,11 @@ from slotwise.workloads.spark.reading import Allocation
 
 GRANTED = ("LAUNCHING", "RUNNING")
 """The states of an executor whose cores count as its application's."""
+_NO_LIMIT = 2**31  # Spark counts cores and executors in 32 bits.
 
 
 @dataclass(frozen=True, slots=True)
-class Appetite:
+class ApplicationDemand:
     """`page`, `settings` and `stages` are None where they could not be read."""
 
     app: ApplicationRow
@@ -43,7 +44,7 @@ class Appetite:
         backlog = self.backlog()
         match self.allocation:
             case Allocation.CAPPED:
-                return self._cores(self._cores_left, self._default.executor_cores, self._default)
+                return self._demand_for(self._cores_left, self._default.executor_cores, self._default)
             case Allocation.DYNAMIC:
                 return backlog if backlog is not None and self._target_misleads else self._up_to_target()
             case Allocation.GREEDY if backlog is not None:
@@ -62,7 +63,7 @@ class Appetite:
             others = (row for row in self.page.executors if row.state in GRANTED and row.profile != number)
             granted = self.app.cores - sum(row.cores for row in others)
             lacking = ceil(executors - Fraction(granted, each)) * each
-            demand += self._cores(min(lacking, self._cores_left), executor_cores, profile)
+            demand += self._demand_for(min(lacking, self._cores_left), executor_cores, profile)
         return demand
 
     def backlog_seconds(self) -> float:
@@ -79,7 +80,7 @@ class Appetite:
     @property
     def _cores_left(self) -> int:
         cap = self.page.limits.max_cores if self.page else None
-        return 2**31 if cap is None else cap - self.app.cores
+        return _NO_LIMIT if cap is None else cap - self.app.cores
 
     @property
     def _target_misleads(self) -> bool:
@@ -99,7 +100,7 @@ class Appetite:
             needed[number] += Fraction(stage.tasks_left, max(1, cores // profile.task_cores))
         if not is_dynamic:
             return needed
-        least, most = Fraction(settings.min_executors), Fraction(settings.max_executors or 2**31)
+        least, most = Fraction(settings.min_executors), Fraction(settings.max_executors or _NO_LIMIT)
         return {number: min(max(n * settings.allocation_ratio, least), most) for number, n in needed.items()}
 
     def _up_to_target(self) -> tuple[Demand, ...]:
@@ -113,12 +114,12 @@ class Appetite:
             # Its first executor will show the size of the rest.
             return self._first_worker() if target else ()
         cores = (target - limits.executors) * (executor_cores or self.worker_cores)
-        return self._cores(min(cores, self._cores_left), executor_cores, self._default)
+        return self._demand_for(min(cores, self._cores_left), executor_cores, self._default)
 
     def _first_worker(self) -> tuple[Demand, ...]:
-        return () if self.app.cores else self._cores(self.worker_cores, None, self._default)
+        return () if self.app.cores else self._demand_for(self.worker_cores, None, self._default)
 
-    def _cores(self, cores: int, executor_cores: int | None, profile: Profile) -> tuple[Demand, ...]:
+    def _demand_for(self, cores: int, executor_cores: int | None, profile: Profile) -> tuple[Demand, ...]:
         name = self.app.title
         if executor_cores:
             # Spark grants whole executors only, so a smaller remainder is no demand.

@@ -145,8 +145,8 @@ class Driver:
     _failing_since: float | None = None
     _executors_read: float = -inf
 
-    def doubt(self) -> None:
-        """Take nothing on trust until it has been asked again, and then ask all."""
+    def forget_answer(self) -> None:
+        """It counts as silent until it is asked again, and is then read in full."""
         self.answers = False
 
     def ask(self, api: str | None, *, has_had_executors: bool) -> None:
@@ -172,8 +172,9 @@ class Driver:
         if self.settings is None or profiles - self.settings.profiles.keys():
             self.settings = _settings(self.pages.json(f"{api}/environment", _Environment, DRIVER))
         is_fresh = self.answers and self.due - self._executors_read < _EXECUTORS_FRESH_FOR
-        is_same, self.stages = bool(stages) == bool(self.stages), stages
-        if is_fresh and is_same:
+        job_began_or_ended = bool(stages) != bool(self.stages)
+        self.stages = stages
+        if is_fresh and not job_began_or_ended:
             return
         self.runs_job = bool(stages)
         if not has_had_executors:

@@ -35,8 +35,6 @@ class HeadStart:
         if saved <= patience * (len(alike) - len(in_time)):
             return None
         workers = ceil(median_low(past.millicpus for past in in_time) / pool.size.millicpus)
-        return (
-            Demand(app.executor_size._replace(millicpus=CPU), workers, app.name, alone=True)
-            if workers
-            else None
-        )
+        if not workers:
+            return None
+        return Demand(app.executor_size._replace(millicpus=CPU), workers, app.name, alone=True)

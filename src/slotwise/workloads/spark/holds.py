@@ -106,11 +106,9 @@ class Holds:
             seconds, why = keep, f"`keep_shuffle` is {format_duration(keep)}"
         shuffle_last_needed = max(app.shuffle_last_needed or 0 for app, _ in holders)
         until = max(idle_since + seconds, shuffle_last_needed + max(seconds, SHORTEST_HOLD))
-        return (
-            Hold(f"holds shuffle output of application {app.name}; {why}", until)
-            if self._now < until
-            else None
-        )
+        if self._now >= until:
+            return None
+        return Hold(f"holds shuffle output of application {app.name}; {why}", until)
 
 
 def setting_that_frees(placed: Placed) -> str:

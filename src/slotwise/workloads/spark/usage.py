@@ -36,7 +36,7 @@ class Usage:
     def __init__(self, ledger: ApplicationLedger, head_start: HeadStart) -> None:
         self._ledger, self._head_start = ledger, head_start
         self._followed: dict[str, _Followed] = {}
-        self._ended: list[tuple[ApplicationRecord, ExecutorRecord | JobStretch | None]] = []
+        self._unwritten: list[tuple[ApplicationRecord, ExecutorRecord | JobStretch | None]] = []
         self._watching_since: float | None = None
         self._saved = 0.0
         self._has_news = False
@@ -54,10 +54,8 @@ class Usage:
             followed = self._followed[app.id] = before.get(app.id) or self._begin(app, now)
             followed.record.until = now
             followed.record.allocation = app.allocation.name.lower()
-            followed.record.has_shuffle_service, followed.record.migrates = (
-                app.has_shuffle_service,
-                app.migrates,
-            )
+            followed.record.has_shuffle_service = app.has_shuffle_service
+            followed.record.migrates = app.migrates
             if app.is_known:
                 self._follow_executors(followed, app, member_of, now)
             self._follow_jobs(followed, app, largest_worker, now)
@@ -69,10 +67,10 @@ class Usage:
         if everything or self._has_news or abs(now - self._saved) >= _SAVE_SECONDS:
             self._saved, self._has_news = now, False
             for followed in self._followed.values():
-                self._ended += zip(repeat(followed.record), _parts(followed))
-        for record, part in self._ended:
+                self._unwritten += zip(repeat(followed.record), _parts(followed))
+        for record, part in self._unwritten:
             self._ledger.write(record, part)
-        self._ended.clear()
+        self._unwritten.clear()
 
     def _begin(self, app: Application, now: float) -> _Followed:
         assert self._watching_since is not None
@@ -102,7 +100,7 @@ class Usage:
                 record.pool, record.price = member.pool, member.price
                 record.share = _share(executor.size, member.size)
             if not executor.alive:
-                self._ended.append((followed.record, followed.executors.pop(executor.id)[0]))
+                self._unwritten.append((followed.record, followed.executors.pop(executor.id)[0]))
         lacking = min(
             _MOST_WANTED, max(sum(d.count for d in each) for each in (app.wants, app.backlog or ()))
         )
@@ -119,7 +117,8 @@ class Usage:
         if stretch and now - stretch.until <= SHORTEST_HOLD and stretch.needs_shuffle >= app.needs_shuffle:
             stretch.until = now
         else:
-            self._ended += [(record, stretch)] if stretch else []
+            if stretch:
+                self._unwritten.append((record, stretch))
             followed.stretch = JobStretch(now, now, app.needs_shuffle)
         if followed.seen_from_start and record.first_job_millicpus is None and app.backlog is not None:
             held = sum(executor.size.millicpus for executor in app.live_executors)
@@ -136,7 +135,7 @@ class Usage:
         if followed.seen_from_start and followed.stretch is None:
             record.first_job_millicpus = 0
             self._head_start.history.append(FirstJob(record.name, float("inf"), 0))
-        self._ended += zip(repeat(record), _parts(followed))
+        self._unwritten += zip(repeat(record), _parts(followed))
 
 
 def _parts(followed: _Followed) -> Iterable[ExecutorRecord | JobStretch | None]:

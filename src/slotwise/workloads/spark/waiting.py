@@ -27,17 +27,19 @@ class Waiting:
         """By greedy application, once it has shown. The master's `spark.deploy.defaultCores` may cap it."""
 
     def follow(self, reading: ClusterReading) -> None:
+        """A greedy application takes all if it grows unasked, and does not if it leaves a new worker free."""
         before = {app.id: app for app in self._last.applications}
+        old_workers = {worker.id for worker in self._last.workers}
+        arrived = [worker for worker in reading.workers if worker.id not in old_workers and not worker.closed]
         shown = {}
-        for app in (app for app in reading.applications if app.allocation is Allocation.GREEDY):
-            last, hosting = before.get(app.id), {executor.worker for executor in app.live_executors}
-            old = {worker.id for worker in self._last.workers}
-            arrived = [w for w in reading.workers if w.id not in old and w.size.holds(app.executor_size)]
-            if last is None or last.allocation is not Allocation.GREEDY:
+        for app in reading.applications:
+            last = before.get(app.id)
+            if last is None or not (app.allocation is last.allocation is Allocation.GREEDY):
                 continue
+            hosting = {executor.worker for executor in app.live_executors}
             if not last.wants and len(app.live_executors) > len(last.live_executors):
                 shown[app.id] = True
-            elif any(worker.id not in hosting and not worker.closed for worker in arrived):
+            elif any(worker.id not in hosting and worker.size.holds(app.executor_size) for worker in arrived):
                 shown[app.id] = False
             elif app.id in self._takes_all:
                 shown[app.id] = self._takes_all[app.id]

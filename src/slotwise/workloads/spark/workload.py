@@ -46,9 +46,9 @@ class SparkWorkload:
         ledger = ApplicationLedger(store, next(iter(pools)))
         head_start = HeadStart(ledger.first_jobs(REMEMBERED))
         self._usage, self._waiting = Usage(ledger, head_start), Waiting(head_start)
-        self._calling = threading.Lock()
+        self._cluster_lock = threading.Lock()
         self._seen = ClusterReading()
-        self._untaken: deque[tuple[ClusterReading, float]] = deque()
+        self._new_readings: deque[tuple[ClusterReading, float]] = deque()
         self._first_seen: dict[str, float] = {}
         self._freed: dict[str, float] = {}
         """By worker: when it was first seen idle after it had been busy. Readings outnumber ticks."""
@@ -56,7 +56,7 @@ class SparkWorkload:
         self._waiting_notes: list[ApplicationNote] = []
         self._is_ours: dict[tuple[str, str], bool] = {}
         """By pool and job: what a provider that lists no jobs has said of one."""
-        self._doubting: set[str] = set()
+        self._pools_to_verify: set[str] = set()
         """Pools that cannot take every worker with a job id to be theirs."""
         self._gone: set[str] = set()
         """Jobs that have been stopped, whose workers the master may list a little longer."""
@@ -65,7 +65,7 @@ class SparkWorkload:
 
     def launch(self, name: str, pool: PoolSettings) -> Launch:
         assert pool.spark
-        with self._calling:
+        with self._cluster_lock:
             master = self._cluster.master_url()
         try:
             return spark_launch(pool.spark, pool.size, master, local=pool.traits.is_on_this_machine)
@@ -73,12 +73,12 @@ class SparkWorkload:
             raise RefusedError(str(error)) from error
 
     def read(self) -> None:
-        with self._calling:
-            self._untaken.append((self._cluster.read(self._largest_worker), self._clock.time()))
+        with self._cluster_lock:
+            self._new_readings.append((self._cluster.read(self._largest_worker), self._clock.time()))
 
     def take_readings(self) -> None:
-        while self._untaken:
-            seen, now = self._untaken.popleft()
+        while self._new_readings:
+            seen, now = self._new_readings.popleft()
             self._freed |= {worker.id: now for worker in self._seen.workers if worker.busy}
             self._freed = {w.id: min(self._freed[w.id], now) for w in seen.workers if w.id in self._freed}
             self._first_seen = {w.id: self._first_seen.get(w.id, now) for w in seen.workers}
@@ -87,7 +87,7 @@ class SparkWorkload:
             self._usage.follow(seen.applications, self._member, self._largest_worker, now)
 
     def jobs_to_look_up(self, pool: str) -> Collection[str]:
-        if pool not in self._doubting and len(self.pools) == 1:
+        if pool not in self._pools_to_verify and len(self.pools) == 1:
             return ()
         workers = sorted(self._seen.workers, key=lambda worker: worker.busy)
         return [w.job for w in workers if w.job and (pool, w.job) not in self._is_ours][:_MOST_LOOKED_UP]
@@ -162,7 +162,7 @@ class SparkWorkload:
 
     def resize(self, plan: PoolPlan, provider: Provider) -> list[str]:
         jobs, still_idle = plan.stop, partial(self._still_idle, plan.name)
-        with self._calling:
+        with self._cluster_lock:
             try:
                 self._cluster.confirm_master()
             except UnreachableError:
@@ -173,18 +173,19 @@ class SparkWorkload:
         up = {worker.job for worker in self._seen.workers if not worker.closed}.intersection(jobs)
         idle = still_idle([job for job in jobs if job in up]) if up else ()
         signalled = [job for job in jobs if job in idle and provider.signal(job)]
-        with self._calling:
+        with self._cluster_lock:
             self._cluster.await_closed(signalled)
         return provider.resize(plan.target, jobs, still_idle)
 
     def _still_idle(self, pool: str, jobs: Sequence[str]) -> Collection[str]:
-        """A job whose worker is gone counts."""
+        """A job whose worker is gone counts as idle."""
         rules, asked = self._rules(pool), set(jobs)
-        is_plain = rules.keep_shuffle is False and not any(
-            w.busy for w in self._seen.workers if w.job in asked
-        )
-        with self._calling:
-            seen = self._cluster.read_before_stop(asked, self._largest_worker, with_applications=not is_plain)
+        any_busy = any(worker.busy for worker in self._seen.workers if worker.job in asked)
+        with_applications = any_busy or rules.keep_shuffle is not False
+        with self._cluster_lock:
+            seen = self._cluster.read_before_stop(
+                asked, self._largest_worker, with_applications=with_applications
+            )
         now, forced = self._clock.time(), self._despite_shuffle.get(pool, set())
         holds = Holds(seen, now)
         views = [self._view(worker, holds, rules, now) for worker in seen.workers if worker.job in asked]
@@ -196,7 +197,7 @@ class SparkWorkload:
             if member := self._roster.pools[pool].by_job.get(job):
                 self._roster.stop(member, "released", self._clock.time())
         if len(stopped) < len(asked):
-            self._doubting.add(pool)
+            self._pools_to_verify.add(pool)
 
     def disconnect(self) -> None:
         self._usage.save(self._clock.time(), everything=True)
@@ -218,8 +219,9 @@ class SparkWorkload:
         if worker.busy:
             return None
         member = self._member(worker.id)
+        since = max((member and member.idle_since) or 0, self._freed.get(worker.id, 0))
         # Never later than now, since the clock may have been set back.
-        return min(now, max((member and member.idle_since) or 0, self._freed.get(worker.id, 0)) or now)
+        return min(since, now) if since else now
 
     def _join(self, pool: str, worker: SparkWorker, now: float) -> Member:
         lifetime, roster = self.pools[pool].lifetime, self._roster.pools[pool]
@@ -250,7 +252,7 @@ class SparkWorkload:
             return [worker for worker in tagged if worker.job in states]
         self._is_ours.update(((pool, job), state is not JobState.FOREIGN) for job, state in states.items())
         if len(tagged) > reading.running:
-            self._doubting.add(pool)
+            self._pools_to_verify.add(pool)
         # Alone on its master, a pool takes a job id at its word; the provider checks it before any stop.
         members, alone = self._roster.pools[pool].members, len(self.pools) == 1
         return [w for w in tagged if self._is_ours.get((pool, w.job or ""), alone or w.id in members)]
