@@ -12,8 +12,9 @@ from msgspec.structs import replace
 from slotwise.model.tasks import Command, Request
 from slotwise.parsing.keys import BadKey, shown
 from slotwise.parsing.limits import NAME_LENGTH
-from slotwise.taskfiles.each import Rows, text_size
+from slotwise.taskfiles.each import Rows
 from slotwise.taskfiles.templates import PathTemplate, ScriptTemplate, Template, template
+from slotwise.taskfiles.texts import text_size
 
 _NO_VALUES: Mapping[str, str] = {}
 _PROGRAM = re.compile(
@@ -34,6 +35,7 @@ class Draft(Struct, gc=False):
     rows: Rows | None
     """Its `each`, until it is expanded into a draft a row."""
     named: bool
+    """Its kind is a `name` that was written, not its program's."""
     other_bytes: int
     each: Mapping[str, str] = _NO_VALUES
     member_of: tuple[int, ...] = ()

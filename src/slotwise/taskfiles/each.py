@@ -7,11 +7,10 @@ from functools import cached_property
 from itertools import product
 from typing import Any
 
-from slotwise.model.units import format_size
-from slotwise.parsing.keys import BadKey, shown
+from slotwise.parsing.keys import BadKey
 from slotwise.parsing.limits import COMMAND_BYTES, EACH_KEYS, NAME_LENGTH
+from slotwise.taskfiles.texts import as_text, check_text, text_size
 
-TOO_LONG = f"this is longer than the limit of {format_size(COMMAND_BYTES)}; put it in a file"
 _FORMS = 'write a table of lists, like { sample = ["a", "b"] }, or a list of rows'
 
 
@@ -47,10 +46,8 @@ def read_each(value: object) -> Rows:
     if not value or not isinstance(value, dict | list | tuple):
         raise ValueError(f"this gives no tasks; {_FORMS}")
     if isinstance(value, dict):
-        keys, columns = (
-            list(value),
-            [item if isinstance(item, list | tuple) else [item] for item in value.values()],
-        )
+        keys = list(value)
+        columns = [item if isinstance(item, list | tuple) else [item] for item in value.values()]
     elif isinstance(value[0], dict):
         keys, columns = list(value[0]), _columns_of_tables(value)
     elif isinstance(value[0], list | tuple):
@@ -103,29 +100,3 @@ def _texts(key: str, column: Sequence[Any]) -> list[str]:
         return list(map(as_text, column))
     except ValueError as error:
         raise BadKey(str(error), key) from None
-
-
-def as_text(value: object) -> str:
-    """A value as a program will see it. Raises ValueError."""
-    if isinstance(value, str):
-        return check_text(value)
-    if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
-        return str(value).lower()
-    raise ValueError("a value here must be text or a number; write it in quotes")
-
-
-def check_text(text: str) -> str:
-    """`text`, if it can be stored and handed to a program. Raises ValueError."""
-    if "\0" in text:
-        raise ValueError(f'"{shown(text)}" has a NUL character, which no program can be given; remove it')
-    if (len(text) if text.isascii() else text_size(text)) > COMMAND_BYTES:
-        raise ValueError(TOO_LONG)
-    return text
-
-
-def text_size(text: str) -> int:
-    """Its bytes in UTF-8. Raises ValueError."""
-    try:
-        return len(text) if text.isascii() else len(text.encode())
-    except UnicodeEncodeError:
-        raise ValueError(f'"{shown(text)}" has a broken character (a lone surrogate); remove it') from None

@@ -19,6 +19,7 @@ from slotwise.parsing.toml import TOO_DEEP, json_ready, key_lines, parse_toml, p
 from slotwise.taskfiles.sheets import read_sheets_in
 
 _FORMATS = "TOML, JSON Lines, or plain text with one command a line"
+_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _OTHER_SUFFIXES = (".csv", ".tsv", ".yaml", ".yml", ".nf")
 
 # Lines that no shell user would write. One of them is enough, so that a broken file is never run as commands.
@@ -46,9 +47,9 @@ def read_task_file(name: str, workdir: str) -> dict[str, Any]:
         text = read_text(Path(name), TOML_BYTES if suffix == ".toml" else TASK_FILE_BYTES)
 
     document = {"source": source, "workdir": str(folder), "defaults": {}, "labels": {}}
-    if suffix == ".toml" or (suffix not in (".jsonl", ".ndjson", ".json") and re.search(_TOML_LINE, text)):
+    if suffix == ".toml" or (suffix not in _JSON_SUFFIXES and re.search(_TOML_LINE, text)):
         document |= _from_toml(text, source)
-    elif suffix in (".jsonl", ".ndjson", ".json") or re.search(_JSON_LINE, text):
+    elif suffix in _JSON_SUFFIXES or re.search(_JSON_LINE, text):
         document |= _from_json_lines(text, source)
     else:
         document |= _from_plain_text(text, source)
@@ -92,7 +93,7 @@ def _from_json_lines(text: str, source: str) -> dict[str, Any]:
             if not isinstance(task, dict):
                 raise ValueError('this is not an object; write each task like {"command": "echo hi"}')
             if text.count("[", start, end) + text.count("{", start, end) > NESTING:
-                json_ready(task)
+                json_ready(task)  # Raises if it is nested too deep.
             tasks.append(task)
             lines.append(line)
             _check_count(len(tasks), source)

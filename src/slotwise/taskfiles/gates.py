@@ -121,9 +121,9 @@ def _refuse_cycles(drafts: list[Draft], waiting: list[Draft], members: list[list
     if any(closed):
         cycle = _cycle(waiting[next(p for p, count in enumerate(closed) if count)], members, unfinished)
         names = [f'"{draft.request.kind}"' for draft in cycle]
-        path = " after ".join(
-            [*names[:_SHOWN_STEPS], *(["…"] if len(names) > _SHOWN_STEPS else []), names[0]]
-        )
+        if len(names) > _SHOWN_STEPS:
+            names[_SHOWN_STEPS:] = ["…"]
+        path = " after ".join([*names, names[0]])
         key = "after" if cycle[1 % len(cycle)].request.kind in cycle[0].after else "after_each"
         raise BadDraft(
             cycle[0], BadKey(f"these tasks wait in a cycle ({path}); remove one of the links", key)

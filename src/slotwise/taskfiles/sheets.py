@@ -19,7 +19,8 @@ Sheet = list[list[str]]
 """The header, then a row a task."""
 
 _SEPARATORS = ",\t;|"
-PLACEHOLDER = r"(?<!\$)\{(\w(?:[\w .-]{0,98}\w)?)\}"
+LIKELY_PLACEHOLDER = r"(?<!\$)\{(\w(?:[\w .-]{0,98}\w)?)\}"
+"""Braces around what reads like a column's name, whether or not there is such a column."""
 _HEADER_WITHIN = 1000  # Rows. Any title or settings end before this.
 _MOST_REPORTED = 20  # Stretches of skipped lines, each with its text. The rest share a line.
 _Row = tuple[int, list[str]]
@@ -40,7 +41,7 @@ def read_sheets_in(document: dict[str, Any], text: str, folders: list[Path]) -> 
     rows = 0
     for table, line in _tables_with_sheets(document):
         if placeholders is None:
-            placeholders = list(dict.fromkeys(match[1] for match in re.finditer(PLACEHOLDER, text)))
+            placeholders = list(dict.fromkeys(match[1] for match in re.finditer(LIKELY_PLACEHOLDER, text)))
         name = table["each"]
         try:
             if name not in sheets:
@@ -113,10 +114,9 @@ def _report(skipped: list[_Skipped], path: Path) -> None:
     for each in skipped[:_MOST_REPORTED]:
         where = f"line {each.first}" if each.first == each.last else f"lines {each.first} to {each.last}"
         warnings.warn(f'{path}, {where}: skipped, as {each.why}: "{shown(each.text)}"', stacklevel=1)
-    if rest := [
-        f"{each.first}-{each.last}".removesuffix(f"-{each.first}") for each in skipped[_MOST_REPORTED:]
-    ]:
-        warnings.warn(f"{path}: also skipped, lines {', '.join(rest)}", stacklevel=1)
+    if rest := skipped[_MOST_REPORTED:]:
+        lines = (str(first) if first == last else f"{first}-{last}" for first, last, _, _ in rest)
+        warnings.warn(f"{path}: also skipped, lines {', '.join(lines)}", stacklevel=1)
 
 
 def _tables_with_sheets(document: dict[str, Any]) -> Iterator[tuple[dict[str, Any], int | None]]:
@@ -140,15 +140,12 @@ def _find(name: str, folders: list[Path]) -> Path:
 
 def _check_used(table: dict[str, Any], name: str, header: list[str]) -> None:
     """A sheet without its header would otherwise run every command with its braces still in it."""
-    unfilled = re.findall(PLACEHOLDER, str(table.get("command")))
+    unfilled = re.findall(LIKELY_PLACEHOLDER, str(table.get("command")))
     if unfilled and not any(f"{{{column}}}" in str(table) for column in header):
+        guess = suggestion(unfilled[0], header)
+        fix = guess if guess.endswith("?") else "name the columns in its first row"
         raise InputError(
-            f'{name} has no column "{unfilled[0]}" (its header reads: {shown(", ".join(header))}); '
-            + (
-                hint
-                if (hint := suggestion(unfilled[0], header)).endswith("?")
-                else "name the columns in its first row"
-            )
+            f'{name} has no column "{unfilled[0]}" (its header reads: {shown(", ".join(header))}); {fix}'
         )
 
 
@@ -161,7 +158,7 @@ def _check_ends(sheet: Sheet, path: Path) -> None:
         raise InputError(f'{path}: the last row, "{last[0]}", looks like sums, not a sample; remove it')
 
 
-def _rows(text: str, separator: str, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
+def _rows(text: str, separator: str, strict: bool = True) -> Iterator[_Row]:
     """The rows that are not empty, each with the line that it starts on."""
     # Blanks after a closing quote are an error to a strict reader, and only a strict one sees an open quote.
     if '" ' in text:

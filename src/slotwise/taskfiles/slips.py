@@ -8,7 +8,7 @@ from functools import lru_cache
 from slotwise.model.tasks import Command
 from slotwise.parsing.keys import shown
 from slotwise.taskfiles.drafts import Draft, plain_texts
-from slotwise.taskfiles.sheets import PLACEHOLDER
+from slotwise.taskfiles.sheets import LIKELY_PLACEHOLDER
 
 _AWK_WORDS = {"print", "printf", "next", "exit", "getline"}
 _CLOSE = 0.75  # difflib's ratio. One slip in a word of four letters is just within it.
@@ -20,11 +20,13 @@ _NOT_CODE = re.compile(
 
 
 def misspelt_placeholders(draft: Draft) -> Iterator[str]:
+    if draft.rows is None:
+        return
     command = draft.command
     words = [command.run] if isinstance(command.run, str) else command.run
-    for text in (*words, command.setup, *plain_texts(command, draft.inputs)) if draft.rows else ():
-        for name in re.findall(PLACEHOLDER, text):
-            if draft.rows and (key := _meant(name, draft.rows.keys)):
+    for text in (*words, command.setup, *plain_texts(command, draft.inputs)):
+        for name in re.findall(LIKELY_PLACEHOLDER, text):
+            if key := _meant(name, draft.rows.keys):
                 written, meant = f"{{{shown(name)}}}", f"{{{shown(key)}}}"
                 yield f"{written} is no key of `each`, and stays as it is; did you mean {meant}?"
 

@@ -13,11 +13,11 @@ from slotwise.parsing.keys import BadKey, check_keys, shown
 from slotwise.parsing.limits import COMMAND_BYTES, EACH_VALUES, EXPANDED_BYTES, LINKS, TASKS
 from slotwise.parsing.toml import TOO_DEEP
 from slotwise.taskfiles.drafts import BadDraft, Draft, anchor, expand, expanded_bytes, program_name
-from slotwise.taskfiles.each import TOO_LONG, text_size
 from slotwise.taskfiles.gates import link
 from slotwise.taskfiles.layers import Keys, Layers
 from slotwise.taskfiles.slips import hidden_failures, misspelt_placeholders
 from slotwise.taskfiles.task_keys import TaskKeys, Text, read_keys, validated
+from slotwise.taskfiles.texts import TOO_LONG, text_size
 
 _UNNAMED = "the submission"
 _MOST_REMARKS = 20  # A screenful.
@@ -54,8 +54,8 @@ def build_submission(document: object) -> Submission:
     layers = _layers(checked)
     try:
         drafts = _drafts(checked, layers)
-        notes = _placed(checked, ((each, hidden_failures(each.command)) for each in drafts))
-        warnings = _placed(
+        notes = _located(checked, ((each, hidden_failures(each.command)) for each in drafts))
+        warnings = _located(
             checked, ((each, slip) for each in drafts if each.rows for slip in misspelt_placeholders(each))
         )
         drafts = list(_expanded(drafts, layers, folder))
@@ -68,7 +68,7 @@ def build_submission(document: object) -> Submission:
     return Submission(tasks, source, checked.get("fail_fast", False), folder, notes, warnings)
 
 
-def _placed(document: Document, remarks: Iterable[tuple[Draft, str]]) -> tuple[str, ...]:
+def _located(document: Document, remarks: Iterable[tuple[Draft, str]]) -> tuple[str, ...]:
     """Each remark once, at the first task that earns it."""
     first: dict[str, int] = {}
     for draft, remark in remarks:

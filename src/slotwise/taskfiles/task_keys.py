@@ -28,7 +28,8 @@ from slotwise.parsing.fields import Count, Cpus, Duration, Period, Program, Size
 from slotwise.parsing.keys import BadKey, check_keys, shown
 from slotwise.parsing.limits import NAME_LENGTH
 from slotwise.parsing.problems import first_problem
-from slotwise.taskfiles.each import Rows, as_text, check_text, read_each
+from slotwise.taskfiles.each import Rows, read_each
+from slotwise.taskfiles.texts import as_text, check_text
 
 T = TypeVar("T")
 _STRICT_KEYS = ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)

@@ -8,8 +8,9 @@ from functools import lru_cache
 from slotwise.model.tasks import Command, Script
 from slotwise.parsing.keys import BadKey, shown
 from slotwise.parsing.limits import COMMAND_BYTES
-from slotwise.taskfiles.each import TOO_LONG, Rows, check_text
+from slotwise.taskfiles.each import Rows
 from slotwise.taskfiles.quoting import VARIABLE, plain_slots, shell_slots
+from slotwise.taskfiles.texts import TOO_LONG, check_text
 
 _is_inert = re.compile(r"[\w@%+=:,./-]+", re.ASCII).fullmatch
 """It is the same text wherever it stands in a script."""
