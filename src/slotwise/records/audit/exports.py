@@ -76,6 +76,7 @@ def _line(history: History, event: Occurrence) -> bytes:
 def audit_file(path: Path) -> dict[str, Any]:
     audit = Audit()
     reader = _Reader(path, audit)
+    # The rows are those of `_Reader.rows`. A group is a family: one entity, or a task with its attempts.
     for (order, _, _), rows in groupby(_sorted_on_disk(reader.rows(), keys=7), itemgetter(0, 1, 2)):
         audit.check(_histories(order, rows, reader.has_tasks))
     if reader.torn:

@@ -84,7 +84,7 @@ def _controllers(store: Store) -> Iterator[History]:
 
 def _pools(store: Store) -> Iterator[History]:
     for name, last, settled in list(store.rows(_POOLS)):
-        yield History("pool", name, _paged(store, "pool", name, last), (SETTLED,) * settled)
+        yield History("pool", name, _paged(store, "pool", name, last), (SETTLED,) if settled else ())
 
 
 def _paged(store: Store, entity: str, id: str, last: int) -> Iterator[Occurrence]:
@@ -106,7 +106,8 @@ def _workers(store: Store) -> Iterator[History]:
     after = 0
     while rows := list(store.rows(_WORKERS, after)):
         for _, id, ready, stopped, events in rows:
-            yield History("worker", id, _ordered(events), ("ready",) * ready + ("stopped",) * stopped)
+            expects = tuple(name for name, had in (("ready", ready), ("stopped", stopped)) if had)
+            yield History("worker", id, _ordered(events), expects)
         after = rows[-1][0]
 
 
@@ -126,7 +127,7 @@ def _attempts(rows: str, events: str) -> tuple[History, ...]:
     for event in _ordered(events):
         by_id.setdefault(event.id, []).append(event)
     known = [
-        History("attempt", id, by_id.pop(id, ()), ("ended",) * ended, worker)
+        History("attempt", id, by_id.pop(id, ()), ("ended",) if ended else (), worker)
         for id, worker, ended in _decode_attempts(rows)
     ]
     return (*known, *[History("attempt", id, own) for id, own in by_id.items()])

@@ -26,6 +26,7 @@ _LEAST_REPEATS = 3  # Twice may be chance.
 _LEAST_MEAN_RUN = 1.0
 """The samples of shorter attempts say too little about them."""
 _LEAST_WORKER_TIME = 10 * MINUTE  # A shorter run is all start and end.
+_NOTABLE_SHARE = 0.3  # Of a pool's paid time. Every pool idles and boots for some of it.
 
 
 class Advice(NamedTuple):
@@ -154,21 +155,25 @@ def advise_on_pools(
         pool, history = by_name.get(bill.pool), histories.get(bill.pool)
         if pool is None or history is None or bill.seconds < _LEAST_WORKER_TIME:
             continue
-        if (idle := min(1, history.idle_seconds / bill.seconds)) >= 0.3:
-            remedy = (
-                "slotwise only observes it; the decisions show what it would release."
-                if pool.observing
-                else f"Lower `min_workers` from {pool.min_workers}, if work can wait for a worker to boot."
-                if pool.min_workers
-                else "Keeping fewer idle workers saves some of that, and makes work wait longer. "
-                "`slotwise tune` weighs the two."
-            )
-            yield Advice(f"Pool {bill.pool}", _spent(idle, "idle", bill), remedy)
-        if (booting := bill.booting_seconds / bill.seconds) >= 0.3 and bill.came_up >= _LEAST_REPEATS:
+        if (idle := min(1, history.idle_seconds / bill.seconds)) >= _NOTABLE_SHARE:
+            yield Advice(f"Pool {bill.pool}", _spent(idle, "idle", bill), _remedy_for_idling(pool))
+        booting = bill.booting_seconds / bill.seconds
+        if booting >= _NOTABLE_SHARE and bill.came_up >= _LEAST_REPEATS:
             remedy = (
                 "Make its workers start faster, or try a longer `idle_timeout`, so that fewer are started."
             )
             yield Advice(f"Pool {bill.pool}", _spent(booting, "waiting for workers to boot", bill), remedy)
+
+
+def _remedy_for_idling(pool: PoolStatus) -> str:
+    if pool.observing:
+        return "slotwise only observes it; the decisions show what it would release."
+    if pool.min_workers:
+        return f"Lower `min_workers` from {pool.min_workers}, if work can wait for a worker to boot."
+    return (
+        "Keeping fewer idle workers saves some of that, and makes work wait longer. "
+        "`slotwise tune` weighs the two."
+    )
 
 
 def _spent(share: float, how: str, bill: Bill) -> str:

@@ -83,7 +83,7 @@ def report_page(store: Store, status: ServiceStatus, now: float, saving: Saving 
         _Records(period, histories, decisions, _REPORT_DECISIONS, kinds),
         now,
         live=False,
-        title="slotwise report" + " of a simulation" * is_simulation,
+        title="slotwise report of a simulation" if is_simulation else "slotwise report",
         is_simulation=is_simulation,
         failures=read_failures(store),
         bills=bills,

@@ -62,7 +62,9 @@ def outline(values: Sequence[float], top: float) -> str:
     path, last = [], 100.0
     for column, width, y in runs([round(100 - 100 * value / top, 1) for value in values] + [100]):
         if y < 100:
-            path.append(f"M{column} 100" * (last == 100) + f"V{y:g}h{width}")
+            if last == 100:
+                path.append(f"M{column} 100")
+            path.append(f"V{y:g}h{width}")
         elif last < 100:
             path.append("V100")
         last = y

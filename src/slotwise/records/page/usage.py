@@ -12,14 +12,11 @@ class Kind(NamedTuple):
     tasks: int
     attempts: int
     seconds: float
-    cpu_seconds: float
-    """Allocated."""
     measured: int
     """Attempts with a peak."""
     mean_memory: float | None
     mean_peak: float | None
     most_peak: int | None
-    least_memory: int | None
     most_memory: int | None
     declared_memory: int | None
     """The least that a task asked to start with. None if any has its size learned."""
@@ -55,8 +52,8 @@ _KINDS = """
         LEFT JOIN declared ON declared.id = coalesce(attempts.request, tasks.request)
         WHERE task BETWEEN ?1 AND ?2 AND complete IS NOT NULL
     )
-    SELECT name, sum(attempt = 1), count(*), total(took), total(took * millicpus) / 1000 AS allocated,
-        count(peak_memory), avg(memory), avg(peak_memory), max(peak_memory), min(memory), max(memory),
+    SELECT name, sum(attempt = 1), count(*), total(took),
+        count(peak_memory), avg(memory), avg(peak_memory), max(peak_memory), max(memory),
         nullif(min(size), 0), min(iif(attempt = 1, memory, NULL)),
         sum(cause IS NULL), max(iif(cause IS NULL, peak_memory, NULL)), max(iif(cause IS NULL, took, NULL)),
         sum(attempt = 1 AND cause IS 'memory'), sum(attempt = 1 AND cause IS 'time'),
@@ -64,7 +61,7 @@ _KINDS = """
         sum(cause IS 'time'), total(iif(cause = 'time', took, 0)),
         max(iif(cause IS NULL, took / time, NULL)),
         min(millicpus), max(iif(cause IS NULL, cpu_time / took, NULL)), sum(cause IS 'lost')
-    FROM ended GROUP BY name ORDER BY allocated DESC, name
+    FROM ended GROUP BY name ORDER BY total(took * millicpus) DESC, name
 """
 
 
