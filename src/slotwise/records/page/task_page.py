@@ -1,7 +1,6 @@
 """One task, opened from the dashboard."""
 
 import shlex
-from collections.abc import Callable
 from typing import NamedTuple
 
 import msgspec
@@ -10,7 +9,7 @@ from slotwise.records.output import tail
 from slotwise.records.page.html import render
 from slotwise.records.page.tasks import read_task
 from slotwise.records.page.view import View
-from slotwise.records.why import explain
+from slotwise.records.why import Live, explain
 from slotwise.store.database import Store
 from slotwise.store.ledger import Ledger
 from slotwise.store.selection import Selection
@@ -26,9 +25,7 @@ class _Private(NamedTuple):
     output: str
 
 
-def task_page(
-    store: Store, view: View, now: float, live: Callable[[int], str], *, has_full_token: bool
-) -> str | None:
+def task_page(store: Store, view: View, now: float, live: Live, *, has_full_token: bool) -> str | None:
     """None if there is no such task. `live` is as for `explain`."""
     if (task := read_task(store, view.task)) is None:
         return None
