@@ -116,6 +116,9 @@ class Machine:
         running = [process.assignment.task for process in self.processes.values()]
         require(not running, "scaling never stops a busy worker", f"{self.job} runs {running}")
 
+    def stop_is_sent(self):
+        """An agent is closed by then, so it is held to idleness later, when the stop arrives."""
+
     def terminate(self):
         self._turn(self.agent.stop)
 

@@ -1,5 +1,6 @@
 """What lies behind the real providers: an engine of single jobs, and a YTsaurus cluster."""
 
+import json
 from itertools import count
 
 import httpx
@@ -8,7 +9,6 @@ from slotwise.model.jobs import Ending, Job, JobState
 from slotwise.providers.protocol import OverloadedError, UnavailableError
 from slotwise.providers.single_jobs import Listing, SingleJobs
 from slotwise.providers.ytsaurus.provider import YtsaurusProvider
-from tests.faults.machines import Machine
 from tests.faults.world import WallClock, require
 from tests.standins.ytsaurus_cluster import Cluster
 from tests.standins.ytsaurus_proxy import Proxy
@@ -32,8 +32,11 @@ class Engine:
     def provider(self, settings, context):
         return SingleJobs(self, context)
 
-    def is_empty(self):
-        return all(job.state is JobState.ENDED for job in self._current())
+    def holds(self, workers):
+        return sum(job.state is not JobState.ENDED for job in self._current()) == workers
+
+    def is_suspended(self):
+        return False
 
     def preempt(self, machine):
         if machine.job in self._machines:
@@ -60,7 +63,14 @@ class Engine:
                 self._jobs[job] = Job(job, JobState.ENDED, Ending.PREEMPTED)
         self._answer(None)
 
+    def signal(self, job):
+        self._arrive()
+        self._machines[job].signal()
+        return self._answer(True)
+
     def stop(self, jobs):
+        for job in jobs:
+            self._machines[job].stop_is_sent()
         self._arrive()
         for job in jobs:
             self._machines[job].require_idle()
@@ -102,7 +112,7 @@ class Engine:
     def _run(self, job):
         if self._jobs[job].state is JobState.PENDING:
             self._jobs[job] = Job(job, JobState.RUNNING)
-            self._machines[job] = Machine(self._site, self._pool, job)
+            self._machines[job] = self._site.boot(self._pool, job)
 
     def _end(self, job, ending):
         if self._jobs[job].state is JobState.RUNNING:
@@ -135,8 +145,13 @@ class Ytsaurus:
     def provider(self, settings, context):
         return YtsaurusProvider(settings.provider, context, None, httpx.MockTransport(self._handle))
 
-    def is_empty(self):
-        return not any(each.running or each.user_slots for each in self._operations())
+    def holds(self, workers):
+        operations = self._operations()
+        jobs, slots = (
+            sum(len(each.running) for each in operations),
+            sum(each.user_slots for each in operations),
+        )
+        return jobs == slots == workers
 
     def is_suspended(self):
         return any(operation.suspended for operation in self._operations())
@@ -156,13 +171,15 @@ class Ytsaurus:
     def start(self, job):
         # In an operation that is not its own, slotwise leaves a job with no worker alone for good.
         owned = self._site.settings.pools[self._pool].provider.start is not None
-        self._machines[job.id] = Machine(self._site, self._pool, job.id, may_hang=owned)
+        self._machines[job.id] = self._site.boot(self._pool, job.id, may_hang=owned)
 
     def poll(self, job):
         return self._machines[job.id].exit_status
 
     def stop(self, job):
-        if job.abort_reason in ("user_request", "preemption"):
+        # A Spark worker cannot be closed here, so its abort was judged as it was sent.
+        is_spark = self._site.settings.pools[self._pool].spark
+        if job.abort_reason == "preemption" or (job.abort_reason == "user_request" and not is_spark):
             self._machines[job.id].require_idle()
         self._machines[job.id].die()
 
@@ -179,6 +196,8 @@ class Ytsaurus:
 
     def _handle(self, request):
         world, command = self._world, request.url.path.rpartition("/")[2]
+        if command == "abort_job":
+            self._machines[json.loads(request.content)["job_id"]].stop_is_sent()
         travel(world)
         if world.has("503 storm"):
             return httpx.Response(503)
@@ -207,10 +226,11 @@ class Ytsaurus:
 
 
 class Watched:
-    """A provider, held to the rule that a failed reading leads to no change."""
+    """A provider, held to the rule that a change follows a good reading and a note in the journal."""
 
-    def __init__(self, provider):
-        self._provider, self._was_read = provider, False
+    def __init__(self, provider, pool, disk, spark):
+        self._provider, self._pool, self._disk, self._spark = provider, pool, disk, spark
+        self._was_read = False
         self.recover, self.close = provider.recover, provider.close
 
     def observe(self, ask=()):
@@ -219,6 +239,19 @@ class Watched:
         self._was_read = True
         return reading
 
+    def signal(self, job):
+        self._before_a_change([job])
+        return self._provider.signal(job)
+
     def resize(self, slots, stop, still_idle):
-        require(self._was_read, "nothing changes on a failed reading", (slots, stop))
+        self._before_a_change(stop)
         return self._provider.resize(slots, stop, still_idle)
+
+    def _before_a_change(self, stop):
+        pool, spark = self._pool, self._spark
+        require(self._was_read, "nothing changes on a failed reading", pool)
+        require(not spark or spark.was_read, "a stale pool is left alone", pool)
+        noted = self._disk.one("SELECT 1 FROM journal WHERE pool = ? AND key = 'change'", pool)
+        require(noted, "a change is journaled first", pool)
+        if spark and stop:
+            spark.before_a_stop()

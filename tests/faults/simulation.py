@@ -17,10 +17,11 @@ from slotwise.config.settings import Settings
 from slotwise.controller.controller import Controller
 from slotwise.records.audit.findings import audit_store
 from slotwise.store.database import Store, StoreError
-from tests.faults.machines import LATENCY
+from tests.faults.machines import LATENCY, Machine
 from tests.faults.providers import Engine, Watched, Ytsaurus
+from tests.faults.spark import MASTER_UIS, Spark, SparkMachine
 from tests.faults.work import Work
-from tests.faults.world import BLOWS, Crash, Disk, WallClock, World, require
+from tests.faults.world import BLOWS, SPARK_BLOWS, Crash, Disk, WallClock, World, require
 
 STORM_SECONDS = 40
 CALM_SECONDS = 1500
@@ -28,25 +29,41 @@ CALM_SECONDS = 1500
 listings 300 s apart, and its pool may then rest for 300 s."""
 JUMP_SECONDS = 7200
 PERIOD, LEASE = 5, 12
+SPARK_EVERY = 5
+"""One seed in this many also has a Spark pool, which makes it about three times as dear."""
+SPARK_POOL = "spark"
+WATCH_SECONDS = 2
+"""Between looks at Spark. The service takes four times as many, which would be most of a seed's cost."""
 
 _PROXY = {"kind": "ytsaurus", "proxy": "http://127.0.0.1"}
-_PROVIDERS = ({"kind": "local"},) * 6 + (_PROXY | {"start": {}}, _PROXY | {"operation": "*workers"})
+_ON_YTSAURUS = (_PROXY | {"start": {}}, _PROXY | {"operation": "*workers"})
+_PROVIDERS = ({"kind": "local"},) * 6 + _ON_YTSAURUS
+_SPARK_PROVIDERS = ({"kind": "local"},) * 2 + _ON_YTSAURUS
+
+
+def has_spark(seed):
+    return seed % SPARK_EVERY == SPARK_EVERY - 1
 
 
 def simulate(seed, story=None):
     """Raises `Violation` if a promise is broken. Returns how often each fault was injected."""
     random.seed(seed)  # for the pauses between retries
-    world = World(seed, story)
+    world = World(seed, story, with_spark=has_spark(seed))
     with (
         _logging_to(world),
         # With a token given, none is looked for in the user's files.
         patch.dict(os.environ, YT_TOKEN="simulated"),
+        # No request leaves the process, and loading certificates for each new client is slow.
+        patch("slotwise.providers.ytsaurus.proxy.find_authorities", lambda: True),
         # A batch then takes several commits, as a large one does.
         patch("slotwise.store.batches.PART", 5),
         patch("slotwise.workloads.tasks.intake.PART", 5),
         patch("slotwise.workloads.tasks.retry.PART", 2),
+        # No worker really starts, so this machine needs neither Spark nor Java.
+        patch("slotwise.workloads.spark.launch._spark_home", lambda environment: "/spark"),
+        patch("slotwise.workloads.spark.launch._require_java", lambda environment: None),
     ):
-        Site(world).live()
+        Site(world, has_spark(seed)).live()
     return world.injected
 
 
@@ -64,7 +81,7 @@ def _logging_to(world):
         structlog.configure(**before)
 
 
-def _draw_settings(random):
+def _draw_settings(random, with_spark):
     pools = {
         name: {
             "cpus": random.choice((2, 3)),
@@ -77,26 +94,47 @@ def _draw_settings(random):
         }
         for name in "ab"[: random.choice((1, 1, 2))]
     }
+    if with_spark:
+        pools = {"a": pools["a"], SPARK_POOL: _draw_spark_pool(random)}
     controller = {"period": PERIOD, "lease": LEASE, "url": "http://127.0.0.1:1"}
     return Settings.model_validate(
         {"controller": controller, "scheduler": {"max_lost": 1000}, "pools": pools}
     )
 
 
+def _draw_spark_pool(random):
+    return {
+        "cpus": random.choice((2, 3)),
+        "memory": "4GB",
+        "min_workers": random.choice((0, 0, 1)),
+        "max_workers": random.randint(2, 3),
+        "boot_time": 4,
+        "connect_timeout": random.choice((3, 15, 15)),
+        "scaling": {"idle_timeout": random.choice((0, 5, "auto"))},
+        "provider": random.choice(_SPARK_PROVIDERS),
+        "spark": {
+            "master_ui": MASTER_UIS,
+            "keep_shuffle": random.choice(("auto", "auto", False, True)),
+            "reclaim_after": random.choice((None, None, 1)),
+        },
+    }
+
+
 class Site:
     """Stands for the service around the controller: its timers, its sockets and its restarts."""
 
-    def __init__(self, world):
+    def __init__(self, world, with_spark):
         self.world, self.clock, self.disk = world, WallClock(world), Disk.of(world)
-        self.settings = _draw_settings(world.random)
+        self.settings = _draw_settings(world.random, with_spark)
         self.controller = None
         self.machines, self.connections = [], []
+        self.spark = Spark(self, SPARK_POOL, 0.7 * STORM_SECONDS) if with_spark else None
         self.pools = {
             name: (Engine if pool.provider.kind == "local" else Ytsaurus)(self, name)
             for name, pool in self.settings.pools.items()
         }
         self.work = Work(self, 0.7 * STORM_SECONDS)
-        self._next_tick, self._flush_due = {}, False
+        self._next_tick, self._flush_due, self._watching = {}, False, False
 
     def live(self):
         world = self.world
@@ -105,20 +143,30 @@ class Site:
         blows = [fault for fault in world.faults if fault in BLOWS]
         for _ in range(world.random.randint(2, 10) if blows else 0):
             world.after(world.random.uniform(0, STORM_SECONDS), self._strike, world.random.choice(blows))
+        spark_blows = [fault for fault in world.faults if fault in SPARK_BLOWS]
+        for _ in range(world.random.randint(1, 4) if spark_blows else 0):
+            blow, seconds = world.random.choice(spark_blows), world.random.uniform(1, 3 * PERIOD)
+            when = world.random.uniform(0, STORM_SECONDS)
+            world.after(when, self.spark.strike, blow, seconds, self.pools[SPARK_POOL])
         for _ in range(2):
             world.after(world.random.uniform(0, STORM_SECONDS), self.work.check_reasons)
         self._run_until(lambda: world.now > STORM_SECONDS)
         world.calm()
         self._run_until(lambda: self._is_at_rest() or world.now > STORM_SECONDS + CALM_SECONDS)
         for name, pool in self.pools.items():
-            require(
-                not (isinstance(pool, Ytsaurus) and pool.is_suspended()), "our suspension is undone", name
-            )
+            require(not pool.is_suspended(), "our suspension is undone", name)
         require(self.work.is_over(), "all ends once the faults stop")
-        require(self._is_at_rest(), "the pools return to zero")
+        require(not self.spark or self.spark.work.is_over(), "every Spark application ends")
+        require(self._is_at_rest(), "the pools return to their floor")
         self.work.check_endings()
         audit = audit_store(Store(self.disk), live=True)
-        require(audit["ok"] and not any(audit["running"].values()), "the audit is clean", audit["violations"])
+        is_clean = audit["ok"] and sum(audit["running"].values()) == self._floor
+        require(is_clean, "the audit is clean", (audit["violations"], audit["running"]))
+
+    def boot(self, pool, job, *, may_hang=True):
+        if pool == SPARK_POOL:
+            return SparkMachine(self.spark, job, may_hang=may_hang)
+        return Machine(self, pool, job, may_hang=may_hang)
 
     def greet(self, connection, hello):
         if connection.controller is self.controller:
@@ -144,17 +192,25 @@ class Site:
             except Crash:
                 self._bury()
 
+    @property
+    def _floor(self):
+        return sum(pool.min_workers for pool in self.settings.pools.values())
+
     def _is_at_rest(self):
+        spark = self.spark
         return (
             self.work.is_over()
-            and all(pool.is_empty() for pool in self.pools.values())
-            and not any(isinstance(pool, Ytsaurus) and pool.is_suspended() for pool in self.pools.values())
-            and not self.disk.one("SELECT 1 FROM workers WHERE stopped IS NULL")
+            and (not spark or (spark.work.is_over() and spark.open_workers() == self._floor))
+            and all(pool.holds(self.settings.pools[name].min_workers) for name, pool in self.pools.items())
+            and not any(pool.is_suspended() for pool in self.pools.values())
+            and self.disk.one("SELECT count(*) FROM workers WHERE stopped IS NULL") == self._floor
             and not self.disk.one("SELECT 1 FROM journal WHERE key IN ('change', 'ytsaurus.suspended')")
         )
 
     def _start(self):
-        controller = Controller(Store(self.disk), self.clock, Path(), providers=self._provider)
+        controller = Controller(
+            Store(self.disk), self.clock, Path(), providers=self._provider, clusters=self._cluster
+        )
         controller.wake = lambda pool: self._tick_in(1, pool)
         self.controller, self._next_tick = controller, {}
         try:
@@ -164,6 +220,8 @@ class Site:
         self._upkeep(controller)
         for pool in self.pools:
             self._tick_in(0, pool)
+        if self.spark:
+            self.world.after(WATCH_SECONDS, self._watch, controller)
 
     def _bury(self):
         world = self.world
@@ -175,7 +233,21 @@ class Site:
         world.after(world.random.choice((0.5, 0.5, 5, 2.5 * LEASE)) * world.random.random(), self._start)
 
     def _provider(self, settings, context):
-        return Watched(self.pools[context.pool].provider(settings, context))
+        provider = self.pools[context.pool].provider(settings, context)
+        return Watched(provider, context.pool, self.disk, self.spark if settings.spark else None)
+
+    def _cluster(self, settings, clock):
+        return self.spark.connect(settings, clock)
+
+    def _watch(self, controller):
+        if controller is self.controller and self.world.now < STORM_SECONDS:
+            if self._next_tick[SPARK_POOL] != -inf:
+                self._watching = True
+                try:
+                    controller.watch(SPARK_POOL)
+                finally:
+                    self._watching = False
+            self.world.after(WATCH_SECONDS, self._watch, controller)
 
     def _flush_soon(self):
         if not self._flush_due:
@@ -199,9 +271,15 @@ class Site:
             self.world.after(seconds, self._tick, self.controller, pool, due)
 
     def _tick(self, controller, pool, due):
-        if controller is self.controller and self._next_tick[pool] == due:
+        if pool == SPARK_POOL and self._watching:
+            # It would wait for the look in hand, which on one thread it cannot do.
+            self.world.after(0.1, self._tick, controller, pool, due)
+        elif controller is self.controller and self._next_tick[pool] == due:
             self._next_tick[pool] = -inf
+            began = self.world.now
             controller.tick(pool)
+            if pool == SPARK_POOL:
+                self.spark.check_reasons(controller.pools[pool].status, began)
             del self._next_tick[pool]
             # The few seeds that wait out a long timeout would otherwise cost more than all the rest.
             self._tick_in(PERIOD if self.world.now < 2 * STORM_SECONDS else 6 * PERIOD, pool)

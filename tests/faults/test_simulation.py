@@ -3,22 +3,30 @@
 from collections import Counter
 from dataclasses import replace
 
+import msgspec
 import pytest
 
 from slotwise.agent.room import Room
 from slotwise.controller.pool import Pool
 from slotwise.model.events import Event
 from slotwise.model.plans import PoolPlan
+from slotwise.model.snapshots import Hold
+from slotwise.providers.single_jobs import SingleJobs
 from slotwise.providers.ytsaurus.shrink import Shrinker
 from slotwise.providers.ytsaurus.suspension import Suspension
 from slotwise.scaling import planner
 from slotwise.store.database import Store
+from slotwise.store.journal import PoolJournal
 from slotwise.store.ledger import Ledger
 from slotwise.store.roster import Roster
+from slotwise.workloads.protocol import Backlog
+from slotwise.workloads.spark.holds import Holds
+from slotwise.workloads.spark.master import Master
+from slotwise.workloads.spark.workload import SparkWorkload
 from slotwise.workloads.tasks import Tasks
 from slotwise.workloads.tasks.dispatcher import Dispatcher
-from tests.faults.simulation import simulate
-from tests.faults.world import BLOWS, ODDS, Violation
+from tests.faults.simulation import has_spark, simulate
+from tests.faults.world import FAULTS, Violation
 
 SEEDS = 300
 
@@ -31,7 +39,7 @@ def test_every_promise_holds_under_every_kind_of_fault():
         except BaseException as error:
             error.add_note(f"See how with: python -m tests.faults.simulation {seed}")
             raise
-    assert set(injected) == {*ODDS, *BLOWS}
+    assert set(injected) == set(FAULTS)
 
 
 def test_a_seed_always_runs_the_same_way():
@@ -68,6 +76,10 @@ def any_other(room, used, now, but):
     return [room.running[key] for key in used if key != but]
 
 
+def taking_any_master_for_the_leader(master, ui, ask=Master._ask):
+    return msgspec.structs.replace(ask(master, ui), status="ALIVE")
+
+
 SABOTAGE = {
     "a task never runs twice at once": (Roster, "note_lease", with_too_short_a_lease),
     "only a committed assignment starts": (Dispatcher, "_send", sending_regardless),
@@ -90,13 +102,45 @@ SABOTAGE = {
     "bounds hold": (Pool, "view", with_a_higher_maximum),
     "every waiting task has a reason": (Tasks, "waiting", lambda tasks: []),
     "the audit is clean": (Store, "emit", without_retries),
+    "a change is journaled first": (PoolJournal, "stage", nothing),
+}
+SPARK_SABOTAGE = {
+    "no last check": (
+        "scaling never stops a busy Spark worker",
+        (SparkWorkload, "_still_idle", lambda workload, pool, jobs: jobs),
+    ),
+    "no decommissioning": (
+        "scaling never stops a busy Spark worker",
+        (SingleJobs, "signal", lambda provider, job: False),
+    ),
+    "a standby is believed": (
+        "a stale pool is left alone",
+        (Master, "_ask", taking_any_master_for_the_leader),
+    ),
+    "no demand": ("every Spark application ends", (SparkWorkload, "backlog", lambda *_: Backlog())),
+    "a hold that never ends": (
+        "the pools return to their floor",
+        (Holds, "shuffle_hold", lambda *_: Hold("for ever")),
+    ),
+    "no notes": ("every waiting application has a reason", (SparkWorkload, "planned", nothing)),
 }
 
 
 @pytest.mark.parametrize("promise", SABOTAGE)
 def test_a_product_that_breaks_a_promise_is_caught(promise, monkeypatch):
     monkeypatch.setattr(*SABOTAGE[promise])
-    for seed in range(SEEDS):
+    expect_violation(promise, range(SEEDS))
+
+
+@pytest.mark.parametrize("sabotage", SPARK_SABOTAGE)
+def test_a_product_that_breaks_a_promise_to_spark_is_caught(sabotage, monkeypatch):
+    promise, change = SPARK_SABOTAGE[sabotage]
+    monkeypatch.setattr(*change)
+    expect_violation(promise, filter(has_spark, range(SEEDS)))
+
+
+def expect_violation(promise, seeds):
+    for seed in seeds:
         try:
             simulate(seed)
         except (Violation, AssertionError) as violation:

@@ -26,6 +26,20 @@ BLOWS = (
     *("dropped connection", "cut network", "dead worker", "preempted worker", "frozen worker"),
 )
 """These strike at random times."""
+SPARK_ODDS = {
+    # A tick reads many more pages than it makes calls to its provider.
+    "crash while Spark is read": 0.003,
+    "lost page": 0.03,
+    "slow page": 0.02,
+    "application during a stop": 0.3,
+    "pause before a stop": 0.5,
+}
+SPARK_BLOWS = (
+    *("unreachable master", "restarted master", "failover", "unreadable drivers"),
+    *("lost Spark worker", "dead Spark worker", "preempted Spark worker"),
+)
+FAULTS = (*ODDS, *BLOWS, *SPARK_ODDS, *SPARK_BLOWS)
+_ALL_ODDS = ODDS | SPARK_ODDS
 
 
 class Crash(BaseException):
@@ -58,7 +72,7 @@ class WallClock:
 
 
 class World:
-    def __init__(self, seed, story=None):
+    def __init__(self, seed, story=None, *, with_spark=False):
         self.random = random.Random(seed)
         self.now = 0.0
         self.injected = Counter()
@@ -66,7 +80,8 @@ class World:
         self.story = story
         # A seed has only some kinds of fault, since one kind can hide what another would show.
         share = self.random.choice((0.25, 0.5, 0.9))
-        self.faults = [fault for fault in (*ODDS, *BLOWS) if self.random.random() < share]
+        possible = FAULTS if with_spark else (*ODDS, *BLOWS)
+        self.faults = [fault for fault in possible if self.random.random() < share]
         self._until, self._due, self._order = {}, [], count()
 
     def after(self, seconds, action, *arguments):
@@ -85,7 +100,7 @@ class World:
             self.story(f"{self.now:8.3f}", *words)
 
     def strikes(self, fault):
-        if fault not in self.faults or self.random.random() >= ODDS[fault]:
+        if fault not in self.faults or self.random.random() >= _ALL_ODDS[fault]:
             return False
         self.note(fault)
         return True

@@ -94,30 +94,14 @@ class Driver:
     worker: Worker | None
 
 
-class SparkMaster:
-    def __init__(self, url="spark://127.0.0.1:7077"):
-        self.url = url
+class MasterPages:
+    """A cluster's state and the pages that show it, with no socket. `ui` is where they say they are."""
+
+    def __init__(self, ui, url="spark://127.0.0.1:7077"):
+        self.ui, self.url = ui, url
         self.status = "ALIVE"
-        self.outage = False
-        """If set, every connection is dropped unanswered."""
         self.workers, self.applications, self.drivers = [], [], []
-        self.requests = []
-        """The path of each request."""
         self._numbers = count()
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
-        self._server.master = self
-        self.ui = f"http://127.0.0.1:{self._server.server_port}"
-        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self.close()
-
-    def close(self):
-        self._server.shutdown()
-        self._server.server_close()
 
     def add_worker(self, job, host=None, **details):
         """By default, on a host of its own."""
@@ -132,11 +116,21 @@ class SparkMaster:
 
     def add_driver(self, worker=None, cores=1, memory=512):
         """With no worker, it waits."""
-        self.drivers.append(driver := Driver(f"driver-{next(self._numbers):04}", cores, memory, worker))
+        self.drivers.append(driver := Driver(f"driver-{next(self._numbers):04}", cores, memory, None))
         if worker:
-            worker.cores_used += cores
-            worker.memory_used += memory
+            self.run_driver(driver, worker)
         return driver
+
+    def run_driver(self, driver, worker):
+        driver.worker = worker
+        worker.cores_used += driver.cores
+        worker.memory_used += driver.memory
+
+    def end_driver(self, driver):
+        self.drivers.remove(driver)
+        if driver.worker and driver.worker.state == "ALIVE":
+            driver.worker.cores_used -= driver.cores
+            driver.worker.memory_used -= driver.memory
 
     def run_executor(self, app, worker, cores=None):
         cores = cores or app.executor_cores or worker.cores - worker.cores_used
@@ -280,6 +274,28 @@ class SparkMaster:
             "sparkProperties": [[key, str(value)] for key, value in settings.items() if value],
             "resourceProfiles": [{"id": 1, "executorResources": resources}] * bool(resources),
         }
+
+
+class SparkMaster(MasterPages):
+    def __init__(self, url="spark://127.0.0.1:7077"):
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server.master = self
+        super().__init__(f"http://127.0.0.1:{self._server.server_port}", url)
+        self.outage = False
+        """If set, every connection is dropped unanswered."""
+        self.requests = []
+        """The path of each request."""
+        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+    def close(self):
+        self._server.shutdown()
+        self._server.server_close()
 
 
 def _state(executor):
