@@ -111,6 +111,9 @@ class Connection:
             yield first
             while chunk := response.read(65536):
                 yield chunk
+            # Read in pieces, an answer that is shorter than it was said to be simply ends.
+            if response.length:
+                raise ConnectionError(f"{response.length:,} bytes are missing")
         except (OSError, http.client.HTTPException) as error:
             raise UnreachableError(f"the service at {self.url} broke off its answer: {error}") from error
         finally:
