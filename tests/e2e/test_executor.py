@@ -165,6 +165,30 @@ def test_only_a_supervisor_may_have_an_executor_and_its_retry_gets_the_same_resu
     assert client.logs(boss) == "got 3\n"
 
 
+OVERTAKING = """
+import time, slotwise
+with slotwise.Executor(cpus=0.25) as pool:
+    pool.submit(time.sleep, 3)
+    time.sleep(0.5)
+    print(pool.submit(abs, -3).result())
+"""
+
+
+def test_a_supervisor_hears_of_a_call_that_began_and_ended_while_it_waited_for_another(served):
+    client = served.client()
+    boss = client.submit(Task([sys.executable, "-c", OVERTAKING], supervisor=True, workdir=served.folder))
+    assert client.wait(*boss.tasks, timeout=20)["succeeded"] == 1
+    assert client.logs(boss.tasks[0]) == "3\n"
+
+
+def test_a_negative_batch_is_not_taken_for_the_positive_one(served):
+    client = served.client()
+    batch = client.submit(Task("true", priority=0))
+    with pytest.raises(InputError, match=f"no task in batch -{batch}"):
+        client.cancel(batch=-batch)
+    assert client.cancel(batch=batch) == 1
+
+
 def test_running_out_of_memory_climbs_the_ladder_and_at_its_top_names_the_sizes(pool):
     def needs(megabytes):
         if int(os.environ["SLOTWISE_MEMORY_MB"]) < megabytes:

@@ -173,6 +173,7 @@ def count(
 async def ended(
     selection: Selected,
     service: TheService,
+    bearer: Submitter,
     store: Reader,
     after: Annotated[int, Field(ge=0, le=_LARGEST)] | Literal["now"] = 0,
     timeout: Annotated[float, Query(ge=0)] = 0,
@@ -182,7 +183,7 @@ async def ended(
     await run_in_threadpool(selection.check, store)
     after = tasks.last_ending if after == "now" else after
     while True:
-        found = await run_in_threadpool(progress.endings, store, selection, after)
+        found = await run_in_threadpool(progress.endings, store, selection, after, bearer.task)
         if found["tasks"]:
             return found
         after = int(found["cursor"])

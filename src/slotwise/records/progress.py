@@ -10,7 +10,7 @@ from slotwise.model.status import ServiceStatus, Wait, Waiting
 from slotwise.model.tasks import Status
 from slotwise.records.output import tail
 from slotwise.records.why import NOT_RUNNING, described
-from slotwise.store.batches import tally
+from slotwise.store.batches import tally, with_descendants
 from slotwise.store.controllers import REPLAYS
 from slotwise.store.database import Store
 from slotwise.store.ledger import Ledger, last_ending
@@ -61,9 +61,15 @@ def kinds(store: Store, selection: Selection) -> tuple[KindCounts, ...]:
     )
 
 
-def endings(store: Store, selection: Selection, after: int) -> dict[str, Any]:
-    """The selected tasks that have ended since the cursor `after`, in that order, and the next cursor."""
+def endings(store: Store, selection: Selection, after: int, supervisor: int | None = None) -> dict[str, Any]:
+    """The selected tasks that have ended since the cursor `after`, in that order, and the next cursor.
+
+    A `supervisor` is told only of what it submitted.
+    """
     cursor = last_ending(store)
+    # The batches are listed after the cursor is read, or it could pass the endings of one that is new.
+    if supervisor is not None:
+        selection = replace(selection, within=with_descendants(store, parents=[supervisor]))
     condition, parameters = selection.with_descendants(store).condition()
     rows = list(
         store.rows(

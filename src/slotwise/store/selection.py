@@ -30,7 +30,7 @@ class Selection:
         parameters: list[object] = []
         if self.batch is not None:
             parts.append("batch = ?")
-            parameters.append(min(abs(self.batch), _LARGEST_ID))
+            parameters.append(max(0, min(self.batch, _LARGEST_ID)))
         if self.within is not None:
             parts.append("batch IN (SELECT value FROM json_each(?))")
             parameters.append(as_json(list(self.within)) or "[]")
