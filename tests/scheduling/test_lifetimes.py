@@ -4,6 +4,7 @@ import pytest
 
 from slotwise.model.tasks import Status
 from slotwise.model.units import HOUR
+from slotwise.scheduling.entries import Entry
 from slotwise.scheduling.handovers import handovers
 from tests.scheduling.cluster import Cluster, worker
 
@@ -89,3 +90,31 @@ def test_a_place_is_filled_ahead_only_if_work_waits_that_the_worker_has_no_time_
     cluster = Cluster(SHORT, most=2, max_running=1)
     cluster.submit_many(tasks, time=time)
     assert handovers(cluster.scheduler, time - 300, {"short": 300}).places == places
+
+
+def test_a_worker_that_booted_late_does_not_hide_an_equally_empty_one_with_more_time():
+    cluster = Cluster(SHORT, most=2)
+    cluster.lose("short-1", replace=False)
+    cluster.add(worker(1, pool="short", lifetime=0.8 * HOUR))
+    fresh = cluster.add(SHORT)
+    assert cluster.submit(time="55m").worker == fresh
+
+
+def test_a_supervisor_goes_to_a_fresh_worker_when_the_one_that_hosts_others_is_too_old():
+    cluster = Cluster(LONG, most=4)
+    cluster.submit(supervisor=True, time="20h")
+    cluster.wait(10 * HOUR)
+    fresh = cluster.add(LONG)
+    assert cluster.submit(supervisor=True, time="20h").worker == fresh
+
+
+def test_restartable_tasks_that_are_taken_over_all_count_as_running_and_leave_the_rest_of_their_worker():
+    before, after = Cluster(LONG), Cluster(LONG)
+    # A worker is trusted with a little less than the time until its end, all of which these are given.
+    before.scheduler.fleet.workers["long-1"].member.expires += 60
+    for task in before.submit_many(2, restartable=True):
+        entry = Entry(100 + task.id, task.request)
+        after.scheduler.add(entry)
+        after.scheduler.adopt(entry, "long-1", task.given)
+    assert after.scheduler.fleet.running == 2
+    assert after.submit().worker

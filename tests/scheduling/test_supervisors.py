@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from tests.scheduling.cluster import Cluster, worker
@@ -96,3 +98,10 @@ def test_a_tree_of_supervisors_always_finishes(workers, limit, fraction):
             elif all(child in cluster.ends for child in children.get(task, ())):
                 cluster.end(task)
     assert [cluster.status(task) for task in cluster.ends] == ["succeeded"] * (3 + 6 + 12)
+
+
+def test_the_one_task_that_may_run_past_the_limit_is_counted_as_a_number():
+    cluster = Cluster(worker(cpus=2), most=2, max_running=1)
+    cluster.submit_many(2, parent=cluster.submit(supervisor=True), cpus=2)
+    [(_, demand)] = cluster.scheduler.placement.demand()
+    assert json.dumps(demand.count) == "1"

@@ -109,19 +109,20 @@ class Escalation:
     def room(self, request: Request, progress: Progress, given: Resources) -> Resources:
         """What a worker must have free for it."""
         memory = self._memory_to_grow_into(request, progress, given)
-        return given._replace(memory=memory, time=self._time_left(request, progress, given))
+        return given._replace(memory=memory, time=self.time_needed(request, progress, given))
 
     def least(self, request: Request) -> Resources:
         """What some pool must be able to hold."""
         given = self.allocation(request, Progress(), None)
-        return given._replace(time=self._time_left(request, Progress(), given))
+        return given._replace(time=self.time_needed(request, Progress(), given))
 
     def is_cut_short(self, entry: Entry, given: Resources) -> bool:
         """Whether its worker's end comes before its own limit."""
         own = max(entry.progress.time, entry.request.time.rungs[0]) if entry.request.time else math.inf
         return given.time is not None and given.time < own
 
-    def _time_left(self, request: Request, progress: Progress, given: Resources) -> float | None:
+    def time_needed(self, request: Request, progress: Progress, given: Resources) -> float | None:
+        """How long a worker must have left to take it."""
         if request.restartable:
             # Half of a life, as for a new kind: less would spend its attempts on starting and saving.
             lives = [size.time for size in self._fitting(request, given) if size.time is not None]
@@ -206,7 +207,7 @@ class Escalation:
             return Verdict(progress, False, f"{what}, and no pool gives much more; {fix}")
         if progress.losses > self.settings.max_lost:
             return Verdict(progress, False, f"{what}; give it a `time`, or raise `scheduler.max_lost`")
-        left = format_duration(self._time_left(request, progress, given) or 0)
+        left = format_duration(self.time_needed(request, progress, given) or 0)
         return Verdict(progress, True, f"{what}; retrying on a worker with {left} left")
 
     def _after_loss(self, progress: Progress, outcome: Outcome) -> Verdict:

@@ -96,10 +96,15 @@ class Fleet:
             self.freed[worker] = None
 
     def fullest_first(self, need: Resources, pools: frozenset[str]) -> Iterator[Worker]:
-        """Open workers with room for `need`. Of equals the last used is first, so that the rest idle out."""
+        """Open workers with the CPUs, memory and number of GPUs for `need`.
+
+        Of equals the last used is first, so that the rest idle out. Equals may still differ in their time
+        and their GPUs' type, which the caller must check.
+        """
+        amounts = need if need.time is None and need.gpu_type is None else Resources(*need[:3])
         for index in range(bisect_left(self._rooms, (need.millicpus,)), len(self._rooms)):
             room = self._rooms[index]
-            if room[3] in pools and next(iter(alike := self._alike[room])).free.holds(need):
+            if room[3] in pools and next(iter(alike := self._alike[room])).free.holds(amounts):
                 yield from reversed(alike)
 
     def emptiest_first(self, pools: frozenset[str]) -> Iterator[Worker]:

@@ -71,10 +71,11 @@ class Placement:
         count = tasks if limit is None else max(0, limit - running + ending)
         if not queue.shape.request.supervisor:
             # One ordinary task may always run beside the supervisors.
-            return min(tasks, max(count, running == len(self.supervisors.placed)))
+            return min(tasks, count or int(running == len(self.supervisors.placed)))
         if self.supervisors.awaited not in (None, queue.head):
             return 0
-        return min(tasks, max(min(count, self._under_cap(queue)), self.supervisors.extends_chain(queue.head)))
+        count = min(count, self._under_cap(queue))
+        return min(tasks, count or int(self.supervisors.extends_chain(queue.head)))
 
     def run(self, now: float) -> None:
         """Tries, in order, the queues that are new and those that fit in room that has come free."""
@@ -131,7 +132,7 @@ class Placement:
         Work above a limit or a cap asks for no worker, but for the places of so many tasks that are `ending`.
         """
         found: list[tuple[Cohort, Demand]] = []
-        limit, sorts = self.limit, set[bool]()
+        limit, sorts_found = self.limit, set[bool]()  # Supervisors, other tasks, or both.
         left = None if limit is None else limit - self.fleet.running + ending
         for cohort in self.queues.cohorts():
             queue = cohort.sample
@@ -139,7 +140,7 @@ class Placement:
             count, pools = self.allowance(queue, cohort.tasks, ending), queue.pools
             if left is not None:
                 # What is allowed past the limit is one supervisor and one other task, not one a queue.
-                count = min(count, max(left, is_supervisor not in sorts))
+                count = min(count, max(left, 0 if is_supervisor in sorts_found else 1))
                 left -= count
             if is_supervisor and count:
                 pools, most = self._supervisor_room(queue)
@@ -155,7 +156,7 @@ class Placement:
                     starts_in=starts_in,
                 )
                 found.append((cohort, demand))
-                sorts.add(is_supervisor)
+                sorts_found.add(is_supervisor)
         return found
 
     def queue_ahead(self, worker: Worker, now: float, may: Callable[[Entry], bool]) -> None:
@@ -264,10 +265,10 @@ class Placement:
             need = need._replace(time=queue.given.time)
             kept, admitted = reservation.worker, reservation.admits(need, now) and not queue.shape.alone
             candidates = (worker for worker in candidates if admitted or worker is not kept)
+        candidates = (worker for worker in candidates if self._suits(worker, queue, now))
         if queue.shape.request.supervisor:
             candidates = self._supervisor_hosts(queue, candidates)
-        suitable = (worker for worker in candidates if self._suits(worker, queue, now))
-        worker = self.packer.best_worker(queue, suitable, now)
+        worker = self.packer.best_worker(queue, candidates, now)
         entry.tries += 1
         if worker is None:
             return False

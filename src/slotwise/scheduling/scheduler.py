@@ -93,7 +93,9 @@ class Scheduler:
 
     def adopt(self, entry: Entry, worker: str, given: Resources) -> None:
         """Take over an assignment that an earlier controller made."""
-        self.placement.occupy(entry, self.fleet.workers[worker], given, room=given)
+        # A restartable task is given all of its worker's remaining time, but needs only some of it.
+        room = given._replace(time=self.escalation.time_needed(entry.request, entry.progress, given))
+        self.placement.occupy(entry, self.fleet.workers[worker], given, room)
 
     def started(self, entry: Entry, when: float) -> None:
         entry.started = when
