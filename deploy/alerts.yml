@@ -1,4 +1,4 @@
-# Prometheus alert rules. They take the scrape job to be named "slotwise"; see docs/metrics.md.
+# Prometheus alert rules. They take the scrape job to be named "slotwise"; see docs/monitoring.md.
 groups:
   - name: slotwise
     rules:

@@ -16,6 +16,12 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
+def python_example(using):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    (example,) = [block for block in blocks if using in block]
+    return example
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_link_within_the_project_leads_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
@@ -30,13 +36,12 @@ def test_the_readme_lists_every_page():
 
 
 def test_the_executor_example_runs(project):
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
-    script = project.python(example)
+    script = project.python(python_example("slotwise.Executor("))
     assert (script.wait(), script.log()) == (0, "285\n")
 
 
 def test_the_client_example_runs(project):
     project.serve()
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/api.md").read_text(), re.DOTALL)
+    example = python_example("Client(")
     printed = subprocess.check_output([sys.executable, "-c", example], cwd=project.folder, text=True)
     assert printed.split() == ["succeeded", "a", "succeeded", "b"]

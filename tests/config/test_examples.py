@@ -88,13 +88,14 @@ def test_the_manual_states_every_limit():
             assert f" {format_size(limit) if name.endswith('BYTES') else f'{limit:,}'}" in stated, name
 
 
-@pytest.mark.parametrize("name", ["task-files.md", "from-nextflow.md"])
+@pytest.mark.parametrize("name", ["task-files.md", "pipelines.md"])
 def test_the_manuals_task_files_load(name, tmp_path):
     (tmp_path / "samples.csv").write_text(blocks("task-files.md", "csv")[0])
     cells = re.findall(r"\| `(\w+ = [^`]+)` \|(?: [^`|]+\|)?$", page(name), re.M)
     assert len(cells) > 5
     snippets = [f'[labels.big]\n[[task]]\ncommand = "true"\n{cell}' for cell in cells]
-    for text in blocks(name, "toml|jsonl|text") + snippets:
+    files = blocks(name, "toml|jsonl|text") if name == "task-files.md" else []
+    for text in files + snippets:
         (tmp_path / "tasks").write_text(text)
         assert build_submission(read_task_file(str(tmp_path / "tasks"), str(tmp_path))).tasks
 
@@ -109,6 +110,6 @@ def test_the_manuals_task_files_load(name, tmp_path):
     ],
 )
 def test_a_nextflow_directive_stands_beside_a_form_that_means_the_same(directive, key, meaning):
-    form = re.search(rf"`{re.escape(directive)}` \| `(.*)`", page("from-nextflow.md"))[1]
+    form = re.search(rf"`{re.escape(directive)}` \| `(.*)`", page("pipelines.md"))[1]
     (task,) = build_submission({"workdir": "/", "tasks": [{"command": "a", **tomllib.loads(form)}]}).tasks
     assert getattr(task.request, key) == meaning

@@ -32,7 +32,7 @@ def exposed(tmp_path):
 def test_each_alert_fires_when_it_should_and_not_before():
     promtool("test", "rules", DEPLOY / "alerts.test.yml")
     alerts = re.findall(r"alert: (\w+)", (DEPLOY / "alerts.yml").read_text())
-    for file in DEPLOY / "alerts.test.yml", ROOT / "docs/metrics.md":
+    for file in DEPLOY / "alerts.test.yml", ROOT / "docs/monitoring.md":
         assert set(re.findall(r"Slotwise\w+", file.read_text())) == set(alerts)
 
 
@@ -42,7 +42,7 @@ def test_only_metrics_that_exist_are_used(exposed, file):
 
 
 def test_the_manual_lists_every_metric(exposed):
-    assert names_in((ROOT / "docs/metrics.md").read_text()) == exposed
+    assert names_in((ROOT / "docs/monitoring.md").read_text()) == exposed
 
 
 def test_the_dashboards_queries_parse(tmp_path):

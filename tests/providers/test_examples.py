@@ -1,4 +1,4 @@
-"""The settings that config/ and the providers' pages show."""
+"""The settings that config/ and docs/providers.md show."""
 
 import re
 
@@ -17,7 +17,7 @@ def test_an_example_file_loads_and_its_template_exists(kind):
 
 @pytest.mark.parametrize("kind", ["local", "slurm", "kubernetes"])
 def test_a_pages_example_loads_and_the_page_names_every_key(kind, tmp_path):
-    page = (ROOT / "docs" / f"{kind}.md").read_text()
+    page = (ROOT / "docs/providers.md").read_text().split(f"\n## {kind.title()}\n")[1].split("\n## ")[0]
     (tmp_path / "slotwise.toml").write_text(re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])
     [pool] = load_settings(tmp_path / "slotwise.toml").pools.values()
     assert pool.provider.kind == kind
