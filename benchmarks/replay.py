@@ -19,6 +19,8 @@ from slotwise.replay.simulator import Figures, simulate
 
 STANDARD = Path(__file__).parent.parent / "config" / "standard-case.toml"
 ROWS, ROWS_OF_VARIANTS = 5000, 2000
+BEFORE_BLIND_ROWS = (2 * ROWS, 3 * ROWS)
+"""Choose no constant on the rows after these, or they stop being a test."""
 TIMEOUTS = (0, 60, 300)
 VARIANTS: dict[str, dict[str, Any]] = {
     "`boot_time` 5m": {"boot_time": 300},
@@ -96,10 +98,10 @@ def ratios_and_failures(pairs: Iterable[tuple[float, float]]) -> list[str]:
     return [cell for ratio, failed in pairs for cell in (f"{ratio:.2f}", f"{failed:.1%}")]
 
 
-def later_rows(path: Path) -> Log:
-    """The rows after the standard case's, as many again."""
-    log = read_log(path, limit=2 * ROWS)
-    jobs = log.jobs[len(read_log(path, limit=ROWS).jobs) :]
+def rows_after(skipped: int, path: Path) -> Log:
+    """As many as the standard case has."""
+    log = read_log(path, limit=skipped + ROWS)
+    jobs = log.jobs[len(read_log(path, limit=skipped).jobs) :]
     moved = (replace(job, arrival=job.arrival - jobs[0].arrival, parents=()) for job in jobs)
     return Log(log.format, tuple(moved), {}, log.start and log.start + jobs[0].arrival)
 
@@ -121,23 +123,28 @@ def row(cells: Sequence[str]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("traces", type=Path, help="a folder with gzipped logs in swf/, sacct/ and nextflow/")
-    tables = ("loss", "memory", "held-out", "variants")
+    tables = ("loss", "memory", "held-out", "variants", "blind")
     parser.add_argument("--tables", nargs="+", choices=tables, default=tables[:2])
+    parser.add_argument("--processes", type=int, help="replays at a time; by default, one for each CPU")
     arguments = parser.parse_args()
     swf, sacct, nextflow = (sorted(arguments.traces.glob(f"{f}/*.gz")) for f in ("swf", "sacct", "nextflow"))
     if not (swf and nextflow):
         parser.error(f"{arguments.traces} has no swf/*.gz, or no nextflow/*.gz")
-    with ProcessPoolExecutor(initializer=silence_logging) as workers:
+    with ProcessPoolExecutor(arguments.processes, initializer=silence_logging) as workers:
         if "loss" in arguments.tables:
             losses([(name_of(path), read_log(path, limit=ROWS), {}) for path in swf], workers, with_spyt=True)
         if "memory" in arguments.tables:
             memory(nextflow, workers)
         if "held-out" in arguments.tables:
-            cases: list[Case] = [(f"{name_of(path)}, next rows", later_rows(path), {}) for path in swf]
+            cases: list[Case] = [(f"{name_of(path)}, next rows", rows_after(ROWS, path), {}) for path in swf]
             losses(cases + [(name_of(path), read_log(path, limit=ROWS), {}) for path in sacct], workers)
         if "variants" in arguments.tables:
             logs = {name_of(path): read_log(path, limit=ROWS_OF_VARIANTS) for path in swf}
             cases = [(f"{n}, {how}", log, pool) for how, pool in VARIANTS.items() for n, log in logs.items()]
+            losses(cases, workers)
+        if "blind" in arguments.tables:
+            parts = [(path, skipped) for path in swf for skipped in BEFORE_BLIND_ROWS]
+            cases = [(f"{name_of(p)}, from row {n + 1:,}", rows_after(n, p), {}) for p, n in parts]
             losses(cases, workers)
 
 

@@ -1,5 +1,7 @@
 """`idle_timeout = "auto"` against fixed timeouts, through the whole controller."""
 
+import random
+
 import pytest
 
 from slotwise.model.units import DAY
@@ -28,3 +30,20 @@ def test_a_wrong_forecast_delays_a_task_by_no_more_than_the_break_even(tmp_path)
     replay([*lessons, *[job(20_000, DAY, cpus=4)] * 8], tmp_path, scaling=AUTO)
     waits = recorded(tmp_path, "SELECT start - submitted FROM attempts JOIN tasks ON id = task WHERE id > 10")
     assert (60,) < max(waits) <= (120 + 60,)
+
+
+def wide_jobs_in_bursts(seed):
+    """Long silences. After each a wide job runs, and is now and then run again at once."""
+    draw, jobs, now = random.Random(seed), [], 0
+    for _ in range(40):
+        now += draw.randint(2000, 4000)
+        for _ in range(draw.choice([1, 1, 1, 2])):
+            run_time = draw.randint(200, 400)
+            jobs.append(job(now, run_time, cpus=4 * 24))
+            now += run_time + draw.randint(100, 130)
+    return jobs
+
+
+def test_one_wide_job_that_came_back_soon_does_not_keep_the_workers_of_the_next():
+    jobs = wide_jobs_in_bursts(seed=1)
+    assert replay(jobs, scaling=AUTO).loss < 1.03 * replay(jobs, scaling={"idle_timeout": 0}).loss

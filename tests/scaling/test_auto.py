@@ -9,7 +9,7 @@ from slotwise.model.snapshots import DemandRule, Running, Snapshot, WorkerView
 from slotwise.model.units import DAY
 from slotwise.scaling.history import History
 from slotwise.scaling.planner import plan
-from tests.scaling.pools import NOW, busy, planned, pool, room, targets, waiting
+from tests.scaling.pools import NOW, busy, idle, planned, pool, room, targets, waiting
 
 AUTO = DemandRule()
 
@@ -56,8 +56,29 @@ def test_the_timeout_follows_a_change_in_the_work():
     assert watcher.keeps(22_030, 25)
 
 
+def test_of_a_wide_jobs_workers_only_as_many_stay_as_have_been_needed_again():
+    watcher = Watcher()
+    for start in range(0, 9000, 1000):
+        watcher.work([start], workers=32).work([start + 50], workers=3)
+    watcher.look(NOW - 20, *(busy() for _ in range(32)))
+    assert targets(watcher.look(NOW, *(idle(0) for _ in range(32)))) == [3]
+
+
+def test_one_short_lull_of_many_workers_does_not_outweigh_many_long_ones():
+    watcher = Watcher().work(range(0, 8000, 1000), workers=200).work([8000, 8050], workers=200)
+    watcher.look(NOW - 20, *(busy() for _ in range(200)))
+    assert targets(watcher.look(NOW, *(idle(0) for _ in range(200)))) == [0]
+
+
+def test_the_state_of_the_last_release_loads():
+    scores = [0, [0] * 10]
+    lulls = {"open": [[5, 2, 3]], "last": 3, "overall": scores, "by_class": [scores] * 4}
+    stored = {"seen": 9, "staying": 1, "needed": 1, "crowd": [4, 0, 0], "lulls": lulls}
+    assert msgspec.convert(stored, History).crowd.usual == 4
+
+
 def test_what_was_learned_stays_small_and_survives_a_restart_and_a_fixed_timeout():
-    watcher = Watcher().work(range(0, 2 * DAY, 131))
+    watcher = Watcher().work(range(0, 2 * DAY, 131)).work([2 * DAY - 90, 2 * DAY - 40], workers=2000)
     watcher.look(2 * DAY, rule=DemandRule(idle_timeout=0))
     stored, learned = (
         msgspec.json.encode(watcher.policy_state),
@@ -104,7 +125,17 @@ def test_a_forecast_withdraws_no_request():
     assert targets(planned(pool(ending_in(40), unstarted=1, rule=AUTO), demand=[waiting(1, waited=0)])) == [2]
 
 
-@pytest.mark.parametrize(("run_time", "sure", "workers"), [(1, 0.9, 10), (600, 0.9, 60), (1, 0.5, 60)])
+@pytest.mark.parametrize(("run_time", "sure", "workers"), [(1, 0.9, 15), (600, 0.9, 60), (1, 0.5, 60)])
 def test_tasks_known_to_be_short_take_turns_on_fewer_workers(run_time, sure, workers):
     tasks = waiting(240, waited=0, chances=((run_time, sure),))
     assert targets(planned(pool(rule=AUTO), demand=[tasks])) == [workers]
+
+
+def test_tasks_take_no_turns_if_one_of_their_kind_has_lately_run_long():
+    tasks = waiting(240, waited=0, chances=((1, 0.89), (100, 0.01)))
+    assert targets(planned(pool(rule=AUTO), demand=[tasks])) == [60]
+
+
+def test_tasks_take_no_turns_where_a_wrong_forecast_would_hold_many_back_to_save_one_boot():
+    tasks = waiting(640, waited=0, chances=((0.1, 0.9),))
+    assert targets(planned(pool(cpus=64, rule=AUTO), demand=[tasks])) == [10]

@@ -60,10 +60,10 @@ class _Move:
 
     def release_idle(self) -> None:
         load, pool, release, now = self._load, self._pool, self._release, self._now
-        timeout, excess = self._expected.idle_timeout, self._target - self._most
-        setting = (
-            f"`idle_timeout` is {'auto, now ' * (self._rule.idle_timeout is None)}{format_duration(timeout)}"
-        )
+        excess = self._target - self._most
+        setting = "`idle_timeout` is auto, now" if self._rule.idle_timeout is None else "`idle_timeout` is"
+        unneeded = [worker.id for worker in reversed(release.idle) if worker.id not in load.needed]
+        timeouts = {worker: self._expected.idle_timeout(nth) for nth, worker in enumerate(unneeded, 1)}
         urgent, why = (excess, self._bound) if excess > 0 else _in_the_way(load, self._packing)
         early: list[WorkerView] = []
         overdue: list[WorkerView] = []
@@ -82,13 +82,16 @@ class _Move:
                 early.append(worker)
             elif surplus <= 0:
                 release.keep([worker], f"idle, kept for {self._floor}")
-            elif idle < timeout:
-                release.keep([worker], f"idle for {format_duration(idle)}; {setting}")
+            elif idle < (timeout := timeouts[worker.id]):
+                release.keep(
+                    [worker], f"idle for {format_duration(idle)}; {setting} {format_duration(timeout)}"
+                )
                 self.next_change = min(self.next_change, now + timeout - idle)
             else:
                 overdue.append(worker)
+        shortest = min((timeouts[worker.id] for worker in overdue), default=0)
         self._step(
-            -release.stop(overdue), f"releasing {{}} idle for {format_duration(timeout)} or more", "worker"
+            -release.stop(overdue), f"releasing {{}} idle for {format_duration(shortest)} or more", "worker"
         )
         self._step(
             -release.stop(early),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import msgspec
 
 from slotwise.model.snapshots import DemandRule, DemandState, PolicyState
-from slotwise.scaling.keep_alive import Lulls
+from slotwise.scaling.keep_alive import Lulls, band_of
 from slotwise.scaling.packing import Load
 
 _WEIGHT_OF_LATEST_BOOT = 0.1  # The crowd of about the last ten boots.
@@ -33,13 +33,21 @@ class History(DemandState, frozen=True):
     needed: int
     """The workers that were busy, or wanted for waiting work."""
     crowd: _Crowd = _Crowd()
-    lulls: Lulls = Lulls()
+    lulls: Lulls = msgspec.field(default=Lulls(), name="lulls_by_band")
+    """Release 0.1 stored another shape as `lulls`, which is passed over."""
 
 
 @dataclass(frozen=True, slots=True)
 class Expectation:
-    idle_timeout: float
     state: PolicyState
+    default_timeout: float
+    learned_timeouts: tuple[float, ...] = ()
+    """For the first bands of idle workers."""
+
+    def idle_timeout(self, nth: int) -> float:
+        """Of the nth idle worker, counting from the one that fell idle last."""
+        band = band_of(nth)
+        return self.learned_timeouts[band] if band < len(self.learned_timeouts) else self.default_timeout
 
     def state_after(self, stopped: int) -> PolicyState:
         if isinstance(history := self.state, History):
@@ -50,7 +58,7 @@ class Expectation:
 def expect(load: Load, rule: DemandRule, now: float) -> Expectation:
     pool = load.pool
     if rule.idle_timeout is not None or not pool.boot_time:
-        return Expectation(rule.idle_timeout or 0, pool.policy_state)
+        return Expectation(pool.policy_state, rule.idle_timeout or 0)
 
     busy = [worker for worker in pool.workers if worker.idle_since is None]
     needed = len(busy) + len(load.needed.difference(w.id for w in busy)) + load.booting_used + load.new
@@ -69,7 +77,8 @@ def expect(load: Load, rule: DemandRule, now: float) -> Expectation:
     if rise or peak > needed:
         lulls = lulls.after(rise, peak - needed, now, break_even)
     history = History(now, len(pool.workers), needed, crowd, lulls)
-    if (timeout := lulls.timeout(break_even)) is None:
-        # No lull has been seen yet. Where the workload has already waited one out, it is not paid for twice.
-        timeout = 0 if pool.idles_first else pool.boot_time * (1 + rule.wait_price)
-    return Expectation(timeout, history)
+    if timeouts := lulls.timeouts(break_even):
+        # More idle workers than any lull has had are unlikely to be needed soon.
+        return Expectation(history, 0, timeouts)
+    # No lull has been seen yet. Where the workload has already waited one out, it is not paid for twice.
+    return Expectation(history, 0 if pool.idles_first else pool.boot_time * (1 + rule.wait_price))

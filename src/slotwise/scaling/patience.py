@@ -8,7 +8,8 @@ from slotwise.model.snapshots import Demand, DemandRule, PoolView, Running, Work
 
 _LEAST_WAIT_PRICE = 0.1
 """Even if waiting is free, it must end."""
-_KNOWN_ENOUGH = 0.8  # Of the chances. Less is too much of a guess to make a task wait on.
+_WAIT_IF_WRONG = 0.5
+"""Of the longest that a forecast may hold work back. Tasks that overrun bring some workers sooner."""
 
 
 def will_wait(pool: PoolView, demand: Demand) -> bool:
@@ -19,13 +20,16 @@ def will_wait(pool: PoolView, demand: Demand) -> bool:
 
 def turns(pool: PoolView, demand: Demand) -> int:
     """How many of these tasks should run one after another before one more worker pays for its boot."""
-    known, price = sum(chance for _, chance in demand.chances), _wait_price(pool)
-    if known < _KNOWN_ENOUGH or price is None:
+    if not demand.chances or (price := _wait_price(pool)) is None:
         return 1
-    run_time = max(1e-3, sum(seconds * chance for seconds, chance in demand.chances) / known)
+    known = sum(chance for _, chance in demand.chances)
+    # The longest, since a turn that overruns costs more than one that ends early saves.
+    run_time = max(1e-3, demand.chances[-1][0])
     abreast = 1 if demand.alone else pool.size.how_many(demand.need)
+    # Doing without a worker saves its boot if the forecast holds. If not, all its tasks wait in vain.
+    saving = known * pool.boot_time - (1 - known) * price * abreast * _WAIT_IF_WRONG * _patience(pool, price)
     # With k turns, one more worker would save each of its lanes k (k - 1) / 2 run times of waiting.
-    pairs = pool.boot_time / (price * abreast * run_time)
+    pairs = max(0, saving) / (price * abreast * run_time)
     return int(0.5 + math.sqrt(0.25 + 2 * pairs))
 
 
