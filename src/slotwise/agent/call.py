@@ -69,7 +69,7 @@ def _run_call() -> int:
     """Returns the exit status."""
     result, pid = _Result(), os.getpid()
     with tempfile.SpooledTemporaryFile(MB) as file:
-        if problem := _fetch_input(file) or _take_after(Caller(*pickle.load(file))):
+        if problem := _fetch_input(file) or _imitate_caller(Caller(*pickle.load(file))):
             print(f"slotwise: {problem}", file=sys.stderr)
             result.finish("problem", problem)
             return _NOT_RUNNABLE
@@ -87,15 +87,15 @@ def _run_call() -> int:
         except BaseException as error:
             if os.getpid() != pid:  # The function forked, and this is its child.
                 raise
-            return _tell_of(error, result)
+            return _report_exception(error, result)
 
 
-def _tell_of(error: BaseException, result: _Result) -> int:
+def _report_exception(error: BaseException, result: _Result) -> int:
     text = "".join(
         traceback.format_exception(type(error), error, error.__traceback__ and error.__traceback__.tb_next)
     )
     try:
-        result.dump(_fit_to_travel(error))
+        result.dump(_picklable(error))
         result.finish("exception", text)
     except Exception:
         result.finish("problem", f"it raised an exception that cannot be pickled:\n{text}")
@@ -103,7 +103,7 @@ def _tell_of(error: BaseException, result: _Result) -> int:
     return _OUT_OF_MEMORY if isinstance(error, MemoryError) else 1
 
 
-def _fit_to_travel(error: BaseException) -> object:
+def _picklable(error: BaseException) -> object:
     """Unpickling calls the class with `args`, which an `__init__` of its own may not take."""
     with suppress(Exception):
         if str(pickle.loads(cloudpickle.dumps(error))) == str(error):
@@ -123,7 +123,7 @@ class _WithoutInit:
         return type(error).__new__, (type(error), *error.args), vars(error) | state
 
 
-def _take_after(caller: Caller) -> str:
+def _imitate_caller(caller: Caller) -> str:
     """Returns why it cannot."""
     if caller.python != PYTHON:
         return (

@@ -15,9 +15,10 @@ from msgspec.structs import replace
 
 from slotwise.agent.launch import DEFAULT_SIGNALS
 from slotwise.agent.marks import Marks
-from slotwise.model.tasks import Command
+from slotwise.model.tasks import Call, Command
 
-_SERVER = "slotwise.agent.fork_server"
+_CALL, _SERVER = "slotwise.agent.call", "slotwise.agent.fork_server"
+_RUN_MODULE = "-P", "-u", "-m"  # Unbuffered, and with the working folder off the import path.
 _MOST_SERVERS = 8  # One for each GPU of a large worker, since its variable is read at import.
 _MOST_REMEMBERED = 1000  # Bounds a set.
 _PATIENCE = 2  # Seconds for a fork. The agent does nothing else meanwhile.
@@ -41,14 +42,7 @@ def runnable(command: Command) -> Command:
     has_workdir = call.needs_workdir or Path(command.workdir).is_dir()
     return replace(
         command,
-        run=(
-            call.python if is_like_caller else sys.executable,
-            "-P",
-            "-u",
-            "-m",
-            "slotwise.agent.call",
-            *call.path,
-        ),
+        run=(call.python if is_like_caller else sys.executable, *_RUN_MODULE, _CALL, *call.path),
         env=call.environment | command.env if is_like_caller else command.env,
         workdir=command.workdir if has_workdir else tempfile.gettempdir(),
     )
@@ -70,6 +64,7 @@ class ForkServers:
         """The one used last is last."""
         self._seen: set[Hashable] = set()
         self._unfit: set[Hashable] = set()
+        """Those whose server failed or hung, and is not started again."""
 
     def ready_for(self, command: Command, variables: dict[bytes, bytes]) -> Hashable | None:
         """What to give `fork`, if a server is ready. A second call like the first starts one."""
@@ -84,19 +79,7 @@ class ForkServers:
             return key if server.is_ready else None
         if key in self._seen and key not in self._unfit:
             with suppress(OSError):
-                self._start(
-                    key,
-                    [
-                        command.run[0],
-                        "-P",
-                        "-u",
-                        "-m",
-                        _SERVER,
-                        ",".join(command.call.modules),
-                        *command.call.path,
-                    ],
-                    shared,
-                )
+                self._start(key, command.run[0], command.call, shared)
         if len(self._seen) >= _MOST_REMEMBERED:
             self._seen, self._unfit = set(), set()
         self._seen.add(key)
@@ -111,7 +94,7 @@ class ForkServers:
             link.settimeout(_PATIENCE)
             socket.send_fds(link, [b"+"], [theirs, *streams])
             pid = int(link.recv(16))
-            link.recv(16)
+            link.recv(16)  # Comes once the process between the server and the call is gone.
             os.setpgid(pid, pid)
             self._marks.put_on_process(pid, serial)
             own = {
@@ -122,7 +105,8 @@ class ForkServers:
             os.write(ours, json.dumps(own).encode())
             return pid
         except (OSError, ValueError) as error:
-            self._unfit.update([key] * isinstance(error, TimeoutError))
+            if isinstance(error, TimeoutError):
+                self._unfit.add(key)
             self._stop(key)
             return None
         finally:
@@ -132,7 +116,8 @@ class ForkServers:
     def reaped(self, pid: int, status: int) -> None:
         for key in [key for key, server in self._servers.items() if server.pid == pid]:
             self._servers.pop(key).link.close()
-            self._unfit.update([key] * bool(status))
+            if status:
+                self._unfit.add(key)
 
     @property
     def pids(self) -> list[int]:
@@ -142,7 +127,8 @@ class ForkServers:
         for key in list(self._servers):
             self._stop(key)
 
-    def _start(self, key: Hashable, words: list[str], variables: dict[bytes, bytes]) -> None:
+    def _start(self, key: Hashable, python: str, call: Call, variables: dict[bytes, bytes]) -> None:
+        words = [python, *_RUN_MODULE, _SERVER, ",".join(call.modules), *call.path]
         if len(self._servers) == _MOST_SERVERS:
             self._stop(next(iter(self._servers)))
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -152,7 +138,7 @@ class ForkServers:
             with theirs:
                 actions = [(os.POSIX_SPAWN_DUP2, theirs.fileno(), 0), *silence]
                 pid = os.posix_spawn(
-                    words[0], words, variables, file_actions=actions, setpgroup=0, setsigdef=DEFAULT_SIGNALS
+                    python, words, variables, file_actions=actions, setpgroup=0, setsigdef=DEFAULT_SIGNALS
                 )
         finally:
             self._marks.take_off()

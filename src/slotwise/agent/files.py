@@ -20,9 +20,11 @@ def stamp(pattern: str) -> Stamp:
     """A folder stands for all that is in it."""
     lines, modified = [], 0.0
     for path in _matches(pattern):
-        below = (os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
-        lines += [path] if os.path.isdir(path) else []
-        for file in below if os.path.isdir(path) else [path]:
+        files = [path]
+        if os.path.isdir(path):
+            lines.append(path)
+            files = [os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names]
+        for file in files:
             with suppress(OSError):
                 found = os.stat(file)
                 lines.append(f"{file} {found.st_size} {found.st_mtime_ns}")
@@ -86,8 +88,10 @@ def remove_outputs(
             raise OutputError(f"its output {output} {hazard}, once links are followed; nothing was removed")
         if _is_folder(output) and not output.endswith("/"):
             raise OutputError(f"its output {output} is a folder, and was left; declare one with a closing /")
-    # Once the lease is over, a later attempt may be writing them from another worker.
-    for output in filter(lambda _: is_leased(), command.outputs):
+    for output in command.outputs:
+        # Once the lease is over, a later attempt may be writing them from another worker.
+        if not is_leased():
+            return
         try:
             with suppress(FileNotFoundError, NotADirectoryError):
                 (shutil.rmtree if _is_folder(output) else os.unlink)(output.rstrip("/"))

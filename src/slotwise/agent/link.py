@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from math import inf
 from queue import SimpleQueue
 
@@ -168,8 +169,6 @@ class Link:
 
 
 def say(message: str) -> None:
-    try:
+    # A closed terminal or a full disk is no reason to drop the tasks.
+    with suppress(OSError):
         print(message, file=sys.stderr, flush=True)
-    except OSError:
-        # A closed terminal or a full disk is no reason to drop the tasks.
-        return

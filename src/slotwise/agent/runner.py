@@ -147,9 +147,10 @@ class ProcessRunner:
 
     def outgrown(self) -> dict[int, int]:
         """What each attempt uses, if the last `collect` found one over its memory. Else nothing."""
-        is_outgrown, self._is_outgrown = self._is_outgrown, False
-        now, attempts = time.monotonic(), self._attempts.items() if is_outgrown else ()
-        return {key: attempt.gauge.used for key, attempt in attempts if now < attempt.kill_at}
+        if not self._is_outgrown:
+            return {}
+        self._is_outgrown, now = False, time.monotonic()
+        return {key: attempt.gauge.used for key, attempt in self._attempts.items() if now < attempt.kill_at}
 
     def guard(self, until: float) -> None:
         self._lease_end = until

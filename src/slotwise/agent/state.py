@@ -85,7 +85,9 @@ class Agent:
         self._running = self._room.running
         self._gave_way: set[int] = set()
         self._doomed: dict[int, str] = {}
-        self._doubted: deque[tuple[float, Result]] = deque()
+        """Attempts that are being stopped as lost, each with the evidence."""
+        self._held_back: deque[tuple[float, Result]] = deque()
+        """Results that wait out `DOUBT`, each with until when."""
 
         self._seen = self._number = 0
         self._unheard: deque[tuple[int, float]] = deque()
@@ -169,7 +171,7 @@ class Agent:
                 # The keeper, or whoever signalled the whole job, got there first.
                 result = replace(result, cause=Cause.LOST, evidence=doom)
             elif result.exit_status == _TERMINATED or may_have_saved:
-                self._doubted.append((now + DOUBT, result))
+                self._held_back.append((now + DOUBT, result))
                 return
         self._outbox.add_result(result)
         self._tell(now + GATHER)
@@ -182,15 +184,16 @@ class Agent:
         grace = max((each.assignment.grace for each in self._running.values()), default=GRACE)
         self._leave_at = self._clock.monotonic() + grace + FAREWELL
         self._lose_tasks(_STOPPED, at_once=False)
-        while self._doubted:
-            self._outbox.add_result(replace(self._doubted.popleft()[1], cause=Cause.LOST, evidence=_STOPPED))
+        while self._held_back:
+            _, result = self._held_back.popleft()
+            self._outbox.add_result(replace(result, cause=Cause.LOST, evidence=_STOPPED))
 
     def advance(self) -> None:
         """Do what time and free room call for."""
         now = self._clock.monotonic()
         self._check_lease(now)
-        while self._doubted and self._doubted[0][0] <= now:
-            self._outbox.add_result(self._doubted.popleft()[1])
+        while self._held_back and self._held_back[0][0] <= now:
+            self._outbox.add_result(self._held_back.popleft()[1])
             self._tell(now)
         if self.departure is not None:
             return
@@ -208,8 +211,8 @@ class Agent:
         self._news_due, self._heartbeat_due = inf, now + self._terms.heartbeat
         news = self._outbox.load(self._number, now)
         self._said_leaving = self._is_wound_up()
-        doubted = (result.key for _, result in self._doubted)
-        holding = (*self._outbox.ended(), *doubted, *self._running, *self._queue)
+        held_back = (result.key for _, result in self._held_back)
+        holding = (*self._outbox.ended(), *held_back, *self._running, *self._queue)
         return replace(news, seen=self._seen, holding=holding, leaving=self._said_leaving)
 
     def next_wake(self, *, reporting: bool = True) -> float:
@@ -218,7 +221,7 @@ class Agent:
             self._report_due() if reporting else inf,
             self._lease_end if self._leased else inf,
             next(iter(self._queue.values()))[0] if self._queue else inf,
-            self._doubted[0][0] if self._doubted else inf,
+            self._held_back[0][0] if self._held_back else inf,
             self._leave_at,
         )
 

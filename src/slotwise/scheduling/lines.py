@@ -8,9 +8,8 @@ from typing import Generic, TypeVar
 
 _Item = TypeVar("_Item")
 
-_LONGEST_CHUNK = (
-    128  # A search passes over whole chunks and then through one, so 20,000 items take 300 steps.
-)
+_LONGEST_CHUNK = 128
+"""A search passes over whole chunks and then through one, so 20,000 items take 300 steps."""
 
 
 @dataclass(slots=True)

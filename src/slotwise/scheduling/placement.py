@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import islice
 
@@ -41,7 +41,9 @@ class _Search:
             heapq.heappush(turns, (queue.rank, queue, self))
 
     def missed(self, most_memory: float) -> None:
-        self.misses += most_memory >= self.most_memory
+        """A blocked queue found no room again. If less is free than was thought, that explains it."""
+        if most_memory >= self.most_memory:
+            self.misses += 1
         self.most_memory = most_memory if self.misses < _MOST_MISSES else UNTRIED
 
 
@@ -84,9 +86,8 @@ class Placement:
             return
         turns: list[tuple[int, Queue, _Search]] = []
         for line in queues.lines:
-            _Search(line, self._most_freed(line.head) if len(freed) <= _FEW_WORKERS else math.inf).go_on(
-                turns, -math.inf
-            )
+            most_memory = self._most_freed(line.head) if len(freed) <= _FEW_WORKERS else math.inf
+            _Search(line, most_memory).go_on(turns, after=-math.inf)
         claimant, is_cut_short = None, False
         while turns:
             rank, queue, search = heapq.heappop(turns)
@@ -314,7 +315,7 @@ class Placement:
         """Made only when a later task is about to be placed, and kept until its own is."""
         held = self.reservation
         if held and held.entry is queue.head and self._could_hold(held.worker, queue, now):
-            held.room = held.worker.size if queue.shape.alone else queue.need
+            held.room = _room_on(held.worker, queue)
             return held
         self.drop_reservation()
         workers = (w for w in self.fleet.emptiest_first(queue.pools) if self._could_hold(w, queue, now))
@@ -324,16 +325,13 @@ class Placement:
             default=None,
         )
         if worker:
-            self.reservation = Reservation(
-                queue.head, worker, worker.size if queue.shape.alone else queue.need
-            )
+            self.reservation = Reservation(queue.head, worker, _room_on(worker, queue))
         return self.reservation
 
     def _could_hold(self, worker: Worker, queue: Queue, now: float) -> bool:
-        room = worker.size if queue.shape.alone else queue.need
         return (
             worker.open
-            and self.supervisors.room_beside(worker).holds(room)
+            and self.supervisors.room_beside(worker).holds(_room_on(worker, queue))
             and self._outlives(worker, queue, now)
         )
 
@@ -352,7 +350,7 @@ class Placement:
         must_run = not self.supervisors.placed or self.supervisors.extends_chain(queue.head)
         return (queue.pools, 1) if must_run else (frozenset(), 0)
 
-    def _supervisor_hosts(self, queue: Queue, candidates: Iterable[Worker]) -> Iterator[Worker]:
+    def _supervisor_hosts(self, queue: Queue, candidates: Iterable[Worker]) -> list[Worker]:
         """Workers that host supervisors already if any will do, else those that may start to."""
         supervisors, pools = self.supervisors, self._escalation.pools
         children = {PLAIN_CHILD} | {
@@ -366,4 +364,8 @@ class Placement:
         must_run = supervisors.all_wait_for(queue.head)
         fit = [w for w in candidates if supervisors.hosts(w) or w.pool in allowed]
         safe = [w for w in fit if supervisors.leaves_room(w, queue.need, children, pools)]
-        return iter([w for w in safe if supervisors.hosts(w)] or safe or (fit if must_run else []))
+        return [w for w in safe if supervisors.hosts(w)] or safe or (fit if must_run else [])
+
+
+def _room_on(worker: Worker, queue: Queue) -> Resources:
+    return worker.size if queue.shape.alone else queue.need

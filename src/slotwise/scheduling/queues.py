@@ -235,12 +235,12 @@ class Queues:
     def _file(self, queue: Queue) -> None:
         shape, need = queue.shape, queue.need
         request = shape.request
-        kin = (
+        line_key = (
             (need.millicpus, need.gpus, need.gpu_type, queue.pools),
             (request.supervisor, request.needs, shape.alone, shape.is_child, shape.parent),
         )
-        key = kin, rounded_up(need.memory), rounded_up(math.ceil(need.time or 0))
-        queue.line = self._lines.get(kin) or self._lines.setdefault(kin, Line())
+        key = line_key, rounded_up(need.memory), rounded_up(math.ceil(need.time or 0))
+        queue.line = self._lines.get(line_key) or self._lines.setdefault(line_key, Line())
         queue.band = self._bands.get(key) or self._bands.setdefault(key, Band(key))
         queue.line.add(queue.rank, _size_in_line(queue), queue)
         queue.band.queues[queue] = None
@@ -288,4 +288,4 @@ class Queues:
 
 
 def _size_in_line(queue: Queue) -> int:
-    return queue.need.memory or 0 if queue.is_blocked else UNTRIED
+    return (queue.need.memory or 0) if queue.is_blocked else UNTRIED

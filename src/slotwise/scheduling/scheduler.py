@@ -32,8 +32,8 @@ class Scheduler:
         self.fail_fast: set[int] = set()
         """Batches whose tasks are never queued at an agent, so that none starts after one has failed."""
         self.delayed: list[tuple[float, int]] = []
-        self._turning: dict[Worker, None] = {}
-        """Workers on which a task has just succeeded."""
+        self._just_succeeded: dict[Worker, None] = {}
+        """Workers on which a task has succeeded since the last placement."""
         self._children: Counter[int] = Counter()
         """Unfinished tasks, by their supervisor."""
         self._learned: dict[str, None] = {}
@@ -125,7 +125,7 @@ class Scheduler:
         self._learn(entry, given, outcome)
         evicted, entry.evicted = entry.evicted, False
         if outcome.cause is None:
-            self._turning[worker] = None
+            self._just_succeeded[worker] = None
             self._finish(entry, Status.SUCCEEDED)
         elif entry.cancelled:
             self._finish(entry, Status.CANCELLED, entry.cancelled)
@@ -177,7 +177,8 @@ class Scheduler:
 
     def instructions(self) -> list[Instruction]:
         """What the calls so far have led to. Each `Unblock`ed task is the caller's to `release`."""
-        taken, self._out[:] = list(self._out), []
+        taken = self._out.copy()
+        self._out.clear()
         return taken
 
     def place(self, now: float) -> None:
@@ -191,9 +192,9 @@ class Scheduler:
         self.placement.run(now)
         if 0 < len(self.placement.supervisors.placed) == self.fleet.running:
             self._break_deadlock()
-        for worker in self._turning:
+        for worker in self._just_succeeded:
             self.placement.queue_ahead(worker, now, self._may_queue_ahead)
-        self._turning.clear()
+        self._just_succeeded.clear()
 
     def _count(self, entry: Entry, change: int) -> None:
         if entry.priority < 1:

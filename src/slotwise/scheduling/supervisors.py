@@ -30,10 +30,8 @@ class Supervisors:
 
     def resize(self, entry: Entry, room: Resources) -> None:
         worker, before = self.placed[entry.id]
-        self.placed[entry.id], self._beside[worker] = (
-            (worker, room),
-            self._beside[worker].plus(before).minus(room),
-        )
+        self.placed[entry.id] = worker, room
+        self._beside[worker] = self._beside[worker].plus(before).minus(room)
 
     def remove(self, entry: Entry) -> None:
         worker, room = self.placed.pop(entry.id)
@@ -83,23 +81,20 @@ class Supervisors:
     def new_hosts(self, fitting: Iterable[str], pools: Pools) -> dict[str, int]:
         """How many more workers of each pool may host supervisors, leaving a whole one of its size."""
         whole = self._whole_workers(pools)
-        return {
-            name: whole[name]
-            - (
-                not any(
-                    whole[other] > 0 and pools[other].size.holds(pools[name].size)
-                    for other in pools.keys() - {name}
-                )
-            )
-            for name in fitting
-        }
+
+        def has_stand_in(name: str) -> bool:
+            others = (other for other in pools if other != name and whole[other] > 0)
+            return any(pools[other].size.holds(pools[name].size) for other in others)
+
+        return {name: whole[name] if has_stand_in(name) else whole[name] - 1 for name in fitting}
 
     def leaves_room(
         self, worker: Worker, need: Resources, children: Iterable[Resources], pools: Pools
     ) -> bool:
         """Whether each of `children` could still run somewhere, were a supervisor placed on `worker`."""
         whole = self._whole_workers(pools)
-        whole[worker.pool] -= not self.hosts(worker)
+        if not self.hosts(worker):
+            whole[worker.pool] -= 1
         rooms = [pools[name].size for name, count in whole.items() if count > 0]
         rooms += [room for host, room in self._beside.items() if host is not worker]
         rooms.append(self.room_beside(worker).minus(need))

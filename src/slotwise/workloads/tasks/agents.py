@@ -10,7 +10,7 @@ import structlog
 from slotwise.model.jobs import Ending
 from slotwise.model.messages import ABILITIES, PROTOCOL, Greeting, Hello, Orders, Report, Result, Welcome
 from slotwise.model.resources import Resources
-from slotwise.model.tasks import Cause, Outcome
+from slotwise.model.tasks import MEMORY_KILL_STATUS, Cause, Outcome
 from slotwise.model.units import clipped
 from slotwise.model.version import VERSION
 from slotwise.scheduling.entries import Entry
@@ -160,7 +160,7 @@ class Agents:
         expired = member.expires is not None and now >= member.expires
         crashed = not expired and ending not in (Ending.PREEMPTED, Ending.EXPIRED)
         if ending is Ending.MEMORY and len(session.holds) == 1:
-            outcome = Outcome(Cause.MEMORY, 137, evidence=why)
+            outcome = Outcome(Cause.MEMORY, MEMORY_KILL_STATUS, evidence=why)
         else:
             outcome = Outcome(Cause.LOST, evidence=f"{member.id} was lost: {why}", crashed=crashed)
         unsent = {assignment.key for assignment, _ in session.unsent}

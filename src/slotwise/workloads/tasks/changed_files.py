@@ -27,7 +27,8 @@ class ChangedFiles:
         self._here, self._host = cache(stamp), socket.gethostname()
         self.unseen: defaultdict[str, dict[str, None]] = defaultdict(dict)
         """By pool: the patterns that only its workers can vouch for."""
-        self.doubts = 0
+        self.unseen_looks = 0
+        """How often it has met one of those."""
 
     def change(self, task: TaskSpec, earlier: EarlierTask) -> str:
         """The first. Empty if there is none, or if only a worker could tell."""
@@ -74,7 +75,7 @@ class ChangedFiles:
         if self._seen is not None:
             return self._seen.get((pool, pattern), here)
         self.unseen[pool][pattern] = None
-        self.doubts += 1
+        self.unseen_looks += 1
         # Where its folder is seen from here, the worker will most likely find the same.
         return here if here.digest or os.path.isdir(os.path.dirname(pattern.rstrip("/"))) else None
 

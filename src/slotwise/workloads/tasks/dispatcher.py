@@ -108,8 +108,9 @@ class Dispatcher:
             scheduler.adopt(entry, held.worker, held.given)
             entry.started, session.assigned_at = held.started, held.time
             session.holds[held.key], self._key_of[entry] = entry, held.key
-        for entry in entries if self.only_batch else ():
-            entry.blockers += entry.batch != self.only_batch
+        for entry in entries:
+            if self.only_batch and entry.batch != self.only_batch:
+                entry.blockers += 1
         self.release(entry for entry in entries if not entry.cancelled)
         for entry in entries:
             if entry.cancelled:
@@ -193,7 +194,8 @@ class Dispatcher:
         self.scheduler.ended(entry, outcome, min(when, self.clock.time()))
         if entry.progress is not before and entry.progress[:3] != before[:3]:
             self.escalations["time" if outcome.cause is Cause.TIME else "memory"] += 1
-            self.escalations.update(["cpus"] * (entry.progress.millicpus != before.millicpus))
+            if entry.progress.millicpus != before.millicpus:
+                self.escalations["cpus"] += 1
 
     def cancel(self, entries: list[Entry], reason: str) -> None:
         # All are marked first, so that a dependent among them ends as cancelled, not skipped.

@@ -25,6 +25,8 @@ from slotwise.store.selection import Selection
 from slotwise.workloads.tasks.dispatcher import Dispatcher
 from slotwise.workloads.tasks.outputs import check_outputs
 
+_MOST_MISFITS_NAMED = 10  # A screenful.
+
 
 def misfits(submission: Submission, escalation: Escalation) -> Iterator[tuple[Request, str]]:
     """Each request that no pool can ever hold, with a message that gives the numbers."""
@@ -35,7 +37,7 @@ def misfits(submission: Submission, escalation: Escalation) -> Iterator[tuple[Re
 
 
 def check_fit(submission: Submission, escalation: Escalation) -> None:
-    if problems := [problem for _, problem in islice(misfits(submission, escalation), 10)]:
+    if problems := [problem for _, problem in islice(misfits(submission, escalation), _MOST_MISFITS_NAMED)]:
         raise InputError("\n".join(problems))
 
 
@@ -164,17 +166,15 @@ class Intake:
             rooms[worker.id] = rooms.get(worker.id, worker.size).minus(room)
         if not hosts:
             return
+        left = [(name, room) for name, rooms in hosts.items() for room in rooms.values()]
+        left += [
+            (name, pool.size)
+            for name, pool in escalation.pools.items()
+            if pool.max_workers > len(hosts.get(name, ()))
+        ]
         for request in dict.fromkeys(task.request for task in submission.tasks):
-            need = escalation.least(request)
-            if not any(
-                room.holds(need)
-                for name, pool in escalation.pools.items()
-                if not request.pools or name in request.pools
-                for room in [
-                    *hosts.get(name, {}).values(),
-                    *[pool.size] * (pool.max_workers > len(hosts.get(name, ()))),
-                ]
-            ):
+            need, allowed = escalation.least(request), request.pools or escalation.pools
+            if not any(name in allowed and room.holds(need) for name, room in left):
                 raise InputError(
                     f'task "{request.kind}": asks for {need}, '
                     "which fits only where its own supervisor runs.\n"
@@ -206,7 +206,8 @@ class Intake:
         ]
         # Nothing is released before all are linked, and the most urgent go first.
         for part in self._in_parts(entries):
-            scheduler.fail_fast.update([batch] * submission.fail_fast)
+            if submission.fail_fast:
+                scheduler.fail_fast.add(batch)
             for entry in part:
                 scheduler.add(entry)
             dispatcher.unmeasured.update(entry.id for entry in part if tasks[entry.id - first_id].inputs)

@@ -2,6 +2,7 @@
 
 
 def _margin(lifetime: float) -> float:
+    """Seconds of it that are left for the worker to boot, and to report its last task."""
     return min(lifetime / 10, 240)
 
 

@@ -11,6 +11,7 @@ from slotwise.model.units import counted, format_duration
 from slotwise.scheduling.capacity import misfit
 from slotwise.scheduling.entries import Entry
 from slotwise.scheduling.gates import Gates
+from slotwise.scheduling.placement import Placement
 from slotwise.scheduling.queues import MOST_APART, Band, Cohort, Queue
 from slotwise.workloads.tasks.workload import TaskWorkload
 
@@ -39,13 +40,13 @@ def waiting(workload: TaskWorkload) -> list[Waiting]:
     )
     measuring = sum(entry.priority >= 1 for entry in workload.dispatcher.measuring)
     blocked = len(tasks) - len(scheduler.queues) - len(assigned) - held - delayed - measuring
+    unstarted = sum(entry.started is None for entry in assigned)
+    named = list(islice(_dependencies(scheduler.gates), MOST_APART))
     rest = [
-        Waiting(
-            "", sum(entry.started is None for entry in assigned), Wait.ROOM, "assigned, and about to start"
-        ),
+        Waiting("", unstarted, Wait.ROOM, "assigned, and about to start"),
         Waiting("", delayed, Wait.DELAY, "waits out the delay before a retry"),
         Waiting("", measuring, Wait.DELAY, _MEASURING),
-        *(named := list(islice(_dependencies(scheduler.gates), MOST_APART))),
+        *named,
         Waiting("", blocked - sum(group.count for group in named), Wait.DEPENDENCY, DEPENDENCY),
         Waiting("", held, Wait.HELD, HELD),
     ]
@@ -92,8 +93,9 @@ def _dependencies(gates: Gates) -> Iterator[Waiting]:
         awaited[kind].append(f'"{other}"')
     for kind, count in gates.blocked.items():
         names, more = ", ".join(awaited[kind][:_MOST_KINDS_NAMED]), len(awaited[kind]) - _MOST_KINDS_NAMED
-        which = f": {names}" + f" and {counted(more, 'more kind')}" * (more > 0) if names else ""
-        yield Waiting(kind, count, Wait.DEPENDENCY, DEPENDENCY + which)
+        if more > 0:
+            names += f" and {counted(more, 'more kind')}"
+        yield Waiting(kind, count, Wait.DEPENDENCY, f"{DEPENDENCY}: {names}" if names else DEPENDENCY)
 
 
 def _stretches(workload: TaskWorkload, cohort: Cohort) -> Iterator[tuple[int, Wait, str]]:
@@ -102,21 +104,15 @@ def _stretches(workload: TaskWorkload, cohort: Cohort) -> Iterator[tuple[int, Wa
     scheduler, queue, left = dispatcher.scheduler, cohort.sample, cohort.tasks
     placement = scheduler.placement
     if not queue.pools:
-        yield (
-            left,
-            Wait.NO_POOL,
-            misfit(queue.shape.request, queue.need, scheduler.escalation.pools).replace("\n", " "),
-        )
+        reason = misfit(queue.shape.request, queue.need, scheduler.escalation.pools)
+        yield left, Wait.NO_POOL, reason.replace("\n", " ")
         return
     if dispatcher.stood_down:
         yield left, Wait.LIMIT, f"no task starts here, because {dispatcher.stood_down}"
         return
     if dispatcher.paused or dispatcher.store.problem:
-        yield (
-            left,
-            Wait.LIMIT,
-            dispatcher.store.problem or "no task starts until earlier ones have been stopped",
-        )
+        reason = dispatcher.store.problem or "no task starts until earlier ones have been stopped"
+        yield left, Wait.LIMIT, reason
         return
     allowed = placement.allowance(queue, left)
     outlook = workload.outlooks.get(cohort.key, Outlook())
@@ -124,35 +120,24 @@ def _stretches(workload: TaskWorkload, cohort: Cohort) -> Iterator[tuple[int, Wa
     yield booting, Wait.BOOTING, f'waits for a booting worker of pool "{outlook.pool}"'
     supervisor = queue.shape.request.supervisor
     if supervisor and not outlook.obstacle and placement.supervisors.placed:
-        yield (
-            allowed - booting,
-            Wait.SUPERVISOR_CAP,
-            "would take the last room that a supervisor's task could have; raise `max_workers`",
-        )
+        reason = "would take the last room that a supervisor's task could have; raise `max_workers`"
+        yield allowed - booting, Wait.SUPERVISOR_CAP, reason
     else:
         size = f"{cohort.need}" if cohort.is_queue else f"about {cohort.need}"
         room = f"waits for room ({size}{', on a worker of its own' if queue.shape.alone else ''})"
         if placement.reservation and placement.reservation.entry is queue.head:
             room += f", and {placement.reservation.worker.id} is reserved for the first"
         yield allowed - booting, Wait.ROOM, room + (f"; {outlook.obstacle}" if outlook.obstacle else "")
+    yield left - allowed, *_why_no_more(placement, supervisor, allowed)
+
+
+def _why_no_more(placement: Placement, supervisor: bool, allowed: int) -> tuple[Wait, str]:
+    """Why only so many of a cohort may start, whatever room there is."""
     limit = placement.limit
-    if supervisor and (
-        limit is None or scheduler.fleet.running + allowed < limit or placement.supervisors.placed
-    ):
-        yield (
-            left - allowed,
-            Wait.SUPERVISOR_CAP,
-            "supervisors hold their share; see `scheduler.supervisor_fraction`",
-        )
-    elif limit == placement.throttle.limit:
-        yield (
-            left - allowed,
-            Wait.LIMIT,
-            f"overload has cut the limit on running tasks to {limit}; it rises after a quiet minute",
-        )
-    else:
-        yield (
-            left - allowed,
-            Wait.LIMIT,
-            f"at most {limit} may run at a time (-j, or `scheduler.max_running`)",
-        )
+    is_under_limit = limit is None or placement.fleet.running + allowed < limit
+    if supervisor and (is_under_limit or placement.supervisors.placed):
+        return Wait.SUPERVISOR_CAP, "supervisors hold their share; see `scheduler.supervisor_fraction`"
+    if limit == placement.throttle.limit:
+        reason = f"overload has cut the limit on running tasks to {limit}; it rises after a quiet minute"
+        return Wait.LIMIT, reason
+    return Wait.LIMIT, f"at most {limit} may run at a time (-j, or `scheduler.max_running`)"

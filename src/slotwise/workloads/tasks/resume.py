@@ -81,9 +81,8 @@ class Resumption:
         self._unmatched = {position for positions in free.values() for position in positions}
         free.clear()
         for position in sorted(self._unmatched) if unpaired else ():
-            free[_identity(self._tasks[position].request.kind, self._tasks[position].command)].append(
-                position
-            )
+            task = self._tasks[position]
+            free[_identity(task.request.kind, task.command)].append(position)
         for each in unpaired:
             if positions := free.get(_identity(each.name, each.command)):
                 self._unmatched.remove(positions[0])
@@ -93,7 +92,7 @@ class Resumption:
 
     def _judge(self, position: int, earlier: EarlierTask) -> None:
         task, status = self._tasks[position], earlier.status
-        doubts = self.files.doubts
+        unseen_before = self.files.unseen_looks
         progress = earlier.progress or Progress()
         saved = progress.saved if task.request.restartable and status != Status.SUCCEEDED else ""
         if saved or any(progress[:3]):
@@ -114,7 +113,7 @@ class Resumption:
                 self._awaited[position] = earlier.awaits
             if status != Status.SUCCEEDED:
                 self.reasons[position] = "it had not started" if earlier.begun is None else STILL_RUNS
-        if self.files.doubts > doubts:
+        if self.files.unseen_looks > unseen_before:
             self.doubted.add(position)
 
     def _explain_the_unmatched(self) -> None:

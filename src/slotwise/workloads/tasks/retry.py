@@ -121,7 +121,7 @@ class Retrier:
     ) -> list[int]:
         """A crash between parts leaves the later tasks as they were, for another `retry`."""
         dispatcher, store, done = self._dispatcher, self._store, list[int]()
-        waiting, ids = iter(plan.reopened), {request: id for id, request in requests.items()}
+        waiting, id_of = iter(plan.reopened), {request: id for id, request in requests.items()}
         while part := list(islice(waiting, PART)):
             with store.lock:
                 with store.all_or_nothing(patient=True):
@@ -132,11 +132,11 @@ class Retrier:
                         break
                     part = list(_still_free(part, requests, batch, spoiled))
                     wanted = [_sizes_for(task, sizes).request(requests[task.request]) for task in part]
-                    new = store_requests(store, batch, (request for request in wanted if request not in ids))
-                    ids, requests = ids | new, requests | {id: request for request, id in new.items()}
+                    new = store_requests(store, batch, (each for each in wanted if each not in id_of))
+                    id_of, requests = id_of | new, requests | {id: request for request, id in new.items()}
                     part = [
                         task._replace(
-                            request=ids[request], progress=_sizes_for(task, sizes).progress(task.progress)
+                            request=id_of[request], progress=_sizes_for(task, sizes).progress(task.progress)
                         )
                         for task, request in zip(part, wanted, strict=True)
                     ]
@@ -144,8 +144,10 @@ class Retrier:
                     if not done:
                         mark_outdated(store, plan.outdated)
                         change_reasons(store, plan.new_reasons)
-                done += (reopened := [task.id for task in part])
-                self._scheduler.fail_fast.update([batch] * fails_fast)
+                reopened = [task.id for task in part]
+                done += reopened
+                if fails_fast:
+                    self._scheduler.fail_fast.add(batch)
                 dispatcher.release(
                     dispatcher.take_up(dispatcher.ledger.unfinished_among(reopened, batch, requests))
                 )

@@ -54,17 +54,19 @@ def plan_retry(tasks: Sequence[StoredTask], chosen: set[int], requests: Mapping[
 def _in_order(tasks: Sequence[StoredTask]) -> Iterator[StoredTask]:
     """Each after those of them that it awaits."""
     members = Counter(gate for task in tasks for gate in task.member_of)
-    waiters, closed = defaultdict[int, list[StoredTask]](list), Counter[int]()
+    waiters, closed_gates = defaultdict[int, list[StoredTask]](list), Counter[int]()
     for task in tasks:
         for gate in members.keys() & task.awaits:
             waiters[gate].append(task)
-            closed[task.id] += 1
-    ready = deque(task for task in tasks if not closed[task.id])
+            closed_gates[task.id] += 1
+    ready = deque(task for task in tasks if not closed_gates[task.id])
     while ready:
         yield (task := ready.popleft())
         for gate in task.member_of:
             members[gate] -= 1
-            for waiter in () if members[gate] else waiters[gate]:
-                closed[waiter.id] -= 1
-                if not closed[waiter.id]:
+            if members[gate]:
+                continue
+            for waiter in waiters[gate]:
+                closed_gates[waiter.id] -= 1
+                if not closed_gates[waiter.id]:
                     ready.append(waiter)

@@ -19,16 +19,19 @@ class Link(Protocol):
 
 @dataclass(slots=True, eq=False)
 class Session:
-    """What the controller knows of one agent. It outlives a connection."""
+    """It outlives a connection."""
 
     member: Member
     heard_at: float
     """Monotonic."""
     link: Link | None = None
     job_seen: bool = False
+    """The provider has listed its job."""
     skew: float = 0
+    """Seconds by which the agent's clock is behind."""
     heard: int = 0
     stored: int = 0
+    """These two are the numbers of the last report that was received, and of the last that was committed."""
     holds: dict[int, Entry] = field(default_factory=dict)
     """By assignment key."""
     assigned_at: float = 0

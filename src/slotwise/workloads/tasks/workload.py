@@ -111,11 +111,9 @@ class TaskWorkload:
         sessions = [session for session in self._sessions(pool) if session.member.job]
         silent = [session for session in sessions if session.link is None]
         # A server with no archive can later say that a job has ended only if it was once seen running.
-        unseen = [session for session in sessions if session.link and not session.job_seen][
-            :_MOST_FIRST_LOOKS
-        ]
+        unseen = [session for session in sessions if session.link and not session.job_seen]
         return [
-            *(str(session.member.job) for session in silent + unseen),
+            *(str(session.member.job) for session in silent + unseen[:_MOST_FIRST_LOOKS]),
             *sorted(self.agents.barred.get(pool, ())),
         ]
 
