@@ -150,6 +150,7 @@ def _fetch_input(file: IO[bytes]) -> str:
             answer = connection.getresponse()
             if answer.status == http.client.OK:
                 shutil.copyfileobj(answer, file)
+                file.flush()
                 if not answer.length:
                     return ""
             elif answer.status < http.client.INTERNAL_SERVER_ERROR:

@@ -115,8 +115,9 @@ class ForkServers:
 
     def reaped(self, pid: int, status: int) -> None:
         for key in [key for key, server in self._servers.items() if server.pid == pid]:
-            self._servers.pop(key).link.close()
-            if status:
+            (server := self._servers.pop(key)).link.close()
+            # One that had been ready was ended from outside, as by the keeper, and is worth another.
+            if status and not server.is_ready:
                 self._unfit.add(key)
 
     @property
