@@ -3,7 +3,18 @@
 import sys
 from importlib import import_module
 
-PARTS = ("throughput", "calls", "startup", "ticks", "shapes", "growth", "agents", "faults", "spark")
+PARTS = (
+    "throughput",
+    "calls",
+    "startup",
+    "ticks",
+    "shapes",
+    "growth",
+    "agents",
+    "faults",
+    "adaptive",
+    "spark",
+)
 
 for part in sys.argv[1:] or PARTS:
     if part not in PARTS:
