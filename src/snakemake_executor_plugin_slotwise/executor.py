@@ -17,10 +17,8 @@ import slotwise
 from snakemake_executor_plugin_slotwise.tasks import Sizes, script, sizes_of, task_of
 
 _LOGS = Path(".snakemake/slotwise_logs")
-_WAIT_SECONDS, _PAUSE_SECONDS = (
-    0.5,
-    0.1,
-)  # A request waits so long for an ending, and the next follows so soon.
+_WAIT_SECONDS = 0.5  # That a request waits for an ending.
+_PAUSE_SECONDS = 0.1  # Between two such requests.
 _MOST_NAMES = 200  # In one request.
 _ENDING_SECONDS = 10  # For cancelled tasks to end, and between tries to reach the service.
 _MB = 1024**2
@@ -56,11 +54,9 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
         )
 
     def run_job(self, job: Any) -> None:
+        sizes = sizes_of(job, self._reached.get(job, Sizes()))
         # As on one machine, `threads` is the most that a rule can use.
-        sizes, cpus = (
-            sizes_of(job, self._reached.get(job, Sizes())),
-            max(1, min(job.threads, self._most_cpus)),
-        )
+        cpus = max(1, min(job.threads, self._most_cpus))
         file = Path(self.get_jobscript(job))
         file.write_text(script(job, self.format_job_exec(job), sizes, cpus))
         key = os.urandom(16).hex()
@@ -122,7 +118,8 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
             if attempts := record["attempts"]:
                 last = attempts[-1]
                 self._reached[info.job] = Sizes((last["memory"] or 0) // _MB, int(last["time"] or 0))
-                self._outgrown.update([info.job] * (last["cause"] in ("memory", "time")))
+                if last["cause"] in ("memory", "time"):
+                    self._outgrown.add(info.job)
                 _LOGS.mkdir(parents=True, exist_ok=True)
                 (file := _LOGS / f"{id}.log").write_text(self._client.logs(id))
                 logs = [str(file)]

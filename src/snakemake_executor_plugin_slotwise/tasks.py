@@ -33,8 +33,11 @@ def sizes_of(job: Any, reached: Sizes) -> Sizes:
 
 def script(job: Any, line: str, sizes: Sizes, cpus: int) -> str:
     """`line` runs the job. The sizes that an attempt is given are added, so that the rule sees those."""
-    given = [f"mem_mb=${{SLOTWISE_MEMORY_MB:-{sizes.memory_mb}}}"] * bool(sizes.memory_mb)
-    given += [f"runtime=$((${{SLOTWISE_TIME:-{sizes.seconds}}} / 60))"] * bool(sizes.seconds)
+    given = []
+    if sizes.memory_mb:
+        given.append(f"mem_mb=${{SLOTWISE_MEMORY_MB:-{sizes.memory_mb}}}")
+    if sizes.seconds:
+        given.append(f"runtime=$((${{SLOTWISE_TIME:-{sizes.seconds}}} / 60))")
     # A group's sizes are a sum over its jobs, which says nothing of one.
     if given and not job.is_group():
         # Of a repeated flag only the last counts.
@@ -53,11 +56,8 @@ def task_of(job: Any, script_file: str, sizes: Sizes, cpus: int, variables: Mapp
         and not _OF_THE_CALLER.fullmatch(name)
         and value.encode(errors="replace").decode() == value
     }
-    env, gpus, model = (
-        inherited | dict(variables),
-        _count(job, "gpu") or _count(job, "gpus"),
-        job.resources.get("gpu_model"),
-    )
+    env = inherited | dict(variables)
+    gpus, model = _count(job, "gpu") or _count(job, "gpus"), job.resources.get("gpu_model")
     wildcards = {} if job.is_group() else {key: str(value) for key, value in job.wildcards.items()}
     # They label the task, unless some text would be taken for a placeholder of theirs.
     is_safe = not any(f"{{{key}}}" in text for key in wildcards for text in (script_file, *env.values()))

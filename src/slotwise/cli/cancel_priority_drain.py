@@ -69,4 +69,5 @@ def drain(
     from slotwise.client.connection import Connection
 
     answer = Connection.find(state, url).post("/v1/drain", {"names": names or [], "undo": undo})
-    show_json(answer) if as_json else say(f"{'no longer ' * undo}draining {', '.join(answer['names'])}")
+    done = "no longer draining" if undo else "draining"
+    show_json(answer) if as_json else say(f"{done} {', '.join(answer['names'])}")

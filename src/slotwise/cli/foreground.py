@@ -107,10 +107,9 @@ class Foreground:
         self._release()
         if self.interrupted:
             raise SystemExit(128 + signal.SIGINT)
-        [failure] = summary(self._service.store, Selection(batch=probe.batch), 1)["failures"] or [
-            {"reason": "cancelled"}
-        ]
-        raise UnreachableError(f"no worker could look at the files, so nothing was run: {failure['reason']}")
+        failures = summary(self._service.store, Selection(batch=probe.batch), 1)["failures"]
+        reason = failures[0]["reason"] if failures else "cancelled"
+        raise UnreachableError(f"no worker could look at the files, so nothing was run: {reason}")
 
     def conclude(self, run: FileRun, seconds: float, warnings: Sequence[str]) -> int:
         service = self._service

@@ -102,7 +102,8 @@ def _lines(status: "PoolStatus", own: "PoolPlan") -> list[str]:
     lines += [f"  it only observes: {status.observing}"] if status.observing else []
     plain = msgspec.to_builtins(status)
     lines += [f"  {line}" for line in pool_warnings(plain)]
-    lines += [f"  {'if that were done: ' * own.changes}{line}" for line in application_lines(plain)]
+    proviso = "if that were done: " if own.changes else ""
+    lines += [f"  {proviso}{line}" for line in application_lines(plain)]
     lines += [f"  would stop {_worker(status, job)}" for job in own.stop]
     named: Counter[str] = Counter()
     for job, reason in own.kept.items():

@@ -13,14 +13,8 @@ _OUTCOMES = {"done": "", "partial": "done in part: ", "failed": "failed: ", "pla
 
 
 def pools_text(found: Mapping[str, Any]) -> str:
-    lines = [
-        (
-            "The service is running"
-            if found["running"]
-            else "The service is not running; this is how it left things"
-        )
-        + (" (a dry run)." if found["dry_run"] else ".")
-    ]
+    state = "running" if found["running"] else "not running; this is how it left things"
+    lines = [f"The service is {state}{' (a dry run)' if found['dry_run'] else ''}."]
     lines += [f"Problem: {found['problem']}"] if found["problem"] else []
     lines += service_warnings(found)
     columns = ("slots", "workers", "busy", "booting", "waiting")
@@ -58,9 +52,10 @@ def _decision(pool: Mapping[str, Any]) -> str:
 
 
 def service_warnings(status: Mapping[str, Any]) -> list[str]:
-    rejected = status.get("rejected_configuration")
-    lines = [f"The service rejected its changed configuration, and keeps the last good one: {rejected}"]
-    return lines * bool(rejected) + list(status.get("warnings", ()))
+    lines = []
+    if why := status.get("rejected_configuration"):
+        lines.append(f"The service rejected its changed configuration, and keeps the last good one: {why}")
+    return [*lines, *status.get("warnings", ())]
 
 
 def pool_warnings(pool: Mapping[str, Any]) -> list[str]:
@@ -80,6 +75,6 @@ def application_lines(pool: Mapping[str, Any]) -> list[str]:
     lines = [
         f'Application "{note["name"]}" ({note["id"]}) {note["text"]}.' for note in notes[:_MOST_APPLICATIONS]
     ]
-    return lines + [f"And {len(notes) - _MOST_APPLICATIONS:,} more; see --json."] * (
-        len(notes) > _MOST_APPLICATIONS
-    )
+    if len(notes) > _MOST_APPLICATIONS:
+        lines.append(f"And {len(notes) - _MOST_APPLICATIONS:,} more; see --json.")
+    return lines

@@ -1,6 +1,5 @@
 """The command that writes the report."""
 
-import os
 import time
 from functools import partial
 from pathlib import Path
@@ -44,10 +43,11 @@ def report(
         raise InputError(f"both {file} and --output {output} say where to write. Give one of them.")
     from slotwise.cli.files import page_file
     from slotwise.cli.source import Source
+    from slotwise.client.connection import names_a_url
 
     destination = page_file(file or output or Path("report.html"))
     destination.check()
-    by_url = bool(url or (state is None and os.environ.get("SLOTWISE_URL")))
+    by_url = names_a_url(state, url)
     destination.write([Source(state, url).ask(partial(_page, configs=configs or [], by_url=by_url))])
 
 

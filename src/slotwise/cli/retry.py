@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from slotwise.cli.options import AnyConfig, Batch, Json, Names, State, Url, state_option
-from slotwise.cli.terminal import say, show_json, tell
+from slotwise.cli.terminal import say, show_json, tally_text, tell
 from slotwise.model.errors import UnreachableError
 
 if TYPE_CHECKING:
@@ -58,7 +58,6 @@ def _wait(source: "Source", state: Path | None, url: str | None, answer: Any, as
     """For just the tasks that were taken up, whatever else of their batches has failed."""
     from slotwise.cli.progress import FAILURES_SHOWN, Progress, conclude
     from slotwise.cli.source import Source
-    from slotwise.cli.terminal import tally_text
     from slotwise.model.tasks import Status
 
     left, cursor, failed = set(answer["ids"]), answer["cursor"], list[str]()
@@ -75,7 +74,8 @@ def _wait(source: "Source", state: Path | None, url: str | None, answer: Any, as
             for task in (task for task in found["tasks"] if task["task_id"] in left):
                 left.remove(task["task_id"])
                 counts[task["status"]] += 1
-                failed += [str(task["task_id"])] * (task["status"] == Status.FAILED)
+                if task["status"] == Status.FAILED:
+                    failed.append(str(task["task_id"]))
     shown = Source(state, url, failed[:FAILURES_SHOWN])
     failures = shown.ask(lambda source: source.progress(FAILURES_SHOWN))["failures"] if failed else []
     return conclude(

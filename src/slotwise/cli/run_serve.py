@@ -109,7 +109,7 @@ def serve(
 
     configure_logging(as_json=as_json, dated=True)
     log, settings = structlog.get_logger(), settings_in_force(config)
-    folder = state or Path(DRY_RUN_STATE) if dry_run else state_folder(state)
+    folder = (state or Path(DRY_RUN_STATE)) if dry_run else state_folder(state)
     path = configuration_file(config)
     service = (
         take_over(folder, settings, path, stop, dry_run=dry_run)

@@ -24,9 +24,9 @@ from slotwise.workloads.tasks import STILL_RUNS, ChangedFiles, Resumption, Seen
 
 def run_to_end(submission: Submission, options: RunOptions) -> int:
     """Returns the exit status."""
-    load = partial(
-        _settings, Submission(list({task.request: task for task in submission.tasks}.values())), options
-    )
+    # One task for each request, so that a reload need not go through them all.
+    shapes = Submission(list({task.request: task for task in submission.tasks}.values()))
+    load = partial(_settings, shapes, options)
     settings = load()
     tell(submission.notes, submission.warnings)
     check_run(settings, submission, options.state)
@@ -103,6 +103,7 @@ def _settings(shapes: Submission, options: RunOptions) -> Settings:
     if options.jobs:
         changes["scheduler"] = settings.scheduler.model_copy(update={"max_running": options.jobs})
     if options.print_output:
+        # It is printed from the store, so next to nothing may be cut there.
         changes["records"] = settings.records.model_copy(
             update={"output_per_task": GB, "output_total": 8 * GB}
         )

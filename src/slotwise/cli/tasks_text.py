@@ -37,12 +37,14 @@ def _kinds_table(kinds: list[Mapping[str, Any]], totals: Mapping[str, int]) -> s
     rows = [(kind["name"], [kind["tasks"][status] for status in statuses]) for kind in kinds]
     if len(kinds) == MOST_KINDS:
         rest = [max(0, totals[status] - sum(kind["tasks"][status] for kind in kinds)) for status in statuses]
-        rows += [("(other kinds)", rest)] * any(rest)
+        if any(rest):
+            rows.append(("(other kinds)", rest))
     return table(("kind", *statuses), [(name, *(f"{count:,}" for count in counts)) for name, counts in rows])
 
 
 def why_line(task: Mapping[str, Any]) -> str:
-    return f"{task_label(task)}: {'failed: ' * (task['status'] == 'failed')}{task['reason']}"
+    verdict = "failed: " if task["status"] == "failed" else ""
+    return f"{task_label(task)}: {verdict}{task['reason']}"
 
 
 def group_lines(group: Mapping[str, Any]) -> Iterator[str]:
@@ -50,7 +52,7 @@ def group_lines(group: Mapping[str, Any]) -> Iterator[str]:
     if count == len(tasks) == 1:
         yield why_line(tasks[0])
         return
-    # What they all say in so many words may say more than what they have in common.
+    # The group's reason leaves out particulars. If all its tasks have the same ones, those are shown.
     own = {task["reason"] for task in tasks}
     is_exact = len(own) == 1 and count == len(tasks) and group["status"] in ("failed", "waiting")
     reason = own.pop() if is_exact else group["reason"]

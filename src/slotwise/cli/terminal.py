@@ -61,9 +61,11 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 def task_label(task: Mapping[str, Any]) -> str:
     """`task 7 (align:S042)`, or with several values `task 7 (align:S042, lane=2)`."""
-    first, *rest = task["each"].items() or [("", None)]
-    values = "".join(f", {key}={value}" for key, value in rest[:_MOST_VALUES])
-    return f"task {task['task_id']} ({task['name']}{'' if first[1] is None else f':{first[1]}'}{values})"
+    label = task["name"]
+    if task["each"]:
+        (_, first), *rest = task["each"].items()
+        label += f":{first}" + "".join(f", {key}={value}" for key, value in rest[:_MOST_VALUES])
+    return f"task {task['task_id']} ({label})"
 
 
 def tally_text(counts: Mapping[str, int]) -> str:

@@ -5,12 +5,14 @@ from itertools import chain, islice
 
 from rich.cells import cell_len, set_cell_size
 
+from slotwise.client.connection import lines_of
+
 _TASK_COLUMNS = {
     "task_id": 0, "name": 0, "each": 1, "status": 0, "replaced": 1, "attempts": 2, "exit": 2, "cause": 2,
     "cpus": 6, "memory": 4, "peak_rss": 5, "run_time": 4, "worker": 6, "reason": 3, "command": 7,
 }  # fmt: skip
 _WORKER_COLUMNS = {"worker": 0, "pool": 3, "requested": 0, "ready": 4, "stopped": 1, "cost": 1, "reason": 2}
-"""In their order, each with its turn to be given room."""
+"""Both list columns from left to right. Those with lower numbers get room first."""
 _SENTENCES = ("reason", "command")
 _SAMPLE_ROWS = 5000
 _WIDEST_CELL = 24  # The first four columns then fit 80.
@@ -20,7 +22,7 @@ _GAP = "  "
 
 def aligned(tsv: Iterable[bytes], width: int) -> Iterator[str]:
     """The best columns that fit. The first rows set their widths, so a long trace need not be held."""
-    rows = (line.split("\t") for line in _lines(tsv))
+    rows = (line.decode().split("\t") for line in lines_of(tsv))
     header = next(rows)
     turns = _TASK_COLUMNS if "task_id" in header else _WORKER_COLUMNS
     sample = list(islice(rows, _SAMPLE_ROWS))
@@ -57,10 +59,3 @@ def _fitted(cell: str, width: int, is_sentence: bool) -> str:
         return set_cell_size(cell, width)
     kept_end = 0 if is_sentence else (width - 1) // 2
     return set_cell_size(cell, width - 1 - kept_end) + "…" + set_cell_size(cell[::-1], kept_end)[::-1]
-
-
-def _lines(chunks: Iterable[bytes]) -> Iterator[str]:
-    rest = b""
-    for chunk in chunks:
-        *lines, rest = (rest + chunk).split(b"\n")
-        yield from (line.decode() for line in lines)

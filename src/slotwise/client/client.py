@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from slotwise.client.connection import Connection
+from slotwise.client.connection import Connection, lines_of
 from slotwise.client.logs import read_output
 from slotwise.client.on_demand import StrPath, connect_or_start
 from slotwise.client.values import task_keys
@@ -108,10 +108,8 @@ class Client:
     ) -> dict[str, int]:
         """Wait until the tasks have ended, and count them by status. Raises `TimeoutError`."""
         deadline = None if timeout is None else time.monotonic() + timeout
-        progress, ended = (
-            partial(self._connection.get, route, task=tasks, batch=batch)
-            for route in ("/v1/progress", "/v1/ended")
-        )
+        progress = partial(self._connection.get, "/v1/progress", task=tasks, batch=batch)
+        ended = partial(self._connection.get, "/v1/ended", task=tasks, batch=batch)
         for found in until_ended(progress, ended, deadline):
             counts: dict[str, int] = found["tasks"]
             if deadline is not None and time.monotonic() >= deadline and (left := unfinished(counts)):
@@ -182,9 +180,5 @@ class Client:
         self, *tasks: int | str, batch: int | None = None, status: str | Sequence[str] = ()
     ) -> Iterator[dict[str, Any]]:
         """The records of `slotwise trace --format json`."""
-        rest = b""
-        for chunk in self._connection.stream(
-            "/v1/trace", task=tasks, batch=batch, status=status, format="json"
-        ):
-            *lines, rest = (rest + chunk).split(b"\n")
-            yield from map(json.loads, lines)
+        chunks = self._connection.stream("/v1/trace", task=tasks, batch=batch, status=status, format="json")
+        yield from map(json.loads, lines_of(chunks))

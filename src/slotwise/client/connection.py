@@ -7,7 +7,7 @@ import os
 import socket
 import ssl
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode, urlsplit
@@ -76,7 +76,8 @@ class Connection:
 
     def submit(self, document: object, key: str | None = None, route: str = "/v1/batches") -> Any:
         key = new_key() if key is None else key.encode("unicode_escape").decode()
-        return self.post(route + "?transient=true" * self.is_transient, document, {"Idempotency-Key": key})
+        query = "?transient=true" if self.is_transient else ""
+        return self.post(route + query, document, {"Idempotency-Key": key})
 
     def close(self) -> None:
         """Each request has a socket of its own, so there is none to close here."""
@@ -145,6 +146,13 @@ class Connection:
         return InputError(message) if status in (400, 413, 422) else UnreachableError(message)
 
 
+def lines_of(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    rest = b""
+    for chunk in chunks:
+        *lines, rest = (rest + chunk).split(b"\n")
+        yield from lines
+
+
 def new_key() -> str:
     return os.urandom(16).hex()
 
@@ -188,11 +196,6 @@ def locate(state: Path | None, url: str | None, token: str | None) -> tuple[str,
         owner.authority,
         _PATIENCE,
     )
-
-
-def poll_interval(waited: float) -> float:
-    """Short waits end promptly, and long ones cost the service little."""
-    return min(1.0, 0.05 + waited / 20)
 
 
 def living_owner(folder: Path) -> Owner:

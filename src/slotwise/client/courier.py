@@ -78,7 +78,7 @@ class Courier:
         self._connection, self._environment = connection, own_environment()
         self._cursor = connection.get("/v1/ended", after="now")["cursor"]
         self._changed = threading.Condition()
-        """Guards the next five."""
+        """Guards all down to `_uncollected`."""
         self._unsent: OrderedDict[CallFuture, Letter] = OrderedDict()
         self._unsent_bytes = 0
         self._sending: list[CallFuture] = []
@@ -86,7 +86,7 @@ class Courier:
         """By task, each with its batch."""
         self._closed = self._abandoned = False
         self._uncollected: Counter[int] = Counter()
-        """By batch."""
+        """How many of `_sent` each batch has."""
         self._running: tuple[float, set[int]] = -_FRESH_SECONDS, set()
         self._threads = [
             threading.Thread(target=self._guarded, args=[job], daemon=True)
@@ -147,8 +147,9 @@ class Courier:
             self._changed.notify_all()
         if cancel_futures:
             self.cancel(self._unsettled())
-        for thread in self._threads if wait and not self._abandoned else ():
-            thread.join()
+        if wait and not self._abandoned:
+            for thread in self._threads:
+                thread.join()
 
     def abandon(self) -> None:
         """End even the calls that run, and wait for nothing but the service's own end."""
@@ -234,12 +235,14 @@ class Courier:
             refusal = error
         with self._changed:
             futures, self._sending = self._sending, []
-            for id, future in enumerate(futures, accepted["first_task"]) if accepted else ():
-                future.task_id, self._sent[id] = id, (future, accepted["batch"])
-                self._uncollected[accepted["batch"]] += 1
+            if accepted:
+                for id, future in enumerate(futures, accepted["first_task"]):
+                    future.task_id, self._sent[id] = id, (future, accepted["batch"])
+                    self._uncollected[accepted["batch"]] += 1
             self._changed.notify_all()
-        for future in futures if refusal else ():
-            future.set_exception(refusal)
+        if refusal:
+            for future in futures:
+                future.set_exception(refusal)
         if accepted.get("ended"):
             # A retried supervisor gets its earlier batches back, whose endings are behind the cursor.
             found = self._patiently(partial(self._connection.get, "/v1/ended", batch=accepted["batch"]))
@@ -269,22 +272,24 @@ class Courier:
                 }
             collected = self._deliver(ended, collected)
             self._cursor = found["cursor"]
-            if began > check_at and not found["more"]:
+            if found["more"]:
+                continue
+            if began > check_at:
                 check_at = began + _CHECK_SECONDS
                 self._notice_deletion()
-            if not found["more"]:
-                time.sleep(
-                    max(
-                        0, began + min(_LONGEST_PAUSE, _PAUSE_PER_FUTURE * len(self._sent)) - time.monotonic()
-                    )
-                )
+            pause = min(_LONGEST_PAUSE, _PAUSE_PER_FUTURE * len(self._sent))
+            time.sleep(max(0, began + pause - time.monotonic()))
         with suppress(UnreachableError):
             if collected and not self._abandoned:
                 self._results([], collected)
         self._connection.close()
 
     def _deliver(self, ended: dict[int, str], collected: list[int]) -> list[int]:
-        """Takes and returns the batches that the service has yet to hear are all collected."""
+        """Settle the futures of tasks that have ended.
+
+        `collected` are batches whose results have all been had. The service is told of them with the next
+        request for results, and those that it has not been told of are returned.
+        """
         for id in [id for id, status in ended.items() if status not in ("succeeded", "failed")]:
             del ended[id]
             self._settle(id, CallFuture._mark_cancelled)
@@ -332,7 +337,7 @@ class Courier:
                 del self._uncollected[batch]
             self._changed.notify_all()
         settle(future)
-        return [batch] * is_last
+        return [batch] if is_last else []
 
     def _notice_deletion(self) -> None:
         with self._changed:

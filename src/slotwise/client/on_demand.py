@@ -89,8 +89,8 @@ class _Holding(Connection):
         with self._attaching:
             before, owner = self._owner, self._living()
             # A `serve` that has stopped is being restarted, and must find its folder free.
-            is_awaited = before and not before.on_demand and before.batch is None
-            if self._hold.closed or owner == before is not None or (is_awaited and not owner):
+            was_serve = before and not before.on_demand and before.batch is None
+            if self._hold.closed or (owner and owner == before) or (was_serve and not owner):
                 return False
             self._owner = owner or self._start()
             super().__init__(*locate(self._folder, None, None))

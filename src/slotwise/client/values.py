@@ -8,9 +8,8 @@ from numbers import Integral, Real
 
 from slotwise.model.errors import InputError
 
-_LONGEST_RANGE = (
-    2_000_000  # As many tasks as a submission may have. A range costs nothing until it is listed.
-)
+_LONGEST_RANGE = 2_000_000
+"""As many tasks as a submission may have. A range costs nothing until it is listed."""
 
 
 def task_keys(keys: Mapping[str, object]) -> dict[str, object]:

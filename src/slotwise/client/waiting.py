@@ -5,8 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from slotwise.client.connection import poll_interval
-
 _UNSUCCESSFUL = ("failed", "cancelled", "skipped")
 _REFRESH_SECONDS = 1  # So that a caller can show progress, or give up.
 
@@ -32,10 +30,10 @@ def until_ended(progress: Ask, ended: Ask, deadline: float | None = None) -> Ite
         while True:
             answer = ended(after=after, **scope, **query)
             for task in answer["tasks"]:
-                unsuccessful.pop(task["task_id"], None)
-                unsuccessful.update(
-                    {task["task_id"]: task["status"]} if task["status"] != "succeeded" else {}
-                )
+                if task["status"] == "succeeded":
+                    unsuccessful.pop(task["task_id"], None)
+                else:
+                    unsuccessful[task["task_id"]] = task["status"]
             after, query = int(answer["cursor"]), query | {"timeout": 0}
             if not answer["more"]:
                 return after
@@ -47,10 +45,15 @@ def until_ended(progress: Ask, ended: Ask, deadline: float | None = None) -> Ite
         asked = time.monotonic()
         if cursor is not None:
             cursor = note(cursor, timeout=max(0, min(_REFRESH_SECONDS, (deadline or float("inf")) - asked)))
-        time.sleep(max(0, asked + poll_interval(asked - began) - time.monotonic()))
+        time.sleep(max(0, asked + _poll_interval(asked - began) - time.monotonic()))
         found = {key: value for key, value in progress(**scope).items() if key not in ("batch", "cursor")}
     if unsuccessful:
         # Some of them may have been retried, and have just succeeded.
         note(cursor, timeout=0)
     counts = Counter(unsuccessful.values())
     yield found | {"tasks": {status: max(count, counts[status]) for status, count in found["tasks"].items()}}
+
+
+def _poll_interval(waited: float) -> float:
+    """Short waits end promptly, and long ones cost the service little."""
+    return min(1.0, 0.05 + waited / 20)

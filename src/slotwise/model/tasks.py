@@ -83,8 +83,9 @@ class Growth(Struct, frozen=True, omit_defaults=True):
         if need > min(top, math.inf if most is None else most):
             return None
         for _ in range(_MOST_STEPS):
-            if size < need:
-                size = self.above(size, most) or need
+            if size >= need:
+                break
+            size = self.above(size, most) or need
         return max(need, int(size))
 
 

@@ -10,7 +10,7 @@ from slotwise.model.status import ServiceStatus, Wait, Waiting
 from slotwise.model.tasks import Status
 from slotwise.records.output import tail
 from slotwise.records.why import NOT_RUNNING, described
-from slotwise.store.batches import tally, with_descendants
+from slotwise.store.batches import by_status, tally, with_descendants
 from slotwise.store.controllers import REPLAYS
 from slotwise.store.database import Store
 from slotwise.store.ledger import Ledger, last_ending
@@ -31,7 +31,7 @@ def summary(store: Store, selection: Selection, most_failures: int) -> dict[str,
         found = dict(
             store.rows(f"SELECT status, count(*) FROM tasks WHERE {condition} GROUP BY status", *parameters)
         )
-        counts = _by_status(found)
+        counts = by_status(found)
     else:
         counts = tally(store, selection.within)
     limit = min(most_failures, counts[Status.FAILED])
@@ -56,9 +56,7 @@ def kinds(store: Store, selection: Selection) -> tuple[KindCounts, ...]:
         *parameters,
         MOST_KINDS,
     )
-    return tuple(
-        KindCounts(name, _by_status(msgspec.json.decode(counts))) for _, name, counts in sorted(rows)
-    )
+    return tuple(KindCounts(name, by_status(msgspec.json.decode(counts))) for _, name, counts in sorted(rows))
 
 
 def endings(store: Store, selection: Selection, after: int, supervisor: int | None = None) -> dict[str, Any]:
@@ -114,12 +112,9 @@ def meant_batch(store: Store, selection: Selection) -> int | None:
 
 
 def widened(store: Store, selection: Selection) -> Selection:
+    """Checked, and with its batch standing also for all that the supervisors in it submitted."""
     selection.check(store)
     return replace(selection, batch=meant_batch(store, selection)).with_descendants(store)
-
-
-def _by_status(counts: dict[str, int]) -> dict[str, int]:
-    return {status.value: counts.get(status, 0) for status in Status}
 
 
 def _last_words(store: Store, task: int) -> str:

@@ -36,12 +36,7 @@ def _no_service(tasks: Iterable[int]) -> dict[int, tuple[str, int]]:
 
 
 def explain(
-    store: Store,
-    selection: Selection,
-    limit: int,
-    live: Live = _no_service,
-    *,
-    evidence: bool = True,
+    store: Store, selection: Selection, limit: int, live: Live = _no_service, *, evidence: bool = True
 ) -> list[dict[str, Any]]:
     """A sentence for each of the first tasks selected. `evidence` may quote what a task printed."""
     selection.check(store)
@@ -49,12 +44,7 @@ def explain(
 
 
 def described(
-    store: Store,
-    selection: Selection,
-    limit: int,
-    live: Live = _no_service,
-    *,
-    evidence: bool = True,
+    store: Store, selection: Selection, limit: int, live: Live = _no_service, *, evidence: bool = True
 ) -> list[dict[str, Any]]:
     """As `explain`, where a name may match nothing."""
     condition, parameters = selection.condition()
@@ -82,9 +72,9 @@ def described(
                 why = DEPENDENCY + (_example_awaited(store, id) if len(found) < _MOST_GROUPS else "")
             why += f". Attempt {attempt} {reason}" if attempt and reason else ""
         elif status == Status.FAILED:
-            why = reason + (
-                f" ({proof})" if evidence and proof and not proof.startswith("exit status") else ""
-            )
+            why = reason
+            if evidence and proof and not proof.startswith("exit status"):
+                why += f" ({proof})"
         else:
             why = f"{status}, because {reason}"
         found.append(
@@ -107,11 +97,7 @@ class _Group:
     first: list[int] = field(default_factory=list)
 
 
-def grouped(
-    store: Store,
-    selection: Selection,
-    live: Live = _no_service,
-) -> list[dict[str, Any]]:
+def grouped(store: Store, selection: Selection, live: Live = _no_service) -> list[dict[str, Any]]:
     """All the tasks selected, in groups with one reason: failures first, and then the largest."""
     selection.check(store)
     condition, parameters = selection.condition()
@@ -135,10 +121,8 @@ def grouped(
     ordered = sorted(groups, key=lambda key: (_WORST_FIRST.index(Status(key[0])), -groups[key].count))
     # Every status keeps a group, so that the counts add up.
     for status, reason in ordered[_MOST_GROUPS:]:
-        extra, rest = (
-            groups.pop((status, reason)),
-            groups.setdefault((status, "for other reasons" * bool(reason)), _Group()),
-        )
+        extra = groups.pop((status, reason))
+        rest = groups.setdefault((status, "for other reasons" if reason else ""), _Group())
         rest.count, rest.first = rest.count + extra.count, (rest.first + extra.first)[:_MOST_NAMED]
     ordered = ordered[:_MOST_GROUPS] + [key for key in groups if key not in ordered[:_MOST_GROUPS]]
     return [

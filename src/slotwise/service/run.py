@@ -14,10 +14,8 @@ from slotwise.store.batches import Inheritance
 from slotwise.store.journal import PoolJournal
 from slotwise.workloads.tasks import FileRun, check_fit_of_settings, check_outputs
 
-_RELEASE_SECONDS, _RELEASE_PAUSE = (
-    120,
-    0.5,
-)  # Several of a provider's slowest calls, and the time between two.
+_RELEASE_SECONDS = 120  # Several of a provider's slowest calls.
+_RELEASE_PAUSE = 0.5  # Seconds between two tries.
 
 
 def check_run(settings: Settings, submission: Submission, state: Path) -> None:

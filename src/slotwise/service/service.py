@@ -49,6 +49,7 @@ class Service:
         """Why it stopped of its own accord."""
         self.settings, self._ticker = settings, Ticker()
         self._number = 0
+        """Among the folder's controllers. 0 until it has started."""
         raise_limit()
         with ExitStack() as undo:
             self.folder = StateFolder(state)
@@ -148,7 +149,7 @@ class Service:
             with suppress(OSError):
                 before, last = last, path.read_bytes()
                 # The same twice over, or it may be half written.
-                if last == before != taken and last.strip():
+                if last == before and last != taken and last.strip():
                     taken = last
                     self._reload(load)
 

@@ -165,12 +165,12 @@ class BatchWriter:
 def count_new(store: Store, batch: int, counts: Mapping[tuple[str, str], int]) -> None:
     """Add tasks that were just inserted to the tallies, by kind and status. Triggers see to later changes."""
     added = "DO UPDATE SET count = count + excluded.count"
-    by_status: Counter[str] = Counter()
+    totals: Counter[str] = Counter()
     for (_, status), count in counts.items():
-        by_status[status] += count
+        totals[status] += count
     store.write_essential(
         f"INSERT INTO tallies VALUES (?, ?, ?) ON CONFLICT (batch, status) {added}",
-        [(scope, status, count) for status, count in by_status.items() for scope in (batch, 0)],
+        [(scope, status, count) for status, count in totals.items() for scope in (batch, 0)],
     )
     store.write_many(
         f"INSERT INTO kind_tallies VALUES (?, ?, ?, ?) ON CONFLICT (batch, name, status) {added}",
@@ -257,7 +257,11 @@ def tally(store: Store, batches: Sequence[int] | None = None) -> dict[str, int]:
             " WHERE accepted AND id IN (SELECT value FROM json_each(?)) GROUP BY status",
             as_json(batches),
         )
-    counts = dict(rows)
+    return by_status(dict(rows))
+
+
+def by_status(counts: Mapping[str, int]) -> dict[str, int]:
+    """With a 0 for each status that is missing."""
     return {status.value: counts.get(status, 0) for status in Status}
 
 

@@ -19,7 +19,8 @@ def input_parts(batch: int, pickles: Sequence[bytes]) -> Iterator[list[Row]]:
             if (size := size + len(piece)) >= PIECE:
                 yield rows
                 rows, size = [], 0
-    yield from [rows] * bool(rows)
+    if rows:
+        yield rows
 
 
 def write_inputs(store: Store, rows: list[Row]) -> None:
@@ -67,6 +68,7 @@ def delete_pickles(store: Store, batch: int) -> Iterator[None]:
         ("call_inputs", "call_inputs WHERE batch = ?"),
         ("call_results", "tasks JOIN call_results ON task = id WHERE batch = ?"),
     ):
+        # Most stores have no calls, and are spared a look at each of the batch's tasks.
         if not store.row(f"SELECT 1 FROM {table}"):
             continue
         pieces = list(store.rows(f"SELECT {table}.rowid, length(data) FROM {rows}", batch))

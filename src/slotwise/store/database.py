@@ -17,6 +17,7 @@ from slotwise.store.schema import check_format, is_outdated, migrate
 DATABASE_FILE = "state.db"
 _SMALLEST_PAGE = 512  # SQLite's.
 _QUICKLY_CHECKED = 32 * MB  # A command does not notice reading this much.
+_LOG_KEPT = 64 * MB  # A log that a large commit has grown is cut back to this.
 # Without WAL, a reader in the way fails a commit. The service's own are tried again, and must not stall it.
 _BRIEF_MS, _PATIENT_MS = 200, 5000
 
@@ -58,7 +59,7 @@ class Store:
             db = _connect(path)
             db.execute(f"PRAGMA journal_mode = {'WAL' if wal else 'TRUNCATE'}")
             db.execute("PRAGMA synchronous = FULL")
-            db.execute("PRAGMA journal_size_limit = 67108864")
+            db.execute(f"PRAGMA journal_size_limit = {_LOG_KEPT}")
             migrate(db)
             db.execute(f"PRAGMA busy_timeout = {_BRIEF_MS}")
         return cls(db, path)

@@ -44,5 +44,6 @@ class DiskReserve:
         self._uncommitted = 0
 
     def warnings(self) -> list[str]:
-        is_recent = self._dropped_at is not None and time.monotonic() < self._dropped_at + _WARNING_SECONDS
-        return [f"The disk of {self._folder} is nearly full, so tasks' output is being dropped."] * is_recent
+        if self._dropped_at is None or time.monotonic() >= self._dropped_at + _WARNING_SECONDS:
+            return []
+        return [f"The disk of {self._folder} is nearly full, so tasks' output is being dropped."]

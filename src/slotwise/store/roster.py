@@ -6,6 +6,7 @@ import msgspec
 
 from slotwise.model.events import Event
 from slotwise.model.resources import Resources
+from slotwise.model.units import HOUR
 from slotwise.model.workers import Member
 from slotwise.store.batches import as_json
 from slotwise.store.database import Store
@@ -34,7 +35,7 @@ class PoolRoster:
 
     def cost(self, now: float) -> float:
         live = (*self.requests, *self.members.values())
-        return self.spent + sum(member.price * max(0, now - member.requested) for member in live) / 3600
+        return self.spent + sum(member.price * max(0, now - member.requested) for member in live) / HOUR
 
 
 class Roster:
@@ -46,9 +47,8 @@ class Roster:
         for key, spent in store.rows("SELECT key, value FROM meta WHERE key GLOB 'spent:*'"):
             self.pools[key.partition(":")[2]].spent = spent
         for *fields, identity, size, expires, lease, idle_since in store.rows(
-            "SELECT id, pool, price, requested, ready, closed, job, identity, size, expires, lease, "
-            "idle_since"
-            " FROM workers WHERE stopped IS NULL ORDER BY rowid"
+            "SELECT id, pool, price, requested, ready, closed, job, identity, size, expires, lease,"
+            " idle_since FROM workers WHERE stopped IS NULL ORDER BY rowid"
         ):
             member = Member(*fields)
             if member.ready is None:
@@ -114,7 +114,7 @@ class Roster:
         self._idle_as_stored.pop(member, None)
         if member.job and roster.by_job.get(member.job) is member:
             del roster.by_job[member.job]
-        roster.spent += member.price * max(0, now - member.requested) / 3600
+        roster.spent += member.price * max(0, now - member.requested) / HOUR
         self._store.put(f"spent:{member.pool}", roster.spent)
         self._update(member, stopped=now, reason=reason)
         self._store.emit(Event.WORKER_STOPPED, member.id, now, reason)

@@ -8,10 +8,17 @@ from slotwise.model.tasks import Status
 from slotwise.store.batches import as_json, with_descendants
 from slotwise.store.database import Store
 
+MOST_NAMES = 200  # Within SQLite's limit on the depth of an expression.
 _LARGEST_ID = 2**63 - 1  # SQLite's.
 _RUNS = "FROM batches WHERE run_file IS NOT NULL"
 REPLACED = f"SELECT id {_RUNS} EXCEPT SELECT max(id) {_RUNS} GROUP BY run_file"
 """The batches of all but the latest run of each file. A kind does not mean their tasks."""
+# A kind may itself hold colons, so the kind is matched first and the value is the rest.
+_OF_KIND = (
+    "name = ? OR substr(?, 1, length(name) + 1) = name || ':'"
+    " AND EXISTS (SELECT 1 FROM json_each(each_values)"
+    " WHERE ? IN (name || ':' || value, name || ':' || key || '=' || value))"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,18 +47,17 @@ class Selection:
             parameters.append(as_json(self.statuses))
         ids = [name for name in self.names if is_id(name)]
         kinds = [name for name in self.names if not is_id(name)]
-        named = ["tasks.id IN (SELECT value FROM json_each(?))"] if ids else []
-        parameters += [as_json([int(id) for id in ids])] if ids else []
-        for name in kinds:
-            # A kind may itself hold colons, so the kind is matched first and the value is the rest.
-            named.append(
-                "name = ? OR substr(?, 1, length(name) + 1) = name || ':'"
-                " AND EXISTS (SELECT 1 FROM json_each(each_values)"
-                " WHERE ? IN (name || ':' || value, name || ':' || key || '=' || value))"
-            )
-            parameters += [name] * 3
-        if kinds and self.batch is None and self.within is None:
-            named[bool(ids) :] = [f"({' OR '.join(named[bool(ids) :])}) AND batch NOT IN ({REPLACED})"]
+        named = []
+        if ids:
+            named.append("tasks.id IN (SELECT value FROM json_each(?))")
+            parameters.append(as_json([int(id) for id in ids]))
+        if kinds:
+            of_kinds = " OR ".join(_OF_KIND for _ in kinds)
+            if self.batch is None and self.within is None:
+                of_kinds = f"({of_kinds}) AND batch NOT IN ({REPLACED})"
+            named.append(of_kinds)
+            for kind in kinds:
+                parameters += [kind, kind, kind]
         if named:
             parts.append(f"({' OR '.join(named)})")
         return " AND ".join(parts), parameters
@@ -71,7 +77,10 @@ class Selection:
             raise InputError(
                 f"at most {MOST_NAMES} tasks can be named at once. Name a kind or a batch instead."
             )
-        for names in [[name] for name in self.names] or ([] if self.batch is None else [[]]):
+        if not self.names and self.batch is None:
+            return
+        # Each name on its own, or else the batch alone.
+        for names in [[name] for name in self.names] or [[]]:
             condition, parameters = Selection(names, self.batch, self.within).condition()
             if store.row(f"SELECT 1 FROM tasks WHERE {condition}", *parameters) is None:
                 what = f'task "{names[0]}"' if names else "task"
@@ -87,9 +96,6 @@ class Selection:
                 f"SELECT id FROM tasks WHERE {condition} AND {also} ORDER BY id", *parameters
             )
         ]
-
-
-MOST_NAMES = 200  # Within SQLite's limit on the depth of an expression.
 
 
 def is_id(name: str) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from hashlib import blake2b
 from itertools import chain, islice
-from typing import Any, Literal, TypeVar
+from typing import Literal, TypeVar
 
 import msgspec
 
@@ -186,10 +186,15 @@ def _nextflow_status(attempt: Attempt) -> str:
 
 
 def _worker_row(worker: WorkerRecord, spell: Spelling) -> _Cells:
-    def cell(value: object, column: str) -> str | None:
-        spelling: Any = (
-            number if column in ("price", "cost") else text if isinstance(value, str) else spell.instant
-        )
-        return _known(spelling, value)
-
-    return [cell(getattr(worker, column), column) for column in WORKER_COLUMNS]
+    """In the order of `WORKER_COLUMNS`."""
+    instants = worker.requested, worker.ready, worker.closed, worker.stopped
+    return (
+        text(worker.worker),
+        text(worker.pool),
+        *(_known(spell.instant, instant) for instant in instants),
+        _known(text, worker.job),
+        _known(text, worker.host),
+        number(worker.price),
+        _known(number, worker.cost),
+        _known(text, worker.reason),
+    )
