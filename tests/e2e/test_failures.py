@@ -130,7 +130,10 @@ def test_a_cancelled_task_is_retried_while_what_it_awaits_still_runs(served):
     [waits] = [group for group in client.status()["waiting"] if group["wait"] == "dependency"]
     assert (waits["name"], waits["count"]) == ("late", 1)
     assert waits["reason"].endswith('"slow"')
+    repeated = served.start("retry", "late", "--wait")
+    wait_until(lambda: "0/1 done" in repeated.log(), "a repeated retry to wait")
     (served / "go").touch()
+    assert repeated.wait() == 0
     assert client.wait(batch=batch)["succeeded"] == 2
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from slotwise.cli.options import AnyConfig, Batch, Json, Names, State, Url, state_option
+from slotwise.cli.submit_wait import wait_and_exit
 from slotwise.cli.terminal import say, show_json, tally_text, tell
 from slotwise.model.errors import UnreachableError
 
@@ -50,6 +51,9 @@ def retry(
     say(f"{counted(count, 'task')} to run again" if count else "None of these has failed or been cancelled.")
     if wait and count:
         raise typer.Exit(_wait(source, state, url, answer, as_json))
+    if wait:
+        # They may be waiting from an earlier call, or from this one if its first answer was lost.
+        wait_and_exit(state, url, names, batch, as_json, {})
     if as_json:
         show_json(answer)
 

@@ -66,7 +66,7 @@ def submit(
         f"{counted(accepted['tasks'], 'task')} in batch {accepted['batch']}, from id {accepted['first_task']}"
     )
     if wait_for_end:
-        _wait(state, url, None, accepted["batch"], as_json, accepted, warnings)
+        wait_and_exit(state, url, None, accepted["batch"], as_json, accepted, warnings)
     print(accepted["batch"]) if not as_json else show_json(accepted)
 
 
@@ -80,10 +80,10 @@ def wait(
     config: AnyConfig = None,
 ) -> None:
     """Wait until tasks have ended. Exit 1 unless all succeeded."""
-    _wait(state, url, names, batch, as_json, {})
+    wait_and_exit(state, url, names, batch, as_json, {})
 
 
-def _wait(
+def wait_and_exit(
     state: Path | None,
     url: str | None,
     names: list[str] | None,
