@@ -27,7 +27,7 @@ from slotwise.model.messages import (
 )
 from slotwise.model.tasks import GRACE, Cause
 
-GATHER = 0.02
+GATHER = 0.1
 """Seconds that news may wait for more news while the queue is well stocked."""
 FAREWELL = 3
 """Seconds past its tasks' grace that an agent told to stop may take to have their ends acknowledged."""

@@ -21,7 +21,8 @@ from slotwise.scheduling.throttle import Throttle
 
 # Tasks shorter than this wait at the agent, enough of them to cover a round trip and a commit.
 _SHORT_SECONDS = 0.1
-_MOST_QUEUED_PER_LANE = 64  # Bounds what a recall must take back.
+_QUEUED_SECONDS = 0.2  # Their agent asks for more at half of that, so a commit serves a hundred results.
+_MOST_QUEUED_PER_LANE = 128  # Bounds what a recall must take back.
 _MOST_CONSIDERED_FOR_RESERVATION = 16  # So that it costs the same in any fleet.
 _FEW_WORKERS = 16  # Up to this, looking at each beats the index.
 _MOST_MISSES = 64
@@ -183,7 +184,7 @@ class Placement:
             or any(room != need or other.request != request for other, room in worker.tasks.items())
         ):
             return
-        depth = worker.running * (1 + min(_MOST_QUEUED_PER_LANE, int(_SHORT_SECONDS / max(typical, 1e-6))))
+        depth = worker.running * (1 + min(_MOST_QUEUED_PER_LANE, int(_QUEUED_SECONDS / max(typical, 1e-6))))
         self._queued_priority = queue.head.priority
         while len(worker.tasks) < depth and queues.first is queue and may(queue.head):
             queue.head.tries += 1
