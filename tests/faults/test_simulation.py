@@ -147,3 +147,8 @@ def expect_violation(promise, seeds):
             if str(violation).startswith(promise):
                 return
     pytest.fail("no seed noticed")
+
+
+def test_closed_spark_workers_that_fill_a_pool_do_not_stall_its_application():
+    assert has_spark(929)
+    simulate(929)

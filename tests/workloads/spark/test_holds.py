@@ -249,3 +249,14 @@ def test_auto_releases_at_once_until_demand_has_been_seen_to_come_back_soon(site
         site.tick()
         kept.append(len(site.alive()))
     assert kept == [0, 1]
+
+
+@pytest.mark.parametrize(("max_workers", "stays"), [(1, False), (2, True)])
+def test_a_closed_worker_does_not_keep_out_the_one_that_its_application_waits_for(site, max_workers, stays):
+    site.configure({"keep_shuffle": True}, max_workers=max_workers)
+    app, (closed,) = dynamic(site, conf=SERVICE), site.boot()
+    site.master.end_executor(shuffle_on(site, app, closed))
+    closed.state = "DECOMMISSIONED"
+    for _ in range(3):
+        site.tick(after=60)
+    assert (closed in site.alive()) == stays

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import inf
 from typing import Literal, NamedTuple
 
 from slotwise.model.resources import CPU
@@ -21,6 +22,7 @@ class Rules:
     keep_shuffle: bool | Literal["auto"] | float
     reclaim_after: float | None = None
     takes_signal: bool = True
+    max_workers: float = inf
 
 
 class Placed(NamedTuple):
@@ -33,6 +35,7 @@ class Holds:
 
     def __init__(self, reading: ClusterReading, now: float) -> None:
         self._now = now
+        self._closed = sum(worker.closed for worker in reading.workers)
         self._unknown = next((app for app in reading.applications if not app.is_known), None)
         hosts = {worker.id: worker.host for worker in reading.workers}
         self._on_host: defaultdict[str, list[Placed]] = defaultdict(list)
@@ -60,7 +63,8 @@ class Holds:
         is_whole = worker.closed or sum(executor.size.millicpus for _, executor in placed) >= used
         if worker.runs_driver or not placed or not is_whole:
             return None
-        if any(executor.idle_since is None or app.backlog for app, executor in placed):
+        # A closed worker gets no more tasks, however many wait.
+        if any(each.idle_since is None or (app.backlog and not worker.closed) for app, each in placed):
             return None
         return max(executor.idle_since or 0 for _, executor in placed)
 
@@ -86,7 +90,8 @@ class Holds:
 
     def shuffle_hold(self, worker: SparkWorker, idle_since: float, rules: Rules) -> Hold | None:
         keep, placed = rules.keep_shuffle, self._on_host.get(worker.host, [])
-        if keep is False:
+        # Closed workers that fill the pool leave no room for one that could read their output.
+        if keep is False or (worker.closed and self._closed >= rules.max_workers):
             return None
         if self._unknown:
             return Hold(f"may hold shuffle files: application {self._unknown.name} has not been read")

@@ -267,4 +267,4 @@ class SparkWorkload:
         keep = pool.spark.keep_shuffle
         if keep is None:
             keep = "auto" if pool.scaling.policy == "demand" else False
-        return Rules(keep, pool.spark.reclaim_after, takes_signal=pool.traits.takes_signal)
+        return Rules(keep, pool.spark.reclaim_after, pool.traits.takes_signal, pool.max_workers)
