@@ -10,6 +10,7 @@ PARTS = (
     "ticks",
     "shapes",
     "growth",
+    "release",
     "agents",
     "faults",
     "adaptive",
