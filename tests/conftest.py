@@ -52,6 +52,15 @@ def project(tmp_path):
         yield project
 
 
+@pytest.fixture(scope="module")
+def served(request, tmp_path_factory):
+    """One running service for all the tests of a module, with that module's CONFIGURATION."""
+    with closing(Project(tmp_path_factory.mktemp("served"))) as project:
+        project.configure(request.module.CONFIGURATION)
+        project.serve()
+        yield project
+
+
 @pytest.fixture
 def story(tmp_path):
     story = Story(tmp_path)

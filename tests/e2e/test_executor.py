@@ -21,7 +21,7 @@ from slotwise.client import pickles
 from slotwise.client.connection import Connection
 from slotwise.model.calls import LARGEST_PICKLE
 from slotwise.model.units import MB
-from tests.project import Project, is_alive
+from tests.project import is_alive
 from tests.support import wait_until
 
 CONFIGURATION = """
@@ -33,14 +33,6 @@ output_per_task = "2KB"
 cpus = 2
 memory = "1GB"
 """
-
-
-@pytest.fixture(scope="module")
-def served(tmp_path_factory):
-    with closing(Project(tmp_path_factory.mktemp("served"))) as project:
-        project.configure(CONFIGURATION)
-        project.serve()
-        yield project
 
 
 @pytest.fixture

@@ -4,13 +4,13 @@ import os
 import pty
 import subprocess
 import termios
-from contextlib import closing, suppress
+from contextlib import suppress
 
 import pytest
 from rich.cells import cell_len
 
 from slotwise import InputError, Task
-from tests.project import SLOTWISE, Project, eat, until
+from tests.project import SLOTWISE, eat, until
 from tests.support import wait_until
 
 CONFIGURATION = """
@@ -27,14 +27,6 @@ max_workers = 0
 """
 SAMPLES = [f"S{number:03}" for number in range(40)]
 BAD = ["S027", "S031", "S038"]
-
-
-@pytest.fixture(scope="module")
-def served(tmp_path_factory):
-    with closing(Project(tmp_path_factory.mktemp("served"))) as project:
-        project.configure(CONFIGURATION)
-        project.serve()
-        yield project
 
 
 def pipeline(project, name):

@@ -4,7 +4,6 @@ import json
 import os
 import socket
 import time
-from contextlib import closing
 from datetime import timedelta
 
 import httpx
@@ -12,7 +11,7 @@ import pytest
 
 from slotwise import Client, DeniedError, InputError, Task, UnreachableError
 from slotwise.parsing.limits import REQUEST_BYTES
-from tests.project import Project, is_alive, until
+from tests.project import is_alive, until
 from tests.support import wait_until
 
 CONFIGURATION = """
@@ -22,14 +21,6 @@ period = "0.2s"
 cpus = 2
 memory = "1GB"
 """
-
-
-@pytest.fixture(scope="module")
-def served(tmp_path_factory):
-    with closing(Project(tmp_path_factory.mktemp("served"))) as project:
-        project.configure(CONFIGURATION)
-        project.serve()
-        yield project
 
 
 def task(project, command, **keys):
