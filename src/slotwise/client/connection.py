@@ -68,7 +68,7 @@ class Connection:
         return self._parsed(self.post_for_bytes(route, body, headers))
 
     def post_for_bytes(self, route: str, body: object, headers: Mapping[str, str] = {}) -> Iterator[bytes]:
-        """Every route is safe to repeat, so a call that got no answer is made again."""
+        """A call that got no answer is made again. A repeated `retry` may rerun what failed in between."""
         if isinstance(body, bytes):
             return self._call("POST", route, body, headers)
         payload = json.dumps(body, separators=(",", ":")).encode()
