@@ -139,6 +139,26 @@ def test_the_budget_counts_booting_and_draining_workers_and_is_named():
     assert "`controller.max_cost_per_hour`" in result.outlooks[0].obstacle
 
 
+def test_a_lowered_budget_takes_idle_workers_of_any_pool_before_busy_ones():
+    result = planned(pool(busy(), busy(), name="first"), pool(idle(1), idle(1), name="second"), budget=2)
+    assert (targets(result), result.pools[0].drain) == ([2, 0], ())
+
+
+def test_a_lowered_budget_drains_only_what_idle_workers_do_not_make_up():
+    result = planned(pool(busy(), busy(), name="first"), pool(idle(1), busy(), name="second"), budget=2)
+    assert [(len(each.stop), len(each.drain)) for each in result.pools] == [(0, 1), (1, 0)]
+
+
+def test_a_lowered_budget_that_stopping_jobs_will_meet_takes_nothing_more():
+    result = planned(pool(busy(), idle(1), name="first"), pool(name="second", stopping=2), budget=2)
+    assert not any(each.changes for each in result.pools)
+
+
+def test_a_lowered_budget_does_not_count_on_a_pool_that_cannot_shrink():
+    pools = pool(idle(1), name="first", pinned="suspended"), pool(idle(1), name="second")
+    assert targets(planned(*pools, budget=1)) == [1, 0]
+
+
 def test_lowered_bounds_stop_idle_workers_and_drain_busy_ones():
     workers = idle(1), busy(free=3), busy(), busy()
     (result,) = planned(pool(*workers, max_workers=2)).pools

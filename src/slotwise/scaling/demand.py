@@ -140,13 +140,8 @@ class _Move:
 def _bound(pool: PoolView, packing: Packing) -> tuple[int, str]:
     """The most workers that the pool may have now, and why no more."""
     most = most_workers(pool)
-    if packing.budget < -1e-9 and pool.price:
-        # The budget has been lowered. What this pool gives up, the next need not.
-        paid = pool.slots + pool.stopping
-        given_up = min(paid, math.ceil(-packing.budget / pool.price - 1e-9))
-        packing.budget = min(0, packing.budget + given_up * pool.price)
-        if paid - given_up < most:
-            return paid - given_up, "the cost is above `controller.max_cost_per_hour`"
+    if (within_budget := packing.slots_within_budget.get(pool.name, most)) < most:
+        return within_budget, "the cost is above `controller.max_cost_per_hour`"
     if "max_workers" in pool.scheduled and not pool.drained:
         return most, at_its_maximum(pool)
     return most, f"the pool may have only {most} now" if most else "the pool is being emptied"

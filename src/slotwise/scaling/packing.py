@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from slotwise.model.plans import Outlook
 from slotwise.model.resources import Resources
 from slotwise.model.snapshots import Demand, DemandRule, PoolView, Snapshot, WorkerView, planned_run_time
+from slotwise.scaling.budget import affordable, slots_within_budget
 from slotwise.scaling.patience import room_soon, turns, will_wait
 from slotwise.scaling.release import at_its_maximum, most_workers
 
@@ -60,12 +61,6 @@ class Load:
         return max(0, count), obstacle
 
 
-def affordable(budget: float, pool: PoolView) -> int:
-    if not pool.price or budget == math.inf:
-        return pool.max_workers
-    return max(0, math.floor(budget / pool.price + 1e-9))
-
-
 @dataclass(slots=True)
 class _Bins:
     """Workers with equal room, taken together, so that packing costs the same for ten or ten thousand."""
@@ -85,6 +80,7 @@ class Packing:
         self.loads = {pool.name: Load(pool, max(0, pool.slots - pool.hosting)) for pool in snapshot.pools}
         paid = sum(pool.price * (max(pool.slots, pool.running) + pool.stopping) for pool in snapshot.pools)
         self.budget = math.inf if snapshot.budget is None else snapshot.budget - paid
+        """What is not spent yet. Whatever starts a worker takes its price from this."""
         self.next_change = math.inf
         """When a worker that is counted on will have too little time left."""
         self._bins: list[_Bins] = []
@@ -102,6 +98,8 @@ class Packing:
         self._demands = snapshot.demand
         self._rooms_soon: dict[str, list[_Bins]] = {}
         self.outlooks = tuple(self._pack(index) for index in range(len(snapshot.demand)))
+        needed = {worker for load in self.loads.values() for worker in load.needed}
+        self.slots_within_budget = slots_within_budget(self.budget, snapshot.pools, needed)
 
     def _live_bins(self, load: Load) -> list[_Bins]:
         alike: dict[tuple[Resources, float | None], list[WorkerView]] = {}

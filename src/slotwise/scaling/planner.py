@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from slotwise.model.plans import Plan, PoolPlan
 from slotwise.model.snapshots import PoolView, Snapshot, SpytRule
+from slotwise.scaling.budget import affordable
 from slotwise.scaling.demand import plan_demand
 from slotwise.scaling.last_slot import keep_last_slot
-from slotwise.scaling.packing import Packing, affordable
+from slotwise.scaling.packing import Packing
 from slotwise.scaling.spyt import plan_spyt
 
 

@@ -1,0 +1,41 @@
+"""What `controller.max_cost_per_hour` lets a pool start, and which pools shrink once it has been lowered."""
+
+import math
+from collections.abc import Collection, Sequence
+
+from slotwise.model.snapshots import DemandRule, PoolView
+
+_ROUNDING = 1e-9  # Prices are floats: 0.3 / 0.1 is just under 3.
+
+
+def affordable(budget: float, pool: PoolView) -> int:
+    """How many more workers the unspent `budget` pays for."""
+    if not pool.price or budget == math.inf:
+        return pool.max_workers
+    return max(0, math.floor(budget / pool.price + _ROUNDING))
+
+
+def slots_within_budget(budget: float, pools: Sequence[PoolView], needed: Collection[str]) -> dict[str, int]:
+    """The slots left to each pool that must shrink because the unspent `budget` is below zero.
+
+    Jobs that are stopping anyway count first. Then go unstarted requests and idle workers that are not
+    `needed` for waiting work, in every pool, before any pool loses a worker that is in use.
+    """
+    if budget >= 0:
+        return {}
+    able = [p for p in pools if p.price and isinstance(p.rule, DemandRule) and not (p.stale or p.pinned)]
+    excess = -budget - sum(pool.price * pool.stopping for pool in able)
+    slots: dict[str, int] = {}
+    for only_unused in (True, False):
+        for pool in able:
+            left = slots.get(pool.name, pool.slots)
+            offered = min(left, _unused(pool, needed)) if only_unused else left
+            if (given_up := min(offered, math.ceil(excess / pool.price - _ROUNDING))) > 0:
+                slots[pool.name] = left - given_up
+                excess -= given_up * pool.price
+    return slots
+
+
+def _unused(pool: PoolView, needed: Collection[str]) -> int:
+    idle = (worker for worker in pool.workers if worker.job and worker.idle_since is not None)
+    return pool.unstarted + sum(not worker.keep and worker.id not in needed for worker in idle)
