@@ -139,6 +139,12 @@ def test_the_budget_counts_booting_and_draining_workers_and_is_named():
     assert "`controller.max_cost_per_hour`" in result.outlooks[0].obstacle
 
 
+def test_a_budget_that_keeps_a_pool_below_its_minimum_is_named():
+    (result,) = planned(pool(min_workers=2, price=3), budget=2).pools
+    assert result.target == 0
+    assert result.reason == "no more can start: `controller.max_cost_per_hour` allows no more workers"
+
+
 def test_a_lowered_budget_takes_idle_workers_of_any_pool_before_busy_ones():
     result = planned(pool(busy(), busy(), name="first"), pool(idle(1), idle(1), name="second"), budget=2)
     assert (targets(result), result.pools[0].drain) == ([2, 0], ())
@@ -169,6 +175,15 @@ def test_a_worker_near_its_end_is_replaced_ahead_of_time():
     old = busy(expires=NOW + 30)
     (result,) = planned(pool(old, size=room(4, 16, time=3600), min_workers=1, boot_time=60)).pools
     assert (result.target, result.stop) == (2, ())
+
+
+def test_a_worker_that_goes_for_its_age_is_not_put_down_to_a_bound():
+    workers = idle(9), idle(1, expires=NOW + 30)
+    (result,) = planned(pool(*workers, size=room(4, 16, time=3600), max_workers=1)).pools
+    assert result.reason == (
+        "releasing 1 idle worker early, because the pool may have only 1 now; "
+        "releasing 1 idle worker about to expire"
+    )
 
 
 def test_an_idle_worker_with_too_little_time_left_gives_way_to_a_fresh_one():

@@ -6,7 +6,7 @@ from slotwise.model.plans import PoolPlan
 from slotwise.model.snapshots import DemandRule, PoolView, WorkerView
 from slotwise.model.units import counted, format_duration
 from slotwise.scaling.history import expect
-from slotwise.scaling.packing import ROOM_SOON, Load, Packing
+from slotwise.scaling.packing import BUDGET_SPENT, ROOM_SOON, Load, Packing
 from slotwise.scaling.release import Release, at_its_maximum, most_workers
 
 
@@ -33,6 +33,7 @@ class _Move:
         self._reasons: list[str] = []
         self._surplus, self._floor = self._above_floor()
         self._replacing = bool(load.booting)
+        self._floor_is_over_budget = False
 
         notices = (worker.expires - _notice(pool) for worker in pool.workers if worker.expires is not None)
         holds = (worker.hold.until for worker in pool.workers if worker.hold and worker.hold.until)
@@ -47,7 +48,9 @@ class _Move:
             self._reasons.append(f"starting none for {counted(load.deferred, 'waiting task')}: {ROOM_SOON}")
             self.next_change = self._now
         lacking = -self._surplus - (load.booting - load.booting_used)
-        if extra := min(max(0, lacking), load.can_start(packing.budget)[0]):
+        allowed, obstacle = load.can_start(packing.budget)
+        self._floor_is_over_budget = lacking > allowed and obstacle == BUDGET_SPENT
+        if extra := min(max(0, lacking), allowed):
             packing.budget -= extra * self._pool.price
             self._replacing = True
             self._step(extra, f"starting {{}} for {self._floor}", "worker")
@@ -66,6 +69,7 @@ class _Move:
         timeouts = {worker: self._expected.idle_timeout(nth) for nth, worker in enumerate(unneeded, 1)}
         urgent, why = (excess, self._bound) if excess > 0 else _in_the_way(load, self._packing)
         early: list[WorkerView] = []
+        expiring: list[WorkerView] = []
         overdue: list[WorkerView] = []
         for worker in release.idle:
             idle = now - (now if worker.idle_since is None else worker.idle_since)
@@ -79,7 +83,7 @@ class _Move:
             elif is_expiring and self._replacing and (worker.expires or 0) > now:
                 release.keep([worker], "about to expire, and kept until its replacement is up")
             elif is_expiring:
-                early.append(worker)
+                expiring.append(worker)
             elif surplus <= 0:
                 release.keep([worker], f"idle, kept for {self._floor}")
             elif idle < (timeout := timeouts[worker.id]):
@@ -93,11 +97,8 @@ class _Move:
         self._step(
             -release.stop(overdue), f"releasing {{}} idle for {format_duration(shortest)} or more", "worker"
         )
-        self._step(
-            -release.stop(early),
-            f"releasing {{}} early, because {why or 'it is about to expire'}",
-            "idle worker",
-        )
+        self._step(-release.stop(early), f"releasing {{}} early, because {why}", "idle worker")
+        self._step(-release.stop(expiring), "releasing {} about to expire", "idle worker")
         overruled = release.stop_held(self._target - self._most)
         self._step(-overruled, f"releasing {{}} despite shuffle output, because {self._bound}", "idle worker")
 
@@ -109,7 +110,7 @@ class _Move:
         load, pool = self._load, self._pool
         can_start, obstacle = load.can_start(self._packing.budget)
         in_trouble = self._most and not can_start and (pool.resting or pool.probing)
-        if load.held_back or (load.crowded_out and not can_start) or in_trouble:
+        if load.held_back or (load.crowded_out and not can_start) or in_trouble or self._floor_is_over_budget:
             self._reasons.append(f"no more can start: {obstacle}")
         return self._release.plan(
             max(0, self._target),

@@ -14,7 +14,7 @@ from slotwise.scaling.patience import room_soon, turns, will_wait
 from slotwise.scaling.release import at_its_maximum, most_workers
 
 ROOM_SOON = "room should come free before another worker would pay for its boot"
-_BUDGET = "`controller.max_cost_per_hour` allows no more workers"
+BUDGET_SPENT = "`controller.max_cost_per_hour` allows no more workers"
 
 
 @dataclass(slots=True)
@@ -54,7 +54,7 @@ class Load:
             return 0, "it grows by SPYT's rule, a step a tick"
         bounds = [(most_workers(pool) - pool.slots - self.new, at_its_maximum(pool))]
         if pool.price and budget < math.inf:
-            bounds.append((affordable(budget, pool), _BUDGET))
+            bounds.append((affordable(budget, pool), BUDGET_SPENT))
         if pool.probing:
             bounds.append((1 - self.booting - self.new, pool.probing))
         count, obstacle = min(bounds, key=lambda bound: bound[0])
@@ -268,7 +268,7 @@ class Packing:
             if pool.sold_out and (allowed or queued == left):
                 bound = ""
             obstacles += [f'pool "{pool.name}": {why}' for why in (pool.sold_out, bound) if why]
-            load.crowded_out |= pool.over_quota or bool(pool.sold_out) or bound == _BUDGET
+            load.crowded_out |= pool.over_quota or bool(pool.sold_out) or bound == BUDGET_SPENT
             workers = (left - queued) / _per_worker(pool, pool.size, demand)
             load.unserved += workers
             if pool.slots + load.new >= most_workers(pool):
