@@ -1,5 +1,7 @@
 """What a reload keeps, and what it closes."""
 
+from slotwise.config.settings import Settings
+
 
 def test_a_change_of_policy_keeps_the_provider(site):
     site.configure(main={})
@@ -39,3 +41,18 @@ def test_a_pool_keeps_its_measured_boot_time(site):
     site.configure(main={"boot_time": 100, "max_workers": 9})
     site.run(5)
     assert site.pool("main").boot_time == learned < 100
+
+
+def test_a_restart_keeps_the_measured_boot_time_only_for_the_same_provider(site):
+    site.configure(main={"boot_time": 100})
+    site.submit()
+    site.succeed(1)
+    site.run(60)
+    learned = site.pool("main").boot_time
+    site.restart(site.controller.settings)
+    site.run(5)
+    assert site.pool("main").boot_time == learned < 100
+
+    site.restart(Settings.model_validate({"pools": {"main": {"provider": "slurm", "boot_time": 300}}}))
+    site.run(5)
+    assert site.pool("main").boot_time == 300

@@ -135,7 +135,7 @@ class Assembly:
             roster=roster,
             journal=journal,
             record=record,
-            health=old.health if old else Health(name, (last and last.boot_time) or settings.first_boot_time),
+            health=old.health if old else Health(name, _boot_time(settings, last)),
             status=replace(status, last_good_tick=last.last_good_tick if last else None),
             real=RealSize(*record.saved_size(settings.worker_key)),
             drained=journal.get(DRAINED) is not None,
@@ -160,6 +160,13 @@ def _is_same_provider(before: PoolSettings, after: PoolSettings) -> bool:
     """Then it is kept, with its connections and what it knows of its jobs."""
     built_from = attrgetter("provider", "peak_workers", "discovery_path", "mode")
     return bool(built_from(before) == built_from(after))
+
+
+def _boot_time(settings: PoolSettings, last: PoolStatus | None) -> float:
+    """As the last controller measured it, unless that was with another provider."""
+    if last and last.boot_time and last.provider == settings.provider.kind:
+        return last.boot_time
+    return settings.first_boot_time
 
 
 def _carry_over(old: Pool, new: Pool) -> None:
