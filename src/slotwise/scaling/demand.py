@@ -33,9 +33,12 @@ class _Move:
         self._reasons: list[str] = []
         self._surplus, self._floor = self._above_floor()
         self._replacing = bool(load.booting)
+        """A worker is on its way, so one that is about to expire is kept until then."""
         self._floor_is_over_budget = False
 
-        notices = (worker.expires - _notice(pool) for worker in pool.workers if worker.expires is not None)
+        notices = (
+            worker.expires - _expiry_notice(pool) for worker in pool.workers if worker.expires is not None
+        )
         holds = (worker.hold.until for worker in pool.workers if worker.hold and worker.hold.until)
         ahead = (when for when in (*notices, *holds) if when > now)
         self.next_change = min(ahead, default=math.inf)
@@ -67,7 +70,7 @@ class _Move:
         setting = "`idle_timeout` is auto, now" if self._rule.idle_timeout is None else "`idle_timeout` is"
         unneeded = [worker.id for worker in reversed(release.idle) if worker.id not in load.needed]
         timeouts = {worker: self._expected.idle_timeout(nth) for nth, worker in enumerate(unneeded, 1)}
-        urgent, why = (excess, self._bound) if excess > 0 else _in_the_way(load, self._packing)
+        in_the_way, why = (excess, self._bound) if excess > 0 else _in_the_way(load, self._packing)
         early: list[WorkerView] = []
         expiring: list[WorkerView] = []
         overdue: list[WorkerView] = []
@@ -77,8 +80,10 @@ class _Move:
             if worker.id in load.needed:
                 release.keep([worker], "needed for waiting work")
             # One that is in the way of a fresh worker here is replaced, so the floor does not hold it.
-            elif urgent > 0 and (surplus > 0 or excess > 0 or (load.short and worker.expires)):
-                urgent, self._surplus = urgent - 1, self._surplus - 1
+            elif in_the_way > 0 and (
+                surplus > 0 or excess > 0 or (load.workers_held_back and worker.expires)
+            ):
+                in_the_way, self._surplus = in_the_way - 1, self._surplus - 1
                 early.append(worker)
             elif is_expiring and self._replacing and (worker.expires or 0) > now:
                 release.keep([worker], "about to expire, and kept until its replacement is up")
@@ -114,26 +119,27 @@ class _Move:
             self._reasons.append(f"no more can start: {obstacle}")
         return self._release.plan(
             max(0, self._target),
-            "; ".join(self._reasons) or _steady(pool, load),
+            "; ".join(self._reasons) or _no_change_reason(pool, load),
             has_room_coming=bool(can_start or load.new or load.booting),
             unmet=load.held_back,
             policy_state=self._expected.state_after(len(self._release.stopped)),
         )
 
     def _step(self, slots: int, reason: str, noun: str) -> None:
+        """Move the target by `slots`. In `reason`, "{}" stands for so many of `noun`."""
         if slots:
             self._target += slots
             self._reasons.append(reason.replace("{}", counted(abs(slots), noun), 1))
 
     def _above_floor(self) -> tuple[int, str]:
         """How many workers could go before a floor binds, and which. Only those that will last count."""
-        load, pool, scheduled = self._load, self._pool, self._rule.spare_workers
+        load, pool = self._load, self._pool
         lasting = [w for w in pool.workers if not w.closed and not _is_expiring(w, pool, self._now)]
         own = pool.unlisted + sum(worker.job is not None for worker in lasting) + load.booting_used + load.new
         spare = sum(worker.idle_since is not None and worker.id not in load.needed for worker in lasting)
         return min(
             (own - pool.min_workers, pool.setting("min_workers")),
-            (spare - scheduled, pool.setting("spare_workers")),
+            (spare - self._rule.spare_workers, pool.setting("spare_workers")),
             key=lambda floor: floor[0],
         )
 
@@ -148,20 +154,20 @@ def _bound(pool: PoolView, packing: Packing) -> tuple[int, str]:
     return most, f"the pool may have only {most} now" if most else "the pool is being emptied"
 
 
-def _notice(pool: PoolView) -> float:
+def _expiry_notice(pool: PoolView) -> float:
     """How long before a worker expires its replacement is asked for. A boot may take longer than usual."""
     return min(2 * pool.boot_time, (pool.size.time or 0) / 2)
 
 
 def _is_expiring(worker: WorkerView, pool: PoolView, now: float) -> bool:
-    return worker.expires is not None and worker.expires - now <= _notice(pool)
+    return worker.expires is not None and worker.expires - now <= _expiry_notice(pool)
 
 
 def _in_the_way(load: Load, packing: Packing) -> tuple[int, str]:
     """How many idle workers should not wait for their timeout, and why."""
     pool = load.pool
-    if load.short and pool.size.time is not None:
-        return load.short, "waiting work needs a worker with more time left"
+    if load.workers_held_back and pool.size.time is not None:
+        return load.workers_held_back, "waiting work needs a worker with more time left"
     for other in packing.loads.values():
         if other.crowded_out and (other is not load or pool.size.time is not None):
             # Only a provider's quota and machines, or the budget, are shared between pools.
@@ -171,7 +177,7 @@ def _in_the_way(load: Load, packing: Packing) -> tuple[int, str]:
     return 0, ""
 
 
-def _steady(pool: PoolView, load: Load) -> str:
+def _no_change_reason(pool: PoolView, load: Load) -> str:
     if not pool.slots and not pool.workers:
         return "nothing waits for it"
     busy = sum(worker.idle_since is None for worker in pool.workers)

@@ -34,7 +34,7 @@ def keep_last_slot(load: Load, plan: PoolPlan) -> PoolPlan:
 
 def _worker_to_spare(load: Load, plan: PoolPlan) -> WorkerView | None:
     """None if a fresh worker would serve better: the stopped job is then replaced in its slot."""
-    pool, wants_fresh = load.pool, load.booting_used or load.new or load.short
+    pool, wants_fresh = load.pool, load.booting_used or load.new or load.workers_held_back
     leaving = [worker for worker in pool.workers if worker.job in plan.stop]
     if pool.max_workers:
         leaving = [worker for worker in leaving if not worker.closed and not wants_fresh]

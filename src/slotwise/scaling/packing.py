@@ -15,6 +15,7 @@ from slotwise.scaling.release import at_its_maximum, most_workers
 
 ROOM_SOON = "room should come free before another worker would pay for its boot"
 BUDGET_SPENT = "`controller.max_cost_per_hour` allows no more workers"
+_MOST_LATER_DEMANDS = 32  # Looked at to price a worker, so that packing stays linear in the shapes.
 
 
 @dataclass(slots=True)
@@ -27,14 +28,16 @@ class Load:
     needed: set[str] = field(default_factory=set)
     """Live workers that it would use."""
     booting_used: int = 0
+    """Booting slots that it would use."""
     new: int = 0
+    """Workers to start for it."""
     awaiting_boot: int = 0
     """The tasks or executors that those two would take."""
     deferred: int = 0
     """Tasks that no worker is started for, because room is expected to come free."""
     held_back: int = 0
     """Tasks or executors for which only the pool's bound stands in the way."""
-    short: int = 0
+    workers_held_back: int = 0
     """The workers that those would take."""
     unserved: float = 0
     """The workers, here, of the work for which no pool starts any, whatever stands in the way."""
@@ -75,6 +78,8 @@ class _Bins:
 
 
 class Packing:
+    """Packs a snapshot's demands as it is made. `loads` has the result by pool, and `outlooks` by demand."""
+
     def __init__(self, snapshot: Snapshot) -> None:
         self._now = snapshot.now
         self.loads = {pool.name: Load(pool, max(0, pool.slots - pool.hosting)) for pool in snapshot.pools}
@@ -140,7 +145,7 @@ class Packing:
             for load in with_room:
                 load.deferred += left
             return Outlook(live + left, booting, pool, 0, ROOM_SOON)
-        return Outlook(live, booting, pool, left, self._obstacle(fitting, demand, left, queued))
+        return Outlook(live, booting, pool, left, self._hold_back(fitting, demand, left, queued))
 
     def _start(self, groups: list[_Bins], load: Load, count: int, demand: Demand, left: int) -> int:
         """Add `count` new workers to `groups`, and say how many of `left` they take."""
@@ -239,10 +244,10 @@ class Packing:
                 # A last, part-filled worker is priced on its own: a smaller pool may hold the rest for less.
                 count = min(allowed, max(1, left // each))
                 share = self._share_of_use(pool, index, held) if len(fitting) > 1 else 1
-                offers.append(
-                    (round(pool.price * share / held, 12), pool.size[:1], pool.size.memory or 0, load, count)
-                )
-        return min(offers, key=lambda offer: offer[:3])[3:] if offers else None
+                # Rounded, so that equal costs tie and the smaller worker wins.
+                rank = round(pool.price * share / held, 12), pool.size.millicpus, pool.size.memory or 0
+                offers.append((rank, (load, count)))
+        return min(offers, key=lambda offer: offer[0])[1] if offers else None
 
     def _share_of_use(self, pool: PoolView, index: int, held: int) -> float:
         """The part of a new worker's cost that falls on this demand, if later ones fill the room left."""
@@ -251,12 +256,13 @@ class Packing:
             return 1
         free, own = pool.size.minus(first.need, held), _weight(pool.size, first.need) * held
         used = own
-        for later in self._demands[index + 1 : index + 33]:
+        for later in self._demands[index + 1 : index + 1 + _MOST_LATER_DEMANDS]:
             if count := min(later.count, _per_worker(pool, free, later)):
                 free, used = free.minus(later.need, count), used + _weight(pool.size, later.need) * count
         return own / used
 
-    def _obstacle(self, fitting: list[Load], demand: Demand, left: int, queued: int) -> str:
+    def _hold_back(self, fitting: list[Load], demand: Demand, left: int, queued: int) -> str:
+        """Why `left` get no worker soon. Also counts them in the load of each pool that would fit them."""
         if not left:
             return ""
         if not fitting:
@@ -273,15 +279,16 @@ class Packing:
             load.unserved += workers
             if pool.slots + load.new >= most_workers(pool):
                 load.held_back += left - queued
-                load.short += math.ceil(workers)
+                load.workers_held_back += math.ceil(workers)
         return "; ".join(obstacles)
 
 
 def _per_worker(pool: PoolView, free: Resources, demand: Demand) -> int:
+    """How many of `demand` fit in the `free` room of one of the pool's workers."""
     if demand.pools and pool.name not in demand.pools:
         return 0
     if demand.alone:
-        return free.millicpus >= pool.size.millicpus and free.holds(demand.need)
+        return int(free.millicpus >= pool.size.millicpus and free.holds(demand.need))
     return free.how_many(demand.need)
 
 

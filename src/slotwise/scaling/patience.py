@@ -10,6 +10,7 @@ _LEAST_WAIT_PRICE = 0.1
 """Even if waiting is free, it must end."""
 _WAIT_IF_WRONG = 0.5
 """Of the longest that a forecast may hold work back. Tasks that overrun bring some workers sooner."""
+_SHORTEST_RUN_TIME = 1e-3  # Seconds. A run time is a divisor, and may have been recorded as 0.
 
 
 def will_wait(pool: PoolView, demand: Demand) -> bool:
@@ -24,7 +25,7 @@ def turns(pool: PoolView, demand: Demand) -> int:
         return 1
     known = sum(chance for _, chance in demand.chances)
     # The longest, since a turn that overruns costs more than one that ends early saves.
-    run_time = max(1e-3, demand.chances[-1][0])
+    run_time = max(_SHORTEST_RUN_TIME, demand.chances[-1][0])
     abreast = 1 if demand.alone else pool.size.how_many(demand.need)
     # Doing without a worker saves its boot if the forecast holds. If not, all its tasks wait in vain.
     saving = known * pool.boot_time - (1 - known) * price * abreast * _WAIT_IF_WRONG * _patience(pool, price)

@@ -16,6 +16,7 @@ _TOO_SHORT_TO_MATTER = 1.0  # Seconds. Such a task keeps no worker alive.
 _PRICE_OF_SLACK = 0.03
 """Room on a worker that will stay anyway is worth something to a longer task that may come."""
 
+# Expected times are sums over these spans of the future: each one's width, by the chance at its middle.
 _SPANS = tuple(pairwise((0, *TIMES)))
 _AHEAD = tuple((start + end) / 2 for start, end in _SPANS)
 _WIDTHS = tuple(end - start for start, end in _SPANS)

@@ -25,6 +25,8 @@ _WEIGHT_OF_UNKNOWN = 0.5  # In attempts: one that was seen already outweighs it.
 _SHARE_REACHING_LIMIT = 0.3  # Chosen on the logs in docs/replay-results.md.
 _SHARPNESS = 6
 """A run time seen stands for those within about 30% of it."""
+_PAST_THE_LIMIT = 1.2  # Times an attempt's time limit. From there on, no run time seen counts.
+_LONGEST_WITHOUT_LIMIT = 2 * DAY  # What an unknown kind with no time limit is taken to run at most.
 
 
 class _Summary(msgspec.Struct):
@@ -62,7 +64,7 @@ class Forecast:
         for time in TIMES:
             # Never zero: an attempt that outlives all expectation is taken to go on in proportion to its age.
             outlasts = 1e-4 / math.sqrt(time) + unknown * self._outlasts_if_unknown(time)
-            if self.limit is None or time < 1.2 * self.limit:
+            if self.limit is None or time < _PAST_THE_LIMIT * self.limit:
                 power = time**_SHARPNESS
                 outlasts += sum([chance / (1 + power * inverse) for inverse, chance in seen])
             curve.append(outlasts)
@@ -70,7 +72,7 @@ class Forecast:
 
     def _outlasts_if_unknown(self, time: float) -> float:
         """Every order of magnitude is as likely as the next, and some tasks run to their limit."""
-        longest = max(self.limit or 2 * DAY, 2 * TIMES[0])
+        longest = max(self.limit or _LONGEST_WITHOUT_LIMIT, 2 * TIMES[0])
         spread = max(0, 1 - math.log(time / TIMES[0]) / math.log(longest / TIMES[0]))
         if self.limit is None:
             return spread
@@ -137,6 +139,7 @@ class RunTimes:
 
 
 def _chances(summary: _Summary, need: Resources) -> Chances:
+    """The kind's recent run times. One under another time limit is scaled by the ratio of the limits."""
     weighted, fade = [], 1.0
     for seconds, millicpus, limit in reversed(summary.recent):
         likeness = 1 if millicpus == need.millicpus else _OTHER_CPUS
