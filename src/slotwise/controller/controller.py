@@ -15,8 +15,8 @@ from slotwise.controller import changes
 from slotwise.controller.assembly import Assembly, close_unused, pool_cluster, pool_provider
 from slotwise.controller.observing import observe
 from slotwise.controller.planning import Situation, situation_of, sparing_the_busy
-from slotwise.controller.pool import Pool, limit_warning
-from slotwise.controller.reporting import report_change, report_plan
+from slotwise.controller.pool import Pool
+from slotwise.controller.reporting import limit_warning, report_change, report_plan
 from slotwise.model.clock import Clock
 from slotwise.model.errors import UnreachableError
 from slotwise.model.plans import Plan, PoolPlan

@@ -1,4 +1,4 @@
-"""One pool as the controller holds it, and as the planner and the user see it."""
+"""One pool as the controller holds it, and as the planner sees it."""
 
 from dataclasses import dataclass
 
@@ -7,16 +7,15 @@ from slotwise.controller.health import Health
 from slotwise.controller.real_size import RealSize
 from slotwise.model.jobs import JobState, Reading
 from slotwise.model.plans import PoolPlan
-from slotwise.model.resources import CPU, Resources
+from slotwise.model.resources import Resources
 from slotwise.model.snapshots import DemandRule, PolicyState, PoolView, SpytRule, WorkerView
 from slotwise.model.status import Change, Outcome, PoolStatus
-from slotwise.model.units import counted
 from slotwise.providers.protocol import Provider
 from slotwise.scaling.schedules import in_force
 from slotwise.store.journal import PoolJournal
 from slotwise.store.pools import PoolRecord
 from slotwise.store.roster import PoolRoster
-from slotwise.workloads.protocol import Backlog, External, Workload
+from slotwise.workloads.protocol import Workload
 from slotwise.workloads.tasks import declared_size
 
 DRAINED = "drained"
@@ -145,65 +144,6 @@ class Pool:
             policy_state=self.policy_state,
         )
 
-    def describe(
-        self, view: PoolView, plan: PoolPlan, backlog: Backlog, now: float, seconds: float
-    ) -> PoolStatus:
-        ours = [
-            d for d in backlog.demand if (not d.pools or self.name in d.pools) and view.size.holds(d.need)
-        ]
-        usable = [worker for worker in view.workers if not worker.closed or worker.idle_since is None]
-        free = sum(max(0, worker.free.millicpus) for worker in usable)
-        cpus = len(usable) * view.size.millicpus
-        reading, requests = self.reading or Reading(0, 0), self.roster.requests
-        # Lifting a task pool's limit would help nobody, and a rival sets its own.
-        lift_limit = reading.lift_limit if self.settings.spark and not reading.rival else ""
-        warnings = [reading.keeps_one_slot, *reading.warnings]
-        if lift_limit and self.settings.mode == "observe":
-            warnings.append(limit_warning(view.slots, backlog.waiting_apps, lift_limit))
-        return PoolStatus(
-            self.name,
-            self.settings.provider.kind,
-            self.workload.name,
-            view.price,
-            observing=self.observing(view),
-            min_workers=view.min_workers,
-            max_workers=view.max_workers,
-            slots=view.slots,
-            running=view.running,
-            planned=max(0, view.slots - view.running),
-            workers=len(view.workers),
-            busy=sum(worker.idle_since is None for worker in view.workers),
-            booting=max(0, view.slots - view.hosting),
-            unmatched=sum(worker.job is None for worker in view.workers),
-            cpus=cpus / CPU,
-            cpus_used=max(0, cpus - free) / CPU,
-            waiting=sum(demand.count for demand in ours) + backlog.unserved.get(self.name, 0),
-            waiting_cpus=sum(d.count * (view.size if d.alone else d.need).millicpus for d in ours) / CPU,
-            waiting_apps=backlog.waiting_apps,
-            longest_wait=backlog.longest_wait,
-            demand=plan.demand,
-            unmet=plan.unmet,
-            target=plan.target,
-            reason=plan.reason,
-            kept=plan.kept,
-            stale=self.stale,
-            last_good_tick=self.status.last_good_tick if self.stale else now,
-            tick_seconds=seconds,
-            suspended_since=self.suspended_since,
-            rival=reading.rival,
-            boot_time=view.boot_time,
-            cost=self.roster.cost(now),
-            change=self.change,
-            warnings=tuple(filter(None, warnings)),
-            longest_boot=max(0, now - requests[0].requested) if requests else 0,
-            lift_limit=lift_limit,
-            applications=self.workload.notes(self.name) if isinstance(self.workload, External) else (),
-            drained=view.drained,
-            schedule=view.schedule if "max_workers" in view.scheduled else "",
-            start_failure=self.health.start_failure,
-            workers_by_job={worker.job: worker.id for worker in view.workers if worker.job},
-        )
-
     def _rule(self, scheduled_spare: int | None) -> DemandRule | SpytRule:
         scaling = self.settings.scaling
         if self.drained:
@@ -215,11 +155,3 @@ class Pool:
             scaling.wait_price,
             scaling.spare_workers if scheduled_spare is None else scheduled_spare,
         )
-
-
-def limit_warning(slots: int, waiting_apps: int, lift_limit: str) -> str:
-    waiting = f", with {counted(waiting_apps, 'application')} waiting" if waiting_apps else ""
-    return (
-        f"its operation is limited to {counted(slots, 'slot')} and nothing scales it{waiting}. "
-        f"To lift the limit, run: {lift_limit}"
-    )

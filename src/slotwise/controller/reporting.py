@@ -6,8 +6,13 @@ import structlog
 
 from slotwise.controller.planning import Situation
 from slotwise.controller.pool import Pool
+from slotwise.model.jobs import Reading
 from slotwise.model.plans import PoolPlan
-from slotwise.model.status import Change, Outcome
+from slotwise.model.resources import CPU
+from slotwise.model.snapshots import PoolView
+from slotwise.model.status import Change, Outcome, PoolStatus
+from slotwise.model.units import counted
+from slotwise.workloads.protocol import Backlog, External
 
 log = structlog.get_logger()
 
@@ -20,7 +25,7 @@ def report_plan(pool: Pool, plan: PoolPlan, situation: Situation, seconds: float
     pool.keep_failure_if_it_holds(plan)
     if observing or (plan.changes and not acts):
         pool.change = Change(plan.reason, Outcome.PLANNED) if plan.changes else None
-    pool.status = pool.describe(situation.view, plan, situation.backlog, now, seconds)
+    pool.status = describe(pool, situation.view, plan, situation.backlog, now, seconds)
     pool.record.ticked(pool.status, pool.policy_state, now)
     if observing and observing != before.observing:
         log.info("only observing", pool=pool.name, reason=observing)
@@ -47,3 +52,70 @@ def report_change(pool: Pool, now: float) -> None:
         cpus=min(pool.status.cpus, len(workers) * pool.size.cpus),
     )
     pool.record.ticked(pool.status, pool.policy_state, now)
+
+
+def describe(
+    pool: Pool, view: PoolView, plan: PoolPlan, backlog: Backlog, now: float, tick_seconds: float
+) -> PoolStatus:
+    """The pool as `status` and `plan` show it."""
+    ours = [d for d in backlog.demand if (not d.pools or pool.name in d.pools) and view.size.holds(d.need)]
+    usable = [worker for worker in view.workers if not worker.closed or worker.idle_since is None]
+    free = sum(max(0, worker.free.millicpus) for worker in usable)
+    cpus = len(usable) * view.size.millicpus
+    reading, requests = pool.reading or Reading(0, 0), pool.roster.requests
+    # Lifting a task pool's limit would help nobody, and a rival sets its own.
+    lift_limit = reading.lift_limit if pool.settings.spark and not reading.rival else ""
+    warnings = [reading.keeps_one_slot, *reading.warnings]
+    if lift_limit and pool.settings.mode == "observe":
+        warnings.append(limit_warning(view.slots, backlog.waiting_apps, lift_limit))
+    return PoolStatus(
+        pool.name,
+        pool.settings.provider.kind,
+        pool.workload.name,
+        view.price,
+        observing=pool.observing(view),
+        min_workers=view.min_workers,
+        max_workers=view.max_workers,
+        slots=view.slots,
+        running=view.running,
+        planned=max(0, view.slots - view.running),
+        workers=len(view.workers),
+        busy=sum(worker.idle_since is None for worker in view.workers),
+        booting=max(0, view.slots - view.hosting),
+        unmatched=sum(worker.job is None for worker in view.workers),
+        cpus=cpus / CPU,
+        cpus_used=max(0, cpus - free) / CPU,
+        waiting=sum(demand.count for demand in ours) + backlog.unserved.get(pool.name, 0),
+        waiting_cpus=sum(d.count * (view.size if d.alone else d.need).millicpus for d in ours) / CPU,
+        waiting_apps=backlog.waiting_apps,
+        longest_wait=backlog.longest_wait,
+        demand=plan.demand,
+        unmet=plan.unmet,
+        target=plan.target,
+        reason=plan.reason,
+        kept=plan.kept,
+        stale=pool.stale,
+        last_good_tick=pool.status.last_good_tick if pool.stale else now,
+        tick_seconds=tick_seconds,
+        suspended_since=pool.suspended_since,
+        rival=reading.rival,
+        boot_time=view.boot_time,
+        cost=pool.roster.cost(now),
+        change=pool.change,
+        warnings=tuple(filter(None, warnings)),
+        longest_boot=max(0, now - requests[0].requested) if requests else 0,
+        lift_limit=lift_limit,
+        applications=pool.workload.notes(pool.name) if isinstance(pool.workload, External) else (),
+        drained=view.drained,
+        schedule=view.schedule if "max_workers" in view.scheduled else "",
+        start_failure=pool.health.start_failure,
+        workers_by_job={worker.job: worker.id for worker in view.workers if worker.job},
+    )
+
+
+def limit_warning(slots: int, waiting_apps: int, lift_limit: str) -> str:
+    waiting = f", with {counted(waiting_apps, 'application')} waiting" if waiting_apps else ""
+    return (
+        f"its operation is limited to {counted(slots, 'slot')} and nothing scales it{waiting}. "
+        f"To lift the limit, run: {lift_limit}"
+    )

@@ -12,6 +12,7 @@ from typing import Any
 from slotwise.client.connection import Connection
 from slotwise.config.settings import Settings
 from slotwise.controller.controller import Controller
+from slotwise.controller.reporting import describe
 from slotwise.model.errors import UnreachableError
 from slotwise.model.plans import PoolPlan
 from slotwise.model.status import PoolStatus, Waiting
@@ -70,7 +71,7 @@ def preview(
             pool.workload.planned(plan)
             own = plan.of(pool.name).as_proposal()
             pool.keep_failure_if_it_holds(own)
-            status = pool.describe(situation.view, own, situation.backlog, time.time(), 0)
+            status = describe(pool, situation.view, own, situation.backlog, time.time(), 0)
             pools.append((replace(status, kept={}), own))
         return Preview(pools, tasks.waiting(), live.get("rejected_configuration", ""), resumption)
     finally:
