@@ -1,1 +1,1 @@
-"""The loop that observes, plans, journals and applies, and the service around it."""
+"""One tick of a pool: observe, plan, journal, apply, report. `service` has the timers that call it."""

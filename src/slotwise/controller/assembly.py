@@ -23,8 +23,8 @@ from slotwise.workloads.protocol import Workload
 from slotwise.workloads.spark.reading import Cluster
 from slotwise.workloads.spark.workload import SparkWorkload
 
-_HOW_MANY = {"mode", "price", "min_workers", "max_workers", "boot_time", "period", "scaling", "schedules"}
-"""A pool's keys that leave each of its workers as it was."""
+_SCALING_KEYS = {"mode", "price", "min_workers", "max_workers", "boot_time", "period", "scaling", "schedules"}
+"""A reload that changes only these cannot have mended workers that fail to come up."""
 
 
 def pool_provider(pool: PoolSettings, context: PoolContext) -> Provider:
@@ -137,7 +137,7 @@ class Assembly:
             record=record,
             health=old.health if old else Health(name, _boot_time(settings, last)),
             status=replace(status, last_good_tick=last.last_good_tick if last else None),
-            real=RealSize(*record.saved_size(settings.worker_key)),
+            real_size=RealSize(*record.saved_size(settings.worker_key)),
             drained=journal.get(DRAINED) is not None,
             policy_state=old.policy_state if old else record.last_policy_state,
             change=last.change if last else None,
@@ -172,10 +172,10 @@ def _boot_time(settings: PoolSettings, last: PoolStatus | None) -> float:
 def _carry_over(old: Pool, new: Pool) -> None:
     before, after = old.settings, new.settings
     if before.worker_key == after.worker_key:
-        new.real, new.reading, new.suspended_since = old.real, old.reading, old.suspended_since
+        new.real_size, new.reading, new.suspended_since = old.real_size, old.reading, old.suspended_since
     if before.first_boot_time != after.first_boot_time:
         new.health.boot_time = after.first_boot_time
-    if before.model_dump(exclude=_HOW_MANY) != after.model_dump(exclude=_HOW_MANY):
+    if before.model_dump(exclude=_SCALING_KEYS) != after.model_dump(exclude=_SCALING_KEYS):
         # The change may be the cure.
         new.health.forgive()
         new.health.start_failure = ""

@@ -44,7 +44,7 @@ def apply(store: Store, pool: Pool, plan: PoolPlan, clock: Clock) -> Unreachable
         stopped = workload.resize(plan, pool.provider)
     except Exception as error:
         with store.lock:
-            _note_failure(store, pool, plan, error, clock)
+            _record_failure(store, pool, plan, error, clock)
         if isinstance(error, UnreachableError):
             return error
         raise
@@ -60,9 +60,9 @@ def apply(store: Store, pool: Pool, plan: PoolPlan, clock: Clock) -> Unreachable
             detail = (
                 f"{len(stopped)} of {counted(len(plan.stop), 'job')} stopped; the rest took work or stayed"
             )
-            _note_outcome(store, pool, Change(plan.reason, Outcome.PARTIAL, detail))
+            _set_outcome(store, pool, Change(plan.reason, Outcome.PARTIAL, detail))
         else:
-            _note_outcome(store, pool, Change(plan.reason, Outcome.DONE))
+            _set_outcome(store, pool, Change(plan.reason, Outcome.DONE))
     return None
 
 
@@ -100,16 +100,16 @@ def recover(
         store.commit()
 
 
-def _note_outcome(store: Store, pool: Pool, change: Change) -> None:
+def _set_outcome(store: Store, pool: Pool, change: Change) -> None:
     pool.change = change
     record_outcome(store, pool.name, change.outcome, change.detail)
 
 
-def _note_failure(store: Store, pool: Pool, plan: PoolPlan, error: Exception, clock: Clock) -> None:
+def _record_failure(store: Store, pool: Pool, plan: PoolPlan, error: Exception, clock: Clock) -> None:
     last = pool.failure
     if last is None or last.detail != str(error):
         log.warning("resize failed", pool=pool.name, problem=str(error))
-    _note_outcome(store, pool, Change(plan.reason, Outcome.FAILED, str(error), last.tries + 1 if last else 1))
+    _set_outcome(store, pool, Change(plan.reason, Outcome.FAILED, str(error), last.tries + 1 if last else 1))
     pool.journal.stage(CHANGE, _note(pool.settings, over=True))
     store.emit(Event.POOL_RESIZE_FAILED, pool.name, clock.time(), str(error))
     if pool.reading and isinstance(error, OverQuotaError | RefusedError):
@@ -121,6 +121,7 @@ def _note_failure(store: Store, pool: Pool, plan: PoolPlan, error: Exception, cl
 
 
 def _note(settings: PoolSettings, *, over: bool) -> str:
+    """`over`: the change has failed and that is recorded, so only the provider is left to settle."""
     return json.dumps({"settings": _provider_settings(settings), "over": over})
 
 

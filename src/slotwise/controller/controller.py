@@ -1,4 +1,4 @@
-"""One tick of one pool: observe, plan, journal, apply. It has no threads or timers of its own."""
+"""One tick of one pool: observe, plan, journal, apply, report. It has no threads or timers of its own."""
 
 import threading
 from collections import defaultdict
@@ -58,14 +58,14 @@ class Controller:
         self.tasks = Tasks(store, self.roster, clock, folder)
         self.pools: dict[str, Pool] = {}
         self._replaced: list[Pool] = []
-        """By a reload. They are closed in their turn, once no tick has them."""
+        """By a reload. They are closed once no tick has them."""
         self.wake: Callable[[str], None] = lambda pool: None
         """Asks for a pool's next tick to come early."""
         self.tasks.hooks.on_demand = self._wake_task_pools
         self._assembly = Assembly(store, self.roster, clock, self.tasks.workload, folder, providers, clusters)
         self._planning = threading.Lock()
         """From a snapshot to its decision, so that no two pools spend one budget or serve one demand."""
-        self._turns: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._tick_locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
         """By name, so that calls to a provider do not overlap even across a reload."""
 
     @property
@@ -105,7 +105,7 @@ class Controller:
 
     def tick(self, name: str) -> Plan | None:
         """Blocks while the pool's provider and workload answer. None if there is no such pool any more."""
-        with self._turn(name):
+        with self._tick_lock(name):
             self._close_replaced(name)
             if (pool := self.pools.get(name)) is None:
                 return None
@@ -125,7 +125,7 @@ class Controller:
         return plan
 
     def observe(self, pool: Pool, *, recover: bool = True) -> None:
-        size, settle = pool.real.size, self._recover if recover and not self.observing else None
+        size, settle = pool.real_size.size, self._recover if recover and not self.observing else None
         try:
             problems = observe(pool, self.store, self.roster, self.clock, settle)
         except Exception as error:
@@ -134,7 +134,7 @@ class Controller:
             pool.status = replace(pool.status, stale=pool.stale)
             raise
         self._throttle_on(pool, problems)
-        if pool.real.size != size:
+        if pool.real_size.size != size:
             self._configure_tasks()
 
     def preview(self, pool: Pool) -> tuple[Plan, Situation]:
@@ -148,7 +148,7 @@ class Controller:
         pool, began = self.pools.get(name), self.clock.monotonic()
         if pool is None or pool.reading is None or pool.stale or began < pool.next_watch:
             return
-        if self._turn(name).locked() or not isinstance(pool.workload, External):
+        if self._tick_lock(name).locked() or not isinstance(pool.workload, External):
             return
         try:
             pool.workload.read()
@@ -172,11 +172,11 @@ class Controller:
     def settle_removed_pools(self) -> None:
         """Close the pools that the configuration no longer has, and undo their half-made changes. Blocks."""
         for name in {pool.name for pool in self._replaced}:
-            with self._turn(name):
+            with self._tick_lock(name):
                 self._close_replaced(name)
         for name in pools_with_note(self.store, changes.CHANGE):
             if name not in self.pools and not self.observing:
-                with self._turn(name), suppress(UnreachableError):
+                with self._tick_lock(name), suppress(UnreachableError):
                     changes.recover(self.store, name, None, self.clock, self._assembly.provider)
 
     def close(self) -> None:
@@ -206,9 +206,9 @@ class Controller:
             )
             log.warning("a pool is no longer configured", pool=last.name, problem=warning)
 
-    def _turn(self, name: str) -> threading.Lock:
+    def _tick_lock(self, name: str) -> threading.Lock:
         with self.store.lock:
-            return self._turns[name]
+            return self._tick_locks[name]
 
     def _recover(self, pool: Pool) -> None:
         changes.recover(self.store, pool.name, pool, self.clock, self._assembly.provider)
@@ -225,22 +225,29 @@ class Controller:
             observing = pool.observing(view)
             acts = own.changes and not observing and not self.store.problem
             own = own.as_proposal() if observing or self.store.problem else own
-            peers = [name for name, peer in self.pools.items() if peer is not pool and peer.status.observing]
-            pool.workload.planned(plan.without([pool.name, *peers]) if observing else plan)
+            pool.workload.planned(self._without_observing_pools(plan, pool) if observing else plan)
             report_plan(pool, own, situation, self.clock.monotonic() - began, acts=acts)
             if acts:
                 changes.begin(self.store, pool, own, now)
             if not pool.stale:
+                # Workers may have come or gone since the snapshot. Those to be stopped are still up.
                 hosting = view.hosting + len(pool.roster.by_job) - situation.jobs_with_workers
-                self.roster.expect(
-                    pool.name, (own.target + len(own.stop) if acts else view.slots) - hosting, now
-                )
-            for part in plan.pools:
-                peer = self.pools[part.name]
-                if peer is not pool and part.changes and not peer.status.observing:
-                    self._wake(peer)
+                slots = own.target + len(own.stop) if acts else view.slots
+                self.roster.expect(pool.name, slots - hosting, now)
+            self._wake_peers_that_must_move(plan, pool)
             self.tasks.flush()
         return own if acts else None
+
+    def _without_observing_pools(self, plan: Plan, pool: Pool) -> Plan:
+        peers = [name for name, peer in self.pools.items() if peer is not pool and peer.status.observing]
+        return plan.without([pool.name, *peers])
+
+    def _wake_peers_that_must_move(self, plan: Plan, pool: Pool) -> None:
+        """Each pool carries out only its own part, at its own tick."""
+        for part in plan.pools:
+            peer = self.pools[part.name]
+            if peer is not pool and part.changes and not peer.status.observing:
+                self._wake(peer)
 
     def _after_change(self, pool: Pool, plan: PoolPlan, failure: UnreachableError | None) -> None:
         with self.store.lock:
@@ -252,6 +259,7 @@ class Controller:
                     peer.health.rest_until = 0
                     self._wake(peer)
                 elif pool.health.resting and peer is not pool and peer.workload is pool.workload:
+                    # It may take the work that this pool was refused workers for.
                     self._wake(peer)
             self.tasks.flush()
 
@@ -263,7 +271,7 @@ class Controller:
 
     def _configure_tasks(self) -> None:
         with self.store.lock:
-            sizes = {name: pool.real.size for name, pool in self.pools.items() if pool.real.size}
+            sizes = {name: pool.real_size.size for name, pool in self.pools.items() if pool.real_size.size}
             self.tasks.configure(self.settings, sizes)
 
     def _wake_task_pools(self) -> None:

@@ -7,6 +7,7 @@ from slotwise.model.units import format_duration
 from slotwise.store.roster import Roster
 
 _LONGEST_REST = 300  # Seconds. A mended provider is used again within five minutes.
+_MOST_DOUBLINGS = 16  # Any period has reached the longest rest by then, and the power cannot overflow.
 _SOLD_OUT_MEMORY_SECONDS = 60
 """Withdrawing a pool's requests takes away the sign of its long queue, and not the queue."""
 _WEIGHT_OF_LATEST_BOOT = 0.3  # A wrong `boot_time` is mostly gone after five boots.
@@ -17,6 +18,7 @@ class Health:
     name: str
     boot_time: float
     resting: str = ""
+    """This, `over_quota`, `sold_out` and `probing` are as in `PoolView`."""
     over_quota: bool = False
     rest_until: float = 0
     """Monotonic."""
@@ -31,17 +33,20 @@ class Health:
     _accounted: set[str] = field(default_factory=set)
     """Jobs whose end says nothing new."""
     _failed_jobs: int | None = None
+    """The provider's running total, as last read."""
     _short_since: float | None = None
+    """Since when more jobs have run than workers are up. Monotonic, as are the next two."""
     _probing_since: float = 0
     _first_listed: dict[str, float] = field(default_factory=dict)
 
     def rest(self, why: str, now: float, period: float, *, over_quota: bool = False) -> None:
         """Ask for nothing for a while, twice as long with each setback in a row."""
-        seconds = min(_LONGEST_REST, period * 2 ** min(self._setbacks + over_quota, 16))
+        seconds = min(_LONGEST_REST, period * 2 ** min(self._setbacks + over_quota, _MOST_DOUBLINGS))
         self._setbacks += 1
         self.resting, self.over_quota, self.rest_until = f"resting after: {why}", over_quota, now + seconds
 
     def forgive(self) -> None:
+        """Let the pool grow freely again."""
         self.probing, self.resting, self.over_quota, self._setbacks = "", "", False, 0
 
     def review(
@@ -91,7 +96,7 @@ class Health:
             if _was_taken_away(job) or roster.has_hosted(self.name, job.id):
                 continue
             if job.state is JobState.ENDED:
-                failure = _last_words(job)
+                failure = _failure_of(job)
             else:
                 failure = (
                     f"job {job.id} brought up no worker within `connect_timeout` ({format_duration(timeout)})"
@@ -113,7 +118,7 @@ class Health:
                 # Until the others have had time to boot, one bad host may be all that is wrong.
                 if self.probing and monotonic - self._probing_since >= 2 * self.boot_time:
                     self.stragglers = running
-                return _last_words(failed[0])
+                return _failure_of(failed[0])
             if not any(job.state is JobState.ENDED for job in reading.jobs):
                 return "its jobs fail as they start"
         if reading.running <= workers:
@@ -126,7 +131,7 @@ class Health:
         return ""
 
 
-def _last_words(job: Job) -> str:
+def _failure_of(job: Job) -> str:
     return f"job {job.id}: {' '.join(job.detail.split()) or job.ending or 'ended'}"
 
 

@@ -65,12 +65,13 @@ def _review(pool: Pool, reading: Reading, roster: Roster, clock: Clock) -> None:
     if pool.drained:
         pool.health.forgive()
         # A boot that the drain cuts short has not failed.
-        pool.health.start_failure = pool.health.start_failure and last_failure
+        if pool.health.start_failure:
+            pool.health.start_failure = last_failure
     elif pool.health.probing and pool.health.probing != was_probing:
         log.warning("workers are not coming up", pool=pool.name, problem=pool.health.probing)
     pool.suspended_since = (pool.suspended_since or now) if reading.suspended else None
     joined = [member for member in pool.roster.joined if member.job]
-    pool.real.learn(joined, declared_size(pool.settings).time, now)
+    pool.real_size.learn(joined, declared_size(pool.settings).time, now)
     if joined:
-        pool.record.save_size(pool.settings.worker_key, pool.real.size, now)
+        pool.record.save_size(pool.settings.worker_key, pool.real_size.size, now)
     pool.roster.joined.clear()

@@ -17,6 +17,7 @@ class Situation:
     """Of the pool whose tick it is."""
     backlog: Backlog
     jobs_with_workers: int
+    """In that pool's roster, when the snapshot was taken."""
 
 
 def situation_of(pool: Pool, pools: Collection[Pool], budget: float | None, now: float) -> Situation:

@@ -41,7 +41,7 @@ class Pool:
     health: Health
     status: PoolStatus
     drained: bool
-    real: RealSize
+    real_size: RealSize
     reading: Reading | None = None
     """The last good one, with the changes made since."""
     stale: str = ""
@@ -60,7 +60,7 @@ class Pool:
 
     @property
     def size(self) -> Resources:
-        return self.real.size or declared_size(self.settings)
+        return self.real_size.size or declared_size(self.settings)
 
     @property
     def slots(self) -> int:
