@@ -1,5 +1,6 @@
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
@@ -8,7 +9,7 @@ from slotwise.replay.logs import Log
 from slotwise.replay.tuning import search
 from slotwise.replay.tuning.goal import Goal
 from slotwise.replay.tuning.space import changed
-from tests.replay.replays import job, log_of, settings_of
+from tests.replay.replays import job, log_of, replay, settings_of
 
 
 @pytest.fixture(autouse=True)
@@ -63,6 +64,26 @@ def test_a_bound_on_waiting_is_met_at_a_price_and_the_loss_keeps_its_yardstick()
     assert found.improved
     assert after.p95_wait <= 5 < before.p95_wait and after.cost > before.cost
     assert after.loss == pytest.approx(after.waste + 7 * after.total_wait)
+
+
+def test_under_a_bound_no_cost_beats_any_cost_and_then_less_worker_time_wins():
+    goal, figures = Goal(max_wait=100), replay([job(0, 30)])
+    paid, free, brief = (
+        replace(figures, cost=cost, worker_seconds=seconds) for cost, seconds in ((2, 90), (0, 900), (0, 90))
+    )
+    assert goal.beats(free, paid) and not goal.beats(paid, free)
+    assert goal.beats(brief, free) and not goal.beats(brief, brief)
+
+
+def test_a_paid_pool_that_is_not_needed_is_not_proposed():
+    cloud = {"cloud": {"cpus": 4, "max_workers": 2, "price": 5, "scaling": {"idle_timeout": 0}}}
+    found = tune(bursts(600), Goal(max_wait=100), price=0, min_workers=1, others=cloud)
+    assert found.later.before.cost == found.later.after.cost == 0
+
+
+def test_a_pool_that_only_its_schedule_lets_grow_is_searched_up_to_that_size(replayed):
+    tune(bursts(150), max_workers=0, schedules=[{"cron": "0 0 * * *", "max_workers": 8}])
+    assert any(scaling.spare_workers == 2 for _, scaling in replayed)
 
 
 def test_a_bound_that_nothing_meets_changes_nothing():

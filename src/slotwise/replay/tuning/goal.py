@@ -21,19 +21,23 @@ class Goal:
         return f"least cost with a p95 wait of at most {format_duration(self.max_wait)}"
 
     def excess(self, figures: Figures) -> float:
+        """The seconds by which the wait misses `max_wait`."""
         return 0 if self.max_wait is None else max(0, figures.p95_wait - self.max_wait)
 
     def amount(self, figures: Figures) -> float:
-        # Where workers are free, their time is still worth saving.
-        return figures.loss if self.max_wait is None else figures.cost or figures.worker_seconds
+        return figures.loss if self.max_wait is None else figures.cost
 
-    def rank(self, figures: Figures) -> tuple[int, float, float]:
+    def free_seconds(self, figures: Figures) -> float:
+        """Between settings that both cost nothing, worker time is still worth saving."""
+        return figures.worker_seconds if self.max_wait is not None and not figures.cost else 0
+
+    def rank(self, figures: Figures) -> tuple[int, float, float, float]:
         """Lower is better. Nothing wins by running fewer tasks."""
-        return -figures.tasks, self.excess(figures), self.amount(figures)
+        return -figures.tasks, self.excess(figures), self.amount(figures), self.free_seconds(figures)
 
     def beats(self, new: Figures, old: Figures) -> bool:
-        *bounds, amount = self.rank(old)
-        return self.rank(new) < (*bounds, amount - LEAST_GAIN * abs(amount))
+        tasks, excess, *amounts = self.rank(old)
+        return self.rank(new) < (tasks, excess, *(each - LEAST_GAIN * abs(each) for each in amounts))
 
 
 def at_price(figures: Figures, wait_price: float) -> Figures:

@@ -33,6 +33,9 @@ _AT_ONCE = 2
 """Fixed, because the search's path depends on it, and every machine should find the same."""
 _MOST_REPEATS = 60
 """After this many candidates in a row that were tried before, the search has nothing new to offer."""
+_TRIALS_BEFORE_MODELLING = 4
+"""Optuna's default of 10 would leave its model unused in a search of the default length."""
+_ABOVE_ANY_COST = 1e15
 
 OnProgress = Callable[[int, Figures, Figures], None]
 """Told how many candidates have been replayed, and the figures of the present settings and of the best."""
@@ -163,8 +166,12 @@ class _Search:
         """The goal's rank as one number. The sampler heeds only the order."""
         if figures.tasks < self.present.tasks:
             return float("inf")
-        excess = self._goal.excess(figures)
-        return 1e15 * (1 + excess) if excess else self._goal.amount(figures)
+        if excess := self._goal.excess(figures):
+            return _ABOVE_ANY_COST * (1 + excess)
+        if seconds := self._goal.free_seconds(figures):
+            # Below any cost, and in the order of the seconds.
+            return -1 / seconds
+        return self._goal.amount(figures)
 
 
 def _study() -> "Study":
@@ -175,7 +182,8 @@ def _study() -> "Study":
             'tuning needs Optuna, which is not installed. In slotwise\'s folder, run: pip install ".[tune]"'
         ) from None
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    return optuna.create_study(sampler=optuna.samplers.TPESampler(seed=_SEED, n_startup_trials=4))
+    sampler = optuna.samplers.TPESampler(seed=_SEED, n_startup_trials=_TRIALS_BEFORE_MODELLING)
+    return optuna.create_study(sampler=sampler)
 
 
 @contextmanager

@@ -34,7 +34,7 @@ def first_guesses(settings: Settings) -> list[dict[str, Value]]:
 def suggest(trial: "Trial", settings: Settings, goal: Goal) -> Changes:
     changes = {}
     for name, pool in settings.pools.items():
-        if pool.max_workers or pool.schedules:
+        if pool.peak_workers:
             values = _values(trial, name, pool, goal)
             changed = {key: value for key, value in values.items() if value != getattr(pool.scaling, key)}
             if "idle_timeout" in changed and not isinstance(seconds := changed["idle_timeout"], str):
@@ -99,4 +99,4 @@ def _values(trial: "Trial", name: str, pool: PoolSettings, goal: Goal) -> dict[s
 def _counts(pool: PoolSettings) -> tuple[int, ...]:
     # With no free worker wanted, SPYT's rule never grows.
     least = 0 if isinstance(pool.scaling, DemandSettings) else 1
-    return tuple(count for count in _WORKERS if least <= count <= max(least, pool.max_workers))
+    return tuple(count for count in _WORKERS if least <= count <= max(least, pool.peak_workers))
