@@ -10,12 +10,14 @@ import structlog
 
 from slotwise.cli.logging import silence_logging
 from slotwise.controller.controller import Controller
+from slotwise.model.events import Event
 from slotwise.model.units import DAY, HOUR
 from slotwise.records.page.shares import read_shares
 from slotwise.records.page.usage import read_bills
 from slotwise.replay.logs import read_log
 from slotwise.replay.periods import Periods
 from slotwise.replay.simulator import simulate
+from slotwise.replay.state import replay_store
 from slotwise.store.database import DATABASE_FILE, Store
 from tests.replay.live_spark import BOOT, EPOCH, Script, run_live, spark_settings
 from tests.replay.replays import job, replay, settings_of
@@ -109,6 +111,18 @@ def test_an_outage_is_paid_on_neither_side(state, crashes):
     recorded = log.spark.recorded().worker_seconds
     assert simulate(log, fixed).worker_seconds == pytest.approx(recorded)
     assert 4 * 200 < recorded < 4 * 400 if crashes else recorded == 4 * 400
+
+
+def test_a_controller_that_crashed_watched_until_its_last_sign_of_life(state):
+    scripts = [Script("batch", 30, [(5, 100)])]
+    run_live(state, scripts, spark_settings(), until=300, observed_workers=4, crashes=True)
+    with replay_store(state) as store:
+        store.emit(Event.CONTROLLER_CRASHED, 0, EPOCH + HOUR, str(EPOCH + 290))
+        store.commit()
+    run_live(state, [], spark_settings(), since=HOUR, until=HOUR + 50, observed_workers=4)
+    use = read_log(state).spark
+    assert use.watched == ((EPOCH, EPOCH + 290), (EPOCH + HOUR, EPOCH + HOUR + 50))
+    assert use.recorded().worker_seconds == 4 * (290 + 50)
 
 
 def test_what_an_earlier_release_watched_is_not_taken_for_idle_time(state):

@@ -5,9 +5,9 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from itertools import groupby
 
-from slotwise.model.events import Event
 from slotwise.model.resources import CPU
 from slotwise.replay.logs.log import LoggedJob
+from slotwise.replay.logs.spark_use import controller_starts
 from slotwise.store.controllers import endings
 from slotwise.store.database import Store
 from slotwise.store.pools import pool_statuses
@@ -35,9 +35,7 @@ class _Watches:
     """When controllers ran. Between them nobody saw the demand, so there none is counted."""
 
     def __init__(self, store: Store) -> None:
-        started = Event.CONTROLLER_STARTED.value
-        marks = "SELECT time FROM events WHERE entity = ? AND event = ? ORDER BY time"
-        self._starts = [time for (time,) in store.rows(marks, started.entity, started.name)]
+        self._starts = controller_starts(store)
         self._stops = sorted(ending.last_alive for ending in endings(store))
         self._last_read = {status.name: status.last_good_tick or 0 for status in pool_statuses(store)}
 

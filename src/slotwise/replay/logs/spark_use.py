@@ -16,6 +16,7 @@ from slotwise.model.resources import Resources
 from slotwise.model.units import HOUR
 from slotwise.replay.periods import Period, Periods
 from slotwise.store.applications import RecordedApplication, read_applications
+from slotwise.store.controllers import endings
 from slotwise.store.database import Store
 from slotwise.store.pools import pool_statuses
 
@@ -120,6 +121,12 @@ def read_spark_use(store: Store, task_waits: tuple[Period, ...]) -> SparkUse | N
     return use.between(use.start, use.end)
 
 
+def controller_starts(store: Store) -> list[float]:
+    """In order."""
+    marks = "SELECT time FROM events WHERE entity = 'controller' AND event = 'started' ORDER BY time"
+    return [time for (time,) in store.rows(marks)]
+
+
 def _between(app: RecordedApplication, low: float, high: float) -> RecordedApplication:
     executors = tuple(
         replace(each, wanted=max(each.wanted, low), since=max(each.since, low), until=min(each.until, high))
@@ -131,9 +138,8 @@ def _between(app: RecordedApplication, low: float, high: float) -> RecordedAppli
 
 
 def _watched(store: Store) -> tuple[Period, ...]:
-    """From each controller's start to its stop or, if it has none, to the last that it wrote."""
-    marks = "SELECT time FROM events WHERE entity = 'controller' AND event = ? ORDER BY time"
-    starts, stops = ([time for (time,) in store.rows(marks, event)] for event in ("started", "stopped"))
+    """From each controller's start to its stop or, if it has none, to its last sign of life."""
+    starts, stops = controller_starts(store), [ending.last_alive for ending in endings(store)]
     written = sorted(
         [time for (time,) in store.rows("SELECT time FROM samples UNION ALL SELECT until FROM applications")]
         + [status.last_good_tick for status in pool_statuses(store) if status.last_good_tick]
