@@ -46,6 +46,10 @@ def test_a_job_id_that_a_spreadsheet_made_a_decimal_is_not_a_step(read):
             "no Submit or Elapsed column; run sacct",
         ),
         ("JobID     JobName  Partition  AllocCPUS\n----- ---", "aligned output.*--parsable2"),
+        (
+            "JobName|Submit|Elapsed|AllocCPUS\nfold|1700000000|01:00|8\nbatch|1700000000|01:00|8",
+            "has job steps, but no JobID column.*run sacct",
+        ),
     ],
 )
 def test_output_that_lacks_something_gets_the_command_to_run(read, text, message):

@@ -24,6 +24,7 @@ _COMMAND = (
     "JobID,JobName,User,State,Submit,Start,Elapsed,Timelimit,NNodes,NTasks,AllocCPUS,ReqMem,MaxRSS"
 )
 _UNFINISHED = ("PENDING", "RUNNING", "SUSPENDED")
+_STEP_NAMES = ("batch", "extern")
 _NO_LIMIT = ("unlimited", "partition_limit", "invalid")
 _PER_CPU_FLAG = 2**31 * MB
 """Some versions of Slurm leave this bit in a size for each CPU, and call it a size for each node."""
@@ -53,6 +54,11 @@ def _with_steps(table: Table, arrive: Arrive) -> Iterator[LoggedJob | str]:
     job_id = ""
     for row in table:
         row_id, dot, step = (row.text("jobid") or row.text("jobidraw")).partition(".")
+        # A job may have such a name too, but a step has no user.
+        if not row_id and row.text("jobname") in _STEP_NAMES and not row.text("user"):
+            raise InputError(
+                f"this sacct output has job steps, but no JobID column to tell them by; run {_COMMAND}"
+            )
         # A spreadsheet may write job 7 as 7.0, which is a step only if job 7 came before it.
         if not dot or (step == "0" and row_id != job_id):
             if job:
