@@ -37,6 +37,12 @@ def test_several_configurations_share_one_table(log, tmp_path):
     assert next(line for line in lines if line.startswith("p95 wait")).split()[-2:] == ["1m", "5m"]
 
 
+def test_pools_may_come_from_the_environment_alone(log, tmp_path):
+    done = slotwise("simulate", log, cwd=tmp_path, SLOTWISE_POOLS__BIG__CPUS="20")
+    assert done.stdout.split()[:3] == ["environment", "tasks", "2"]
+    assert "like this machine" not in done.stderr
+
+
 def test_a_replay_is_the_same_in_every_process(tmp_path):
     arguments = "simulate", shared("traces/swf/NASA-iPSC-1993-3.1-cln.swf.gz"), "-c", STANDARD, "--limit=300"
     one, other = (slotwise(*arguments, "--json", cwd=tmp_path, PYTHONHASHSEED=seed).stdout for seed in "12")

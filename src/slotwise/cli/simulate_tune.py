@@ -72,12 +72,14 @@ def simulate(
         comparison.check_plot_file(plot)
     settings = [settings_in_force(file) for file in files]
     jobs = _read(log, limit, arrive)
-    if files == [None]:
+    # With no file, SLOTWISE_POOLS__ variables may still name other pools.
+    is_this_machine = files == [None] and list(settings[0].pools) == ["local"]
+    if is_this_machine:
         size = settings[0].pools["local"].size
         say(f"With no configuration, this replays on one worker like this machine ({size}). See -c.")
+    names = ["this machine"] if is_this_machine else [str(file or "environment") for file in files]
     results = [
-        (str(file or "this machine"), simulator.simulate(jobs, each, state))
-        for file, each in zip(files, settings, strict=True)
+        (name, simulator.simulate(jobs, each, state)) for name, each in zip(names, settings, strict=True)
     ]
     recorded = jobs.spark.recorded() if jobs.spark else None
     beside = {"recorded": asdict(recorded)} if recorded else {}
@@ -88,7 +90,7 @@ def simulate(
     else:
         show_json([{"config": name} | asdict(figures) | beside for name, figures in results])
     comparison.tell_left_out([(name, figures.left_out_reasons) for name, figures in results])
-    for (name, _), each in zip(results, settings, strict=True):
+    for name, each in zip(names, settings, strict=True):
         comparison.tell_if_shuffle_is_ignored(jobs, name, each)
     if jobs.spark and (with_spark := [each for each in settings if spark_use(jobs, each)]):
         say("\n- ".join(["\nThe replay assumes:", *assumptions(jobs.spark, with_spark)]))
