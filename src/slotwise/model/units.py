@@ -116,7 +116,7 @@ def format_size(size: float) -> str:
 def format_duration(seconds: float) -> str:
     """The two largest units: `0.4s`, `45s`, `1h30m`."""
     if seconds < 10:
-        return f"{round(seconds, 1):g}s"
+        return f"{seconds:.1f}".removesuffix(".0") + "s"
     whole = round(seconds)
     for large, name, small, small_name in (
         (DAY, "d", HOUR, "h"),

@@ -22,6 +22,10 @@ def text(value: str) -> str:
     return "'" + value if value.lstrip().startswith(_SPREADSHEET_MARKS) else value
 
 
+name = lru_cache(_REMEMBERED)(text)
+"""For kinds, workers and pools, which repeat."""
+
+
 class Spelling(NamedTuple):
     instant: Callable[[float], str]
     duration: Callable[[float], str]

@@ -1,7 +1,7 @@
 """The record of each task and worker: what was asked for, what was given and what was used."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from itertools import groupby
 from operator import itemgetter
@@ -9,10 +9,11 @@ from operator import itemgetter
 import msgspec
 from msgspec import Struct
 
-from slotwise.model.resources import CPU, cpus_of
+from slotwise.model.resources import CPU, Resources, cpus_of
 from slotwise.model.tasks import Command, Progress, Request, Status
 from slotwise.model.units import MB
 from slotwise.scheduling.capacity import rounded_up
+from slotwise.scheduling.entries import FRESH
 from slotwise.scheduling.escalation import declared_memory
 from slotwise.store.allocation import Allocate
 from slotwise.store.database import Row, Store
@@ -20,8 +21,11 @@ from slotwise.store.selection import REPLACED, Selection
 
 PAGE = 500
 """Tasks read at a time. Each page is one short read, so a slow reader holds up no writer."""
+PAGE_OF_TASKS = f"SELECT id FROM tasks WHERE id > ? AND id <= ? AND {{}} ORDER BY id LIMIT {PAGE}"
+FirstSizes = Callable[[str, str | None, int | None], Resources]
+"""What a ready task would be given, from its stored request, progress and input size."""
 
-SHARES_PER_CPU = 1024  # As in cgroups and Nextflow.
+_SHARES_PER_CPU = 1024  # As in cgroups and Nextflow.
 _decode_command = msgspec.json.Decoder(Command).decode
 _decode_values = msgspec.json.Decoder(dict[str, str]).decode
 
@@ -99,15 +103,33 @@ class WorkerRecord(Struct):
 
 
 def tasks(store: Store, selection: Selection, allocate: Allocate) -> Iterator[TaskRecord]:
-    """In order of id. Tasks that are submitted meanwhile are left out, so that it always ends."""
+    sizes_for = first_sizes(allocate)
+    for page in pages(store, selection, _TASKS):
+        for _, rows in groupby(page, itemgetter(0)):
+            yield _task(list(rows), sizes_for)
+
+
+def pages(store: Store, selection: Selection, query: str) -> Iterator[list[Row]]:
+    """Of a query with `PAGE_OF_TASKS` in it, whose rows start with a task's id and are in that order.
+
+    Tasks that are submitted meanwhile are left out, so that it always ends.
+    """
     condition, parameters = selection.condition()
+    after, last = 0, store.row("SELECT max(id) FROM tasks")[0]
+    while page := list(store.rows(query.format(condition), after, last, *parameters)):
+        yield page
+        after = page[-1][0]
+
+
+def first_sizes(allocate: Allocate) -> FirstSizes:
     # A million tasks have few shapes, and a live `allocate` takes the controller's lock.
     allocate = lru_cache(4096)(allocate)
-    after, last = 0, store.row("SELECT max(id) FROM tasks")[0]
-    while rows := list(store.rows(_TASKS.format(condition), after, last, *parameters)):
-        for _, group in groupby(rows, itemgetter(0)):
-            yield _task(list(group), allocate)
-        after = rows[-1][0]
+
+    def sizes_for(request: str, progress: str | None, input_size: int | None) -> Resources:
+        reached = msgspec.json.decode(progress, type=Progress) if progress else FRESH
+        return allocate(_request(request)[0], reached, rounded_up(input_size))
+
+    return sizes_for
 
 
 def workers(store: Store) -> Iterator[WorkerRecord]:
@@ -126,7 +148,7 @@ _TASKS = f"""
     FROM tasks AS t
     JOIN requests ON requests.id = t.request JOIN batches ON batches.id = t.batch
     LEFT JOIN attempts ON task = t.id
-    WHERE t.id IN (SELECT id FROM tasks WHERE id > ? AND id <= ? AND {{}} ORDER BY id LIMIT {PAGE})
+    WHERE t.id IN ({PAGE_OF_TASKS})
     ORDER BY t.id, attempt
 """
 _ATTEMPT, _GIVEN, _GROWN_FROM, _EARLIER_REQUEST = slice(15, 26), slice(26, 31), 31, 32
@@ -137,19 +159,17 @@ _WORKERS = f"""
 """
 
 
-def _task(rows: list[Row], allocate: Allocate) -> TaskRecord:
+def _task(rows: list[Row], sizes_for: FirstSizes) -> TaskRecord:
     """From a row for each attempt, or one with no attempt in it."""
     last = rows[-1]
     id, batch, name, each, command, status, submit, complete, reason, priority, parent = last[:11]
     input_size, blocked, progress, body, tried = last[11:16]
-    request = _request(body)[0]
     attempts = [_attempt(row, _request(row[_EARLIER_REQUEST] or body)[1]) for row in rows] if tried else []
     allocation = None
     if attempts:
         allocation = _allocation(*last[_GIVEN])
     elif status == Status.WAITING and not blocked:
-        reached = msgspec.json.decode(progress, type=Progress) if progress else Progress()
-        allocation = _allocation(*allocate(request, reached, rounded_up(input_size)))
+        allocation = _allocation(*sizes_for(body, progress, input_size))
     run = _decode_command(command).run
     values, line = _decode_values(each) if each else {}, run if isinstance(run, str) else shlex.join(run)
     return TaskRecord(
@@ -207,7 +227,7 @@ def _allocation(
     millicpus: int, memory: int | None, gpus: int, gpu_type: str | None, time: float | None
 ) -> Allocation:
     return Allocation(
-        round(millicpus * SHARES_PER_CPU / CPU),
+        round(millicpus * _SHARES_PER_CPU / CPU),
         None if memory is None else -(-memory // MB),
         gpus or None,
         gpu_type if gpus else None,
