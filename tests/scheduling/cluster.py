@@ -57,10 +57,10 @@ class Cluster:
             for task in tasks
         ]
         for entry in entries:
-            self.scheduler.add(entry)
+            self.scheduler.add([entry])
         for entry, task in zip(entries, tasks, strict=True):
             self.scheduler.gates.wait(entry, task.awaits)
-            self.scheduler.release(entry, self.now)
+            self.scheduler.release([entry], self.now)
         self.step()
         return entries
 
@@ -129,7 +129,7 @@ class Cluster:
                     case Assign(entry):
                         self.assigned.append(entry)
                     case Unblock(entry):
-                        self.scheduler.release(entry, self.now)
+                        self.scheduler.release([entry], self.now)
                     case Finish(entry, status, reason):
                         assert entry not in self.ends, "a task ends once"
                         self.ends[entry] = status, reason

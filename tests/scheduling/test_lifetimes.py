@@ -114,7 +114,7 @@ def test_restartable_tasks_that_are_taken_over_all_count_as_running_and_leave_th
     before.scheduler.fleet.workers["long-1"].member.expires += 60
     for task in before.submit_many(2, restartable=True):
         entry = Entry(100 + task.id, task.request)
-        after.scheduler.add(entry)
+        after.scheduler.add([entry])
         after.scheduler.adopt(entry, "long-1", task.given)
     assert after.scheduler.fleet.running == 2
     assert after.submit().worker

@@ -3,7 +3,7 @@
 import math
 import posixpath
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -148,7 +148,7 @@ class Call(Struct, frozen=True):
     """Otherwise a worker that lacks the folder runs it in a temporary one."""
 
 
-class Command(Struct, frozen=True, omit_defaults=True):
+class Command(Struct, frozen=True, omit_defaults=True, gc=False):
     """All that a worker needs to run a task, with the values of `each` filled in."""
 
     run: str | tuple[str, ...]
@@ -183,8 +183,7 @@ class Command(Struct, frozen=True, omit_defaults=True):
         return replace(self, run=self.script.run or self.run, setup=self.script.setup, script=None)
 
 
-@dataclass(frozen=True, slots=True)
-class TaskSpec:
+class TaskSpec(Struct, frozen=True, gc=False):
     """One task of a submission.
 
     Dependencies go through gates, numbered within the submission. A gate opens when all its members
@@ -194,7 +193,7 @@ class TaskSpec:
     request: Request
     command: Command
     priority: int = 1
-    each: Mapping[str, str] = field(default_factory=dict)
+    each: Mapping[str, str] = {}
     inputs: tuple[str, ...] = ()
     """Absolute paths or patterns."""
     member_of: tuple[int, ...] = ()

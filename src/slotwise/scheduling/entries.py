@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from msgspec import Struct
+
 from slotwise.model.resources import Resources
 from slotwise.model.tasks import Progress, Request, Status
 
@@ -9,9 +11,8 @@ _ID_BITS = 44  # 500 years at a thousand tasks a second.
 FRESH = Progress()
 
 
-@dataclass(slots=True, eq=False)
-class Entry:
-    """Small, because there may be millions. Commands and environments stay in the store."""
+class Entry(Struct, eq=False, gc=False):
+    """Small and in no cycle, because there may be millions. Commands and environments stay in the store."""
 
     id: int
     request: Request

@@ -194,10 +194,12 @@ class Placement:
         for worker in workers:
             self._out.extend(Recall(entry) for entry in worker.tasks if entry.started is None)
 
-    def enqueue(self, entry: Entry) -> None:
-        self.queues.add(entry)
-        if entry.priority > self._queued_priority and self.fleet.queueing:
-            self._queued_priority = entry.priority
+    def enqueue(self, entries: list[Entry]) -> None:
+        self.queues.add(entries)
+        if not (entries and self.fleet.queueing):
+            return
+        if (priority := max(entry.priority for entry in entries)) > self._queued_priority:
+            self._queued_priority = priority
             self.recall(self.fleet.queueing)
 
     def dequeue(self, entry: Entry) -> None:

@@ -7,9 +7,9 @@ memory and time tell apart stand in one line, in which placement searches by mem
 import heapq
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -26,7 +26,9 @@ MOST_APART = 256
 UNTRIED = -1
 """In a line, the size of a queue that is worth a look at every worker. Another's is its memory."""
 
-_by_rank = attrgetter("rank")
+_by_rank, _priority = attrgetter("rank"), attrgetter("priority")
+_ShapeFields = tuple[Request, Progress, bool, int | None, bool, int | None]
+"""Equal to a `Shape`, and quicker to make."""
 
 
 class Shape(NamedTuple):
@@ -100,7 +102,7 @@ class Cohort(NamedTuple):
 class Queues:
     def __init__(self, escalation: Escalation) -> None:
         self._escalation = escalation
-        self._by_shape: dict[tuple[object, ...], Queue] = {}
+        self._by_shape: dict[_ShapeFields, Queue] = {}
         self._queue_of: dict[int, Queue] = {}
         self._lines: dict[Hashable, Line[Queue]] = {}
         self._bands: dict[Hashable, Band] = {}
@@ -125,8 +127,24 @@ class Queues:
     def of(self, entry: Entry) -> Queue | None:
         return self._queue_of.get(entry.id)
 
-    def add(self, entry: Entry) -> None:
-        key, rank = self._shape(entry), entry.rank
+    def absent(self, entries: Iterable[Entry]) -> list[Entry]:
+        return [entry for entry in entries if entry.id not in self._queue_of]
+
+    def add(self, entries: Iterable[Entry]) -> None:
+        """None of them may be queued already. Neighbours mostly have one shape, and go in together."""
+        for key, neighbours in groupby(entries, self._shape):
+            alike = {entry.id: entry for entry in neighbours}
+            ranks = [entry.rank for entry in alike.values()]
+            queue = self._queue_for(key, min(ranks))
+            queue.entries |= alike
+            queue.band.count(queue.need, len(alike))
+            for rank in ranks:
+                heapq.heappush(queue.heap, rank)
+            self._queue_of |= dict.fromkeys(alike, queue)
+            self.priorities.update(map(_priority, alike.values()))
+
+    def _queue_for(self, key: _ShapeFields, rank: int) -> Queue:
+        """The queue of that shape, made ready for a task of that rank."""
         queue = self._by_shape.get(key)
         if queue is None:
             shape = Shape(*key)
@@ -134,17 +152,16 @@ class Queues:
                 shape, *self._size(shape), rank, self._escalation.sizer.lessons
             )
             self._file(queue)
-            if self._escalation.learns(shape.request):
-                self._learning.setdefault(shape.request.kind, {})[queue] = None
+            self._note_if_learning(queue)
         elif rank < queue.rank:
             self._move(queue, rank)
             # The new head may outrank a reservation that held the old one back.
             self.mark(queue, is_blocked=False)
-        queue.entries[entry.id] = entry
-        queue.band.count(queue.need, 1)
-        heapq.heappush(queue.heap, rank)
-        self._queue_of[entry.id] = queue
-        self.priorities[entry.priority] += 1
+        return queue
+
+    def _note_if_learning(self, queue: Queue) -> None:
+        if self._escalation.learns(queue.shape.request):
+            self._learning.setdefault(queue.shape.request.kind, {})[queue] = None
 
     def remove(self, entry: Entry) -> None:
         queue = self._queue_of.pop(entry.id, None)
@@ -181,8 +198,7 @@ class Queues:
         self._learning.clear()
         for queue in self._by_shape.values():
             self._resize(queue)
-            if self._escalation.learns(queue.shape.request):
-                self._learning.setdefault(queue.shape.request.kind, {})[queue] = None
+            self._note_if_learning(queue)
         self.try_all_again()
 
     def learned(self, kinds: Collection[str], *, of_new_kinds: bool) -> None:
@@ -262,8 +278,7 @@ class Queues:
         queue.line.remove(queue.rank)
         queue.rank = rank
 
-    def _shape(self, entry: Entry) -> tuple[Request, Progress, bool, int | None, bool, int | None]:
-        """A `Shape`'s fields, which are equal to it and quicker to make."""
+    def _shape(self, entry: Entry) -> _ShapeFields:
         request, progress = entry.request, entry.progress
         fresh = progress is FRESH
         return (

@@ -2,6 +2,7 @@
 
 import heapq
 from collections import Counter, deque
+from collections.abc import Iterable, Sequence
 
 from slotwise.config.settings import SchedulerSettings
 from slotwise.model.resources import Resources
@@ -69,27 +70,33 @@ class Scheduler:
         self.fleet.set_open(self.fleet.workers[worker], False)
         del self.fleet.workers[worker]
 
-    def add(self, entry: Entry) -> None:
-        """Know of a task. It goes nowhere until it is released or adopted."""
-        self.tasks[entry.id] = entry
-        if entry.parent is not None:
-            self._children[entry.parent] += 1
-        if entry.member_of:
-            self.gates.join(entry)
-        self._count(entry, 1)
+    def add(self, entries: Sequence[Entry]) -> None:
+        """Know of tasks. They go nowhere until they are released or adopted."""
+        for entry in entries:
+            self.tasks[entry.id] = entry
+            if entry.parent is not None:
+                self._children[entry.parent] += 1
+            if entry.member_of:
+                self.gates.join(entry)
+        due = [entry.request for entry in entries if entry.priority >= 1]
+        self.due.update(due)
+        self.held += len(entries) - len(due)
 
     def has(self, entry: Entry) -> bool:
         """It has not ended. After a `retry`, another entry has its id."""
         return self.tasks.get(entry.id) is entry
 
-    def release(self, entry: Entry, now: float) -> None:
-        """Let a task wait for room, once its dependencies allow."""
-        if entry.blockers or entry.priority < 1 or entry.worker or not self.has(entry):
-            return
-        if entry.not_before > now:
-            heapq.heappush(self.delayed, (entry.not_before, entry.id))
-        elif not self.queues.of(entry):
-            self.placement.enqueue(entry)
+    def release(self, entries: Iterable[Entry], now: float) -> None:
+        """Let tasks wait for room, once their dependencies allow."""
+        ready = []
+        for entry in entries:
+            if entry.blockers or entry.priority < 1 or entry.worker or not self.has(entry):
+                continue
+            if entry.not_before > now:
+                heapq.heappush(self.delayed, (entry.not_before, entry.id))
+            else:
+                ready.append(entry)
+        self.placement.enqueue(self.queues.absent(ready))
 
     def adopt(self, entry: Entry, worker: str, given: Resources) -> None:
         """Take over an assignment that an earlier controller made."""
@@ -112,7 +119,7 @@ class Scheduler:
         if entry.cancelled:
             self._finish(entry, Status.CANCELLED, entry.cancelled)
         else:
-            self.release(entry, now)
+            self.release([entry], now)
 
     def ended(self, entry: Entry, outcome: Outcome, now: float) -> None:
         assert entry.given is not None and entry.worker is not None
@@ -155,7 +162,7 @@ class Scheduler:
         self.gates.count(entry, 1)
         if entry.worker:
             self.placement.recall([self.fleet.workers[entry.worker]])
-        self.release(entry, now)
+        self.release([entry], now)
 
     def overloaded(self, now: float) -> None:
         self.placement.throttle.overloaded(now, self.fleet.running)
@@ -184,7 +191,7 @@ class Scheduler:
     def place(self, now: float) -> None:
         while self.delayed and self.delayed[0][0] <= now:
             if entry := self.tasks.get(heapq.heappop(self.delayed)[1]):
-                self.release(entry, now)
+                self.release([entry], now)
         if self._learned:
             changes, self._cold_changes = self._cold_changes, self.escalation.sizer.cold_changes
             self.queues.learned(self._learned, of_new_kinds=changes != self._cold_changes)
@@ -252,7 +259,7 @@ class Scheduler:
 
     def _retry(self, entry: Entry, reason: str, now: float) -> None:
         self._out.append(Retry(entry, reason))
-        self.release(entry, now)
+        self.release([entry], now)
 
     def _finish(self, first: Entry, status: Status, reason: str = "") -> None:
         # A loop, not recursion: a chain of skipped tasks can be as long as a task file.

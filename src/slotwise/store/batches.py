@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, field
-from functools import partial
+from functools import cache, partial
+from itertools import chain
 
 import msgspec
 
@@ -18,6 +19,17 @@ PART = 2000
 OPEN_BATCHES = "SELECT batch FROM tallies WHERE count AND status IN ('waiting', 'held', 'running')"
 _NAME, _STATUS, _ID = 2, 3, 12  # In a task's row.
 _GATES = msgspec.json.Decoder(tuple[int, ...])
+_encode = msgspec.json.Encoder().encode
+
+# These two halve the time that a task's row takes: sqlite3 is slow to start a statement, and to bind None.
+_ROWS_A_STATEMENT = 50
+_NONE, _OR_NULL = -1, "nullif(?, -1)"
+_MOVE_TASK = f"""
+    UPDATE tasks SET batch = ?, request = ?, name = ?, status = iif(status IN ('waiting', 'held'), ?, status),
+        priority = ?, blocked = ?, command = ?,
+        each_values = {_OR_NULL}, inputs = {_OR_NULL}, member_of = {_OR_NULL}, awaits = {_OR_NULL}
+    WHERE id = ?
+"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +54,11 @@ class Inheritance:
 
 
 def as_json(value: object) -> str | None:
-    return msgspec.json.encode(value).decode() if value else None
+    return _json(value) if value else None
+
+
+def _json(value: object) -> str:
+    return _encode(value).decode()
 
 
 def decode_gates(stored: str | None) -> tuple[int, ...]:
@@ -106,31 +122,22 @@ class BatchWriter:
         for start in range(0, len(tasks), PART):
             new: list[Row] = []
             moved: list[Row] = []
-            for position in range(start, min(start + PART, len(tasks))):
-                row = self._row(tasks[position])
+            for position, task in enumerate(tasks[start : start + PART], start):
                 if position in kept:
-                    moved.append((*row, kept[position]))
+                    moved.append((*self._row(task), kept[position]))
                 else:
-                    reached = as_json(all_reached[position]) if position in all_reached else None
-                    new.append((*row, tasks[position].input_size, id, reached, self._now))
+                    size = _NONE if task.input_size is None else task.input_size
+                    reached = _json(all_reached[position]) if position in all_reached else _NONE
+                    new.append((*self._row(task), size, id, reached, self._now))
                     id += 1
             yield new, moved
 
     def _write(self, new: list[Row], moved: list[Row]) -> None:
-        self._store.write_essential(
-            "INSERT INTO tasks (batch, request, name, status, priority, blocked, command, each_values, "
-            "inputs, member_of, awaits, input_size, id, progress, submitted)"
-            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            new,
-        )
+        for start in range(0, len(new), _ROWS_A_STATEMENT):
+            rows = new[start : start + _ROWS_A_STATEMENT]
+            self._store.write_essential(_insert_tasks(len(rows)), [list(chain.from_iterable(rows))])
         count_new(self._store, self.batch, Counter((row[_NAME], row[_STATUS]) for row in new))
-        self._store.write_many(
-            "UPDATE tasks SET batch = ?, request = ?, name = ?, status = iif(status IN ('waiting', "
-            "'held'), ?, status),"
-            " priority = ?, blocked = ?, command = ?, each_values = ?, inputs = ?, member_of = ?, awaits = ?"
-            " WHERE id = ?",
-            moved,
-        )
+        self._store.write_many(_MOVE_TASK, moved)
         if new:
             self._store.write(
                 "INSERT INTO events (time, entity, id, event) SELECT submitted, ?, id, ? FROM tasks"
@@ -152,14 +159,24 @@ class BatchWriter:
             task.request.kind,
             "waiting" if task.priority >= 1 else "held",
             task.priority,
-            bool(task.awaits),
-            as_json(task.command),
-            as_json(task.each),
-            # Tested here too, since most have none, and a call for each is a tenth of a submission's time.
-            as_json(task.inputs) if task.inputs else None,
-            as_json(task.member_of) if task.member_of else None,
-            as_json(task.awaits) if task.awaits else None,
+            1 if task.awaits else 0,
+            _json(task.command),
+            _json(task.each) if task.each else _NONE,
+            _json(task.inputs) if task.inputs else _NONE,
+            _json(task.member_of) if task.member_of else _NONE,
+            _json(task.awaits) if task.awaits else _NONE,
         )
+
+
+@cache
+def _insert_tasks(count: int) -> str:
+    row = (
+        f"(?, ?, ?, ?, ?, ?, ?, {_OR_NULL}, {_OR_NULL}, {_OR_NULL}, {_OR_NULL}, {_OR_NULL}, ?, {_OR_NULL}, ?)"
+    )
+    return (
+        "INSERT INTO tasks (batch, request, name, status, priority, blocked, command, each_values, inputs,"
+        f" member_of, awaits, input_size, id, progress, submitted) VALUES {', '.join([row] * count)}"
+    )
 
 
 def count_new(store: Store, batch: int, counts: Mapping[tuple[str, str], int]) -> None:

@@ -1,7 +1,7 @@
 """Records each step in a task's life with its event, and reads back what is unfinished."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import msgspec
 
@@ -24,14 +24,26 @@ _ENDINGS = {
 _decode_command = msgspec.json.Decoder(Command).decode
 
 
-_ENTRIES = """
-    SELECT id, request, priority, member_of, progress, (SELECT count(*) FROM attempts WHERE task = id),
-        input_size, not_before, cancelled, tries, iif(blocked, awaits, NULL),
-        inputs IS NOT NULL AND input_size IS NULL
-    FROM tasks WHERE {} AND finished IS NULL ORDER BY id
+_UNFINISHED = "FROM tasks WHERE {} AND finished IS NULL"
+_ENTRIES = f"SELECT id, request, priority {_UNFINISHED} ORDER BY id"
+# Read apart, since there may be millions of tasks that have none of these, and each column takes its time.
+_PARTICULARS = f"""
+    SELECT id, member_of, progress, (SELECT count(*) FROM attempts WHERE task = id), input_size,
+        not_before, cancelled, tries, iif(blocked, awaits, NULL), inputs IS NOT NULL AND input_size IS NULL
+    {_UNFINISHED} AND (
+        coalesce(member_of, progress, input_size, not_before, cancelled, awaits, inputs) IS NOT NULL
+        OR tries OR EXISTS (SELECT 1 FROM attempts WHERE task = id)
+    ) ORDER BY id
 """
-Restored = tuple[Entry, tuple[int, ...], bool]
-"""A task, the gates that it awaits, and whether it has inputs to measure."""
+
+
+@dataclass(frozen=True, slots=True)
+class Restored:
+    entries: list[Entry] = field(default_factory=list)
+    """In order."""
+    awaits: dict[Entry, tuple[int, ...]] = field(default_factory=dict)
+    unmeasured: list[int] = field(default_factory=list)
+    """Those with inputs whose size is not known yet."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,42 +63,38 @@ class Ledger:
         """Finished tasks also go to the outbox."""
         self.last_ending = last_ending(store)
 
-    def unfinished(self) -> Iterator[Restored]:
-        """In order."""
+    def unfinished(self) -> Restored:
+        restored = Restored()
         for (batch,) in list(
             self._store.rows(f"SELECT id FROM batches WHERE accepted AND id IN ({OPEN_BATCHES})")
         ):
-            yield from self._restored(batch, stored_requests(self._store, batch), "batch = ?", batch)
+            self._restore(restored, batch, stored_requests(self._store, batch), "batch = ?", batch)
+        return restored
 
-    def unfinished_among(self, ids: list[int], batch: int, requests: Mapping[int, Request]) -> list[Restored]:
-        return list(self._restored(batch, requests, "id IN (SELECT value FROM json_each(?))", as_json(ids)))
+    def unfinished_among(self, ids: list[int], batch: int, requests: Mapping[int, Request]) -> Restored:
+        restored = Restored()
+        self._restore(restored, batch, requests, "id IN (SELECT value FROM json_each(?))", as_json(ids))
+        return restored
 
-    def _restored(
-        self, batch: int, requests: Mapping[int, Request], condition: str, parameter: object
-    ) -> Iterator[Restored]:
+    def _restore(
+        self, into: Restored, batch: int, requests: Mapping[int, Request], condition: str, parameter: object
+    ) -> None:
         (parent,) = self._store.row("SELECT parent FROM batches WHERE id = ?", batch)
-        for row in self._store.rows(_ENTRIES.format(condition), parameter):
-            (
-                id,
-                request,
-                priority,
-                member_of,
-                progress,
-                attempts,
-                size,
-                due,
-                cancelled,
-                tries,
-                awaits,
-                inputs,
-            ) = row
-            entry = Entry(id, requests[request], priority, batch, parent)
-            # Most have none of these, and there may be millions.
-            if member_of or progress or attempts or size is not None or due or cancelled or tries:
-                entry.member_of, entry.attempts, entry.tries = decode_gates(member_of), attempts, tries
-                entry.progress = msgspec.json.decode(progress, type=Progress) if progress else FRESH
-                entry.input_size, entry.not_before, entry.cancelled = size, due or 0, cancelled or ""
-            yield entry, decode_gates(awaits) if awaits else (), inputs
+        entries = {
+            id: Entry(id, requests[request], priority, batch, parent)
+            for id, request, priority in self._store.rows(_ENTRIES.format(condition), parameter)
+        }
+        into.entries.extend(entries.values())
+        for row in self._store.rows(_PARTICULARS.format(condition), parameter):
+            id, member_of, progress, attempts, size, due, cancelled, tries, awaits, is_unmeasured = row
+            entry = entries[id]
+            entry.member_of, entry.attempts, entry.tries = decode_gates(member_of), attempts, tries
+            entry.progress = msgspec.json.decode(progress, type=Progress) if progress else FRESH
+            entry.input_size, entry.not_before, entry.cancelled = size, due or 0, cancelled or ""
+            if awaits:
+                into.awaits[entry] = decode_gates(awaits)
+            if is_unmeasured:
+                into.unmeasured.append(id)
 
     def fail_fast_batches(self) -> set[int]:
         return {

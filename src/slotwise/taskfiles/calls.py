@@ -1,10 +1,11 @@
 """An Executor's calls, checked as any tasks are and made a submission."""
 
-from dataclasses import replace
+import dataclasses
 from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from slotwise.model.errors import InputError
 from slotwise.model.messages import CALLS
@@ -36,11 +37,11 @@ def build_calls(body: bytes) -> Submission:
     )
     patterns = {name: _needing_calls(task) for name, task in zip(names, checked.tasks, strict=True)}
     calls = [
-        replace(patterns[name], command=msgspec.structs.replace(patterns[name].command, call=call))
+        replace(patterns[name], command=replace(patterns[name].command, call=call))
         for name, call in document.calls
     ]
-    return replace(checked, tasks=calls, pickles=document.pickles)
+    return dataclasses.replace(checked, tasks=calls, pickles=document.pickles)
 
 
 def _needing_calls(task: TaskSpec) -> TaskSpec:
-    return replace(task, request=msgspec.structs.replace(task.request, needs=(*task.request.needs, CALLS)))
+    return replace(task, request=replace(task.request, needs=(*task.request.needs, CALLS)))

@@ -112,11 +112,12 @@ def expand(draft: Draft, rows: Rows) -> Iterator[Draft]:
     outputs = [PathTemplate(path, keys) for path in command.outputs]
     # Its outputs are removed from wherever it leads.
     folder = PathTemplate(command.workdir, keys) if outputs else None
-    script = ScriptTemplate(command, keys)
+    script = ScriptTemplate(command, rows)
     for number, row in enumerate(rows, 1):
         try:
             changes: dict[str, object] = {name: text.fill(row) for name, text in fields.items()}
-            changes["script"] = script.fill(row)
+            if script.is_needed:
+                changes["script"] = script.fill(row)
             if folder:
                 changes |= {
                     "workdir": folder.fill(row),

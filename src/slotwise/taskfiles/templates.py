@@ -81,10 +81,14 @@ class PathTemplate:
 class ScriptTemplate:
     """A command and its setup, which run in one shell."""
 
-    def __init__(self, command: Command, keys: tuple[str, ...]) -> None:
-        run = command.run if isinstance(command.run, str) else ""
+    def __init__(self, command: Command, rows: Rows) -> None:
+        run, keys = command.run if isinstance(command.run, str) else "", rows.keys
         self._setup, self._run = template(command.setup, keys, True), template(run, keys, True)
         self._slots = [*self._setup.slots, *self._run.slots]
+        columns = [rows.columns[at] for at in {at for at, _ in self._slots}]
+        in_document = any(slot.document_end for _, slot in self._slots)
+        self.is_needed = in_document or not all(all(map(_is_inert, column)) for column in columns)
+        """Without it, `fill` gives None for every row."""
         self._has_variables = command.has_posix_shell
         self._evaluates = _evaluates(f"{command.setup}\n{run}")
 

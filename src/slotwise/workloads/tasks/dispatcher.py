@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -111,28 +111,22 @@ class Dispatcher:
         for entry in entries:
             if self.only_batch and entry.batch != self.only_batch:
                 entry.blockers += 1
-        self.release(entry for entry in entries if not entry.cancelled)
+        self.release([entry for entry in entries if not entry.cancelled])
         for entry in entries:
             if entry.cancelled:
                 scheduler.cancel(entry, entry.cancelled)
         self.carry_out()
         self._rewind()
 
-    def take_up(self, tasks: Iterable[Restored]) -> list[Entry]:
+    def take_up(self, tasks: Restored) -> list[Entry]:
         """Link stored tasks to what they await. They are the caller's to `release`."""
-        entries, waiters = [], []
-        for entry, awaits, has_inputs_to_measure in tasks:
-            self.scheduler.add(entry)
-            entries.append(entry)
-            if awaits:
-                waiters.append((entry, awaits))
-            if has_inputs_to_measure:
-                self.unmeasured.add(entry.id)
-        for entry, awaits in waiters:
+        self.scheduler.add(tasks.entries)
+        self.unmeasured.update(tasks.unmeasured)
+        for entry, awaits in tasks.awaits.items():
             self.scheduler.gates.wait(entry, awaits)
             if not entry.blockers:
                 self.ledger.unblocked(entry)
-        return entries
+        return tasks.entries
 
     def watch_clock(self) -> None:
         epoch, self._epoch = self._epoch, self.clock.time() - self.clock.monotonic()
@@ -144,17 +138,16 @@ class Dispatcher:
         session = self.sessions[member.id] = Session(member, self.clock.monotonic())
         return session
 
-    def release(self, entries: Iterable[Entry]) -> None:
+    def release(self, entries: list[Entry]) -> None:
         """Let those that await nothing wait for room."""
-        now = self.clock.time()
-        for entry in entries:
+        for entry in entries if self.unmeasured else ():
             if entry.id in self.unmeasured and not entry.blockers:
                 self.unmeasured.remove(entry.id)
                 if not self.measuring:
                     self._place_from = self.clock.monotonic() + _WAIT_FOR_INPUTS_SECONDS
                     self.hooks.on_inputs()
                 self.measuring[entry], entry.blockers = None, 1
-            self.scheduler.release(entry, now)
+        self.scheduler.release(entries, self.clock.time())
         self._new_demand = True
 
     def measured(self, sizes: Mapping[Entry, int | None]) -> None:
@@ -257,7 +250,7 @@ class Dispatcher:
             else:
                 latest = now + max(entry.request.retry_delay, LONGEST_OVERLOAD_DELAY)
                 entry.not_before = min(entry.not_before, latest)
-                scheduler.release(entry, now)
+                scheduler.release([entry], now)
 
     def _send(self, *, committed: bool) -> None:
         for session in self.awaiting_orders:

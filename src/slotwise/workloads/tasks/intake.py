@@ -208,8 +208,7 @@ class Intake:
         for part in self._in_parts(entries):
             if submission.fail_fast:
                 scheduler.fail_fast.add(batch)
-            for entry in part:
-                scheduler.add(entry)
+            scheduler.add(part)
             dispatcher.unmeasured.update(entry.id for entry in part if tasks[entry.id - first_id].inputs)
         for part in self._in_parts([entry for entry in entries if tasks[entry.id - first_id].awaits]):
             for entry in part:
