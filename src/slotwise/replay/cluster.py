@@ -26,11 +26,11 @@ from slotwise.model.version import VERSION
 from slotwise.providers.protocol import PoolContext, StillIdle
 from slotwise.replay.figures import Meter
 from slotwise.replay.spark_master import VirtualMaster
-from slotwise.replay.tasks import Task
+from slotwise.replay.tasks import ReplayedTask
 from slotwise.replay.timeline import Phase, Timeline
 
 
-class Cluster:
+class VirtualCluster:
     """What the virtual pools and workers share."""
 
     def __init__(
@@ -38,7 +38,7 @@ class Cluster:
         timeline: Timeline,
         pools: Mapping[str, PoolSettings],
         masters: Mapping[str, VirtualMaster],
-        tasks: Mapping[int, Task],
+        tasks: Mapping[int, ReplayedTask],
         meter: Meter,
         run: int,
     ) -> None:
@@ -71,7 +71,7 @@ class Cluster:
 class VirtualProvider:
     """Never fails and always has room. A job is pending for `boot_time`, and then its worker is up."""
 
-    def __init__(self, cluster: Cluster, pool: str, settings: PoolSettings) -> None:
+    def __init__(self, cluster: VirtualCluster, pool: str, settings: PoolSettings) -> None:
         self._cluster, self._pool, self._settings = cluster, pool, settings
         self._jobs: dict[str, Job] = {}
         self._workers: dict[str, VirtualWorker | None] = {}
@@ -139,7 +139,7 @@ class VirtualProvider:
 class VirtualWorker:
     """An agent, and the controller's `Link` to it."""
 
-    def __init__(self, cluster: Cluster, pool: str, settings: PoolSettings, job: str) -> None:
+    def __init__(self, cluster: VirtualCluster, pool: str, settings: PoolSettings, job: str) -> None:
         self._cluster, self._timeline = cluster, cluster.timeline
         self._tasks = cluster.controller.tasks
         self._room = Room(settings.size._replace(time=None))

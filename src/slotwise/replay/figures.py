@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from slotwise.model.units import HOUR
 from slotwise.replay.periods import Periods
-from slotwise.replay.tasks import Jobs
+from slotwise.replay.tasks import ReplayedJobs
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +49,9 @@ class Meter:
 
     def __init__(self) -> None:
         self._open: dict[str, tuple[float, float]] = {}
+        """By job: its price, and when it was requested."""
         self._closed: list[tuple[float, float, float]] = []
+        """The same, and when it was removed."""
         self._attempts = self._failed = 0
         self._memory_used = self._memory_given = 0.0
 
@@ -94,7 +96,7 @@ class Meter:
         )
 
 
-def tasks_served(jobs: Jobs) -> Served:
+def tasks_served(jobs: ReplayedJobs) -> Served:
     waits = [task.waited for job in jobs.all for task in job.tasks if task.ended is not None]
     return Served(waits, jobs.left_out, floor_of(_earliest_runs(jobs), jobs.widest))
 
@@ -115,7 +117,7 @@ def floor_of(runs: Iterable[tuple[float, float, int]], worker_millicpus: int) ->
     return floor
 
 
-def _earliest_runs(jobs: Jobs) -> Iterator[tuple[float, float, int]]:
+def _earliest_runs(jobs: ReplayedJobs) -> Iterator[tuple[float, float, int]]:
     ends: list[float] = []
     for job in jobs.all:
         start = max([job.logged.arrival, *(ends[parent] for parent in job.logged.parents)])

@@ -13,13 +13,13 @@ from slotwise.model.events import Event
 from slotwise.model.tasks import Command, Status, Submission, TaskSpec
 from slotwise.model.units import DAY
 from slotwise.providers.local.settings import LocalSettings
-from slotwise.replay.cluster import Cluster
+from slotwise.replay.cluster import VirtualCluster
 from slotwise.replay.figures import Figures, Meter, tasks_served
 from slotwise.replay.logs import Log
 from slotwise.replay.periods import Periods
-from slotwise.replay.spark import SparkClusters, measured, spark_use
+from slotwise.replay.spark import SparkClusters, as_measured, spark_use
 from slotwise.replay.state import replay_store
-from slotwise.replay.tasks import Job, Jobs, Task
+from slotwise.replay.tasks import ReplayedJob, ReplayedJobs, ReplayedTask
 from slotwise.replay.ticks import Ticks
 from slotwise.replay.timeline import Phase, Timeline
 from slotwise.store.batches import Origin
@@ -33,7 +33,10 @@ _WEEK = 7 * DAY
 _UNDATED_START = 1_704_067_200
 """Monday 1 January 2024, 00:00 UTC."""
 _MOST_FRUITLESS_STEPS = 20_000
-"""Schedules and lifetimes keep a cluster astir for ever, even one that will never start what waits."""
+"""After so many in a row with nothing running or still to arrive, what waits is given up.
+
+Schedules and lifetimes make new steps for ever, even on a cluster that will never start what waits.
+"""
 _COMMAND = Command("(replayed)", "")
 
 
@@ -47,24 +50,21 @@ class Replay:
     def __init__(self, log: Log, settings: Settings, store: Store) -> None:
         use = spark_use(log, settings)
         if use:
-            log = _for_task_pools(log.beside(use), settings)
-        self._settings, self._store, self._source = (
-            _virtual(settings, with_spark=bool(use)),
-            store,
-            log.format,
-        )
+            log = _for_task_pools(log.with_spark(use), settings)
+        self._settings = _virtual(settings, with_spark=bool(use))
+        self._store, self._source = store, log.format
         self._number = store.get(REPLAYS, 0) + 1
         self._timeline = Timeline(_epoch(log, store))
         self._meter = Meter()
-        self._tasks: dict[int, Task] = {}
+        self._tasks: dict[int, ReplayedTask] = {}
         """Those that have arrived and not ended, by id."""
-        self._arriving: list[Job] = []
+        self._arriving: list[ReplayedJob] = []
         self._jobs_due = 0
         self._last_end = 0.0
         self._spark = SparkClusters(use, self._settings, self._timeline) if use else None
         masters = self._spark.masters if self._spark else {}
-        pools = {name: measured(use, name, pool) if use else pool for name, pool in settings.pools.items()}
-        self._cluster = Cluster(self._timeline, pools, masters, self._tasks, self._meter, self._number)
+        pools = {name: as_measured(use, name, pool) if use else pool for name, pool in settings.pools.items()}
+        self._cluster = VirtualCluster(self._timeline, pools, masters, self._tasks, self._meter, self._number)
         clusters = self._spark.master if self._spark else pool_cluster
         controller = Controller(
             store, self._timeline, Path(), providers=self._cluster.provider, clusters=clusters
@@ -78,7 +78,7 @@ class Replay:
         if self._spark:
             self._spark.on_change = self._ticks.spark_changed
             self._spark.start(controller)
-        self._jobs = Jobs(log, controller.tasks.pools, controller.tasks.allocation)
+        self._jobs = ReplayedJobs(log, controller.tasks.pools, controller.tasks.allocation)
 
     def run(self) -> Figures:
         for job in self._jobs.all:
@@ -105,11 +105,11 @@ class Replay:
     def _is_unfinished(self) -> bool:
         return bool(self._jobs.unfinished or (self._spark and self._spark.unfinished))
 
-    def _expect(self, job: Job) -> None:
+    def _expect(self, job: ReplayedJob) -> None:
         self._jobs_due += 1
         self._timeline.at(job.logged.arrival, Phase.ARRIVE, partial(self._arrive, job))
 
-    def _arrive(self, job: Job) -> None:
+    def _arrive(self, job: ReplayedJob) -> None:
         self._jobs_due -= 1
         self._arriving.append(job)
 
@@ -141,6 +141,7 @@ class Replay:
         controller, store = self._controller, self._store
         for name, pool in controller.pools.items():
             pool.drained = True
+            # The first tick stops them. The second leaves the status of an empty pool as the last.
             controller.tick(name)
             controller.tick(name)
         controller.close()

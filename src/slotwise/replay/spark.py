@@ -24,7 +24,7 @@ def spark_use(log: Log, settings: Settings) -> SparkUse | None:
     return log.spark if any(pool.spark for pool in settings.pools.values()) else None
 
 
-def measured(use: SparkUse, name: str, pool: PoolSettings) -> PoolSettings:
+def as_measured(use: SparkUse, name: str, pool: PoolSettings) -> PoolSettings:
     """With the record's boot time and worker size, where the pool sets none."""
     update: dict[str, object] = {}
     if pool.boot_time is None and name in use.boot_times:
@@ -39,7 +39,7 @@ def measured(use: SparkUse, name: str, pool: PoolSettings) -> PoolSettings:
 
 def assumptions(use: SparkUse, configurations: list[Settings]) -> list[str]:
     boots = dict.fromkeys(
-        f"{format_duration(measured(use, name, pool).first_boot_time)} in {name}"
+        f"{format_duration(as_measured(use, name, pool).first_boot_time)} in {name}"
         for settings in configurations
         for name, pool in settings.pools.items()
         if pool.spark
@@ -91,7 +91,7 @@ class SparkClusters:
         for name, pool in controller.pools.items():
             if isinstance(pool.workload, SparkWorkload):
                 master = self.masters[name] = self.masters[next(iter(pool.workload.pools))]
-                master.pools[name] = measured(self._use, name, pool.settings)
+                master.pools[name] = as_measured(self._use, name, pool.settings)
         for app in self._use.applications:
             self.masters.get(app.cluster, self._clusters[0]).expect(app)
         self._timeline.at(self._watched[-1][1], Phase.TICK, self._stop_watching)

@@ -18,6 +18,7 @@ from slotwise.workloads.spark.reading import Allocation, Application, ClusterRea
 
 # The rest are replayed as capped: a greedy one takes no more than it had.
 _ALLOCATIONS = {"dynamic": Allocation.DYNAMIC, "driver": Allocation.DRIVER}
+_JUST_AFTER = 0.001  # Seconds, so that rounding cannot put a reading before the deadline that it is for.
 
 
 @dataclass(slots=True, eq=False)
@@ -77,7 +78,7 @@ class _Worker:
 
 
 class VirtualMaster:
-    """A `Cluster`. `origin` is the recorded instant at which the replay begins."""
+    """The `Cluster` of a Spark workload. `origin` is the recorded instant at which the replay begins."""
 
     def __init__(self, timeline: Timeline, origin: float, on_change: Callable[[], None]) -> None:
         self.pools: dict[str, PoolSettings] = {}
@@ -176,6 +177,8 @@ class VirtualMaster:
         """There is no connection."""
 
     def _at(self, when: float, phase: Phase, action: Callable[[], None]) -> None:
+        """Afterwards the master schedules again, and the controller is told of a new reading."""
+
         def change() -> None:
             action()
             self._has_changed = True
@@ -221,7 +224,8 @@ class VirtualMaster:
             for pool in self.pools.values():
                 if pool.spark and pool.spark.reclaim_after:
                     # No plan foresees this, since the worker counts as busy until then.
-                    self._at(self._timeline.now + pool.spark.reclaim_after + 0.001, Phase.END, lambda: None)
+                    reclaimable = self._timeline.now + pool.spark.reclaim_after + _JUST_AFTER
+                    self._at(reclaimable, Phase.END, lambda: None)
         until = min(until, executor.record.until)
         self._at(until + grant.offset, Phase.END, partial(self._go_on, grant, until))
 

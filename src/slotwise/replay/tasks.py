@@ -17,10 +17,10 @@ _AFTER_LEFT_OUT = "comes after a task that was left out"
 
 
 @dataclass(slots=True, eq=False)
-class Task:
+class ReplayedTask:
     """The controller is told `request` and the input's size. Only the virtual workers know the rest."""
 
-    job: "Job"
+    job: "ReplayedJob"
     request: Request
     millicpus: int
     peak: int | None
@@ -33,20 +33,20 @@ class Task:
 
 
 @dataclass(slots=True, eq=False)
-class Job:
+class ReplayedJob:
     logged: LoggedJob
     blockers: int
     """Parents that have not succeeded."""
-    tasks: list[Task] = field(default_factory=list)
-    children: list["Job"] = field(default_factory=list)
+    tasks: list[ReplayedTask] = field(default_factory=list)
+    children: list["ReplayedJob"] = field(default_factory=list)
     unfinished: int = 0
     left_out: bool = False
 
 
-class Jobs:
+class ReplayedJobs:
     def __init__(self, log: Log, pools: Pools, allocate: Allocate) -> None:
         self.left_out = Counter(log.left_out)
-        self.all = [Job(logged, len(logged.parents)) for logged in log.jobs]
+        self.all = [ReplayedJob(logged, len(logged.parents)) for logged in log.jobs]
         self._pools, self._allocate = pools, allocate
         sizes = open_to(Request(""), pools).values()
         if log.jobs and not sizes:
@@ -70,7 +70,7 @@ class Jobs:
                 for task in job.tasks:
                     self.leave_out(task, reason)
 
-    def succeeded(self, task: Task, now: float) -> list[Job]:
+    def succeeded(self, task: ReplayedTask, now: float) -> list[ReplayedJob]:
         """The jobs that waited only for this task."""
         task.ended = now
         self.unfinished -= 1
@@ -81,7 +81,7 @@ class Jobs:
             child.blockers -= 1
         return [child for child in task.job.children if not child.blockers and not child.left_out]
 
-    def leave_out(self, task: Task, reason: str) -> None:
+    def leave_out(self, task: ReplayedTask, reason: str) -> None:
         """With all that comes after it."""
         self.left_out[reason] += 1
         self.unfinished -= 1
@@ -93,7 +93,7 @@ class Jobs:
                 self.unfinished -= len(job.tasks)
                 doomed += job.children
 
-    def _split(self, job: Job) -> Iterator[Task]:
+    def _split(self, job: ReplayedJob) -> Iterator[ReplayedTask]:
         """Whole workers, and one task for the rest. Memory is shared out with the CPUs."""
         logged = job.logged
         width = max(1, round(logged.cpus * CPU))
@@ -110,7 +110,7 @@ class Jobs:
                 Growth((memory,), times=2) if memory else None,
                 time=Growth((logged.time,)) if logged.time else None,
             )
-            yield from (Task(job, request, millicpus, peak) for _ in range(count))
+            yield from (ReplayedTask(job, request, millicpus, peak) for _ in range(count))
 
     def _misfit(self, request: Request) -> str:
         need = self._allocate(request, FRESH, None)

@@ -11,7 +11,7 @@ from slotwise.replay.timeline import Phase, Timeline
 from slotwise.scaling.schedules import next_firing
 
 _WAKE_GAP = 1.0
-"""As for a pool on a shared cluster."""
+"""The least seconds between ticks, as a service has it for a pool that is not on its own machine."""
 _WATCH_SECONDS = 0.5
 """How often a service reads Spark between ticks."""
 _ROUNDING = 1e-4  # Seconds: above the error of adding to an epoch time, and below any period.

@@ -9,7 +9,7 @@ import xxhash
 from slotwise.model.errors import InputError
 from slotwise.model.units import GB, MB
 from slotwise.replay.logs import read_log
-from slotwise.replay.logs.packing import zstd
+from slotwise.replay.logs.decompression import zstd
 from tests.replay.logs.samples import SPARK
 from tests.support import ROOT
 

@@ -8,7 +8,7 @@ from slotwise.model.errors import InputError
 from slotwise.replay.logs import Log
 from slotwise.replay.tuning import search
 from slotwise.replay.tuning.goal import Goal
-from slotwise.replay.tuning.space import changed
+from slotwise.replay.tuning.space import with_changes
 from tests.replay.replays import job, log_of, replay, settings_of
 
 
@@ -106,7 +106,7 @@ def test_a_search_ends_when_no_candidate_is_left():
 def test_spyts_rule_is_tuned_within_its_own_settings():
     pool = {"max_workers": 8, "scaling": {"policy": "spyt", "min_free_workers": 8, "max_free_workers": 8}}
     found = tune(bursts(600), **pool)
-    scaling = changed(settings_of(**pool), found.best).pools["main"].scaling
+    scaling = with_changes(settings_of(**pool), found.best).pools["main"].scaling
     assert found.improved
     assert scaling.policy == "spyt" and scaling.min_free_workers <= scaling.max_free_workers < 8
 

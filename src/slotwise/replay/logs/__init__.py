@@ -15,6 +15,7 @@ __all__ = ["Log", "LoggedJob", "read_log"]
 # Each has `begins(line)`, true of the line that its logs start with, and `read(lines, arrive)`.
 _FORMATS = (spark, wfformat, swf, sacct, nextflow)
 _LONGEST_PREAMBLE = 1000  # Lines. Archived logs have a few dozen.
+_KEPT_OF_A_LINE = 200  # Characters: enough for `UnixStartTime`, while a line may be megabytes.
 
 
 def read_log(path: Path, *, limit: int | None = None, arrive: Arrive = "submit") -> Log:
@@ -43,7 +44,7 @@ def _recognise(lines: Iterator[Line], arrive: Arrive) -> Rows:
                 # Only the Standard Workload Format says anything above its first row.
                 rows: Rows = reader.read(chain(preamble if reader is swf else (), [line], lines), arrive)
                 return rows
-        preamble.append(Line(line.number, line.text[:200]))
+        preamble.append(Line(line.number, line.text[:_KEPT_OF_A_LINE]))
     if not preamble:
         raise InputError("the file is empty; name a log with jobs in it")
     raise InputError(

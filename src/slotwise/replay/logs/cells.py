@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from slotwise.model.units import parse_duration, parse_size
 
 LARGEST_NUMBER = 1e18  # Within SQLite's integers.
+_LONGEST_NUMBER = 40  # Characters. The patterns below are slow on a very long cell.
 
 _PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.ASCII | re.IGNORECASE)
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,.' \u00a0\u202f])\d{3}(?:\1\d{3})*(?:(?!\1)[.,](\d+))?", re.ASCII)
@@ -47,7 +48,7 @@ def duration(text: str, unit: float = 1) -> float:
     if ":" in text:
         return parse_duration(f"0:{text}" if text.count(":") == 1 else text)
     if text[-1].isdigit():
-        return parse_duration(whole(text) * unit * 1.0)
+        return parse_duration(whole(text) * unit)
     return parse_duration(_DECIMAL_COMMA.sub(".", text))
 
 
@@ -66,7 +67,7 @@ def instant(text: str) -> float:
 
 
 def _number(text: str) -> float | None:
-    if len(text) > 40:
+    if len(text) > _LONGEST_NUMBER:
         return None
     if _PLAIN.fullmatch(text):
         return float(text)

@@ -10,15 +10,15 @@ from typing import NamedTuple
 from slotwise.model.errors import InputError
 from slotwise.model.units import GB, MB, format_size
 from slotwise.parsing.text import decode, encoding_of
-from slotwise.replay.logs.packing import unpacked
+from slotwise.replay.logs.decompression import unpacked
 
 LARGEST_LOG = 16 * GB  # Minutes of reading.
 LONGEST_LINE = 64 * MB  # Spark puts a whole query plan on one.
 MOST_LINES = 10_000_000  # Their jobs are held in memory.
-TIGHTEST_PACKING = 200
+HIGHEST_COMPRESSION = 200
 """Real logs shrink up to 50 times under gzip; a bomb shrinks 1,000 times."""
 
-_PACKING_GRACE = 4 * MB  # A small file may pack as tightly as it likes.
+_UNCHECKED_SIZE = 4 * MB  # A small file may pack as tightly as it likes.
 _SHORTER = "replay a part of it, or use --limit"
 
 
@@ -49,9 +49,9 @@ def _blocks(parts: Sequence[Path], is_growing: bool) -> Generator[bytes, None, N
                 size += len(block)
                 if size > LARGEST_LOG:
                     raise InputError(f"it is larger than the limit of {format_size(LARGEST_LOG)}; {_SHORTER}")
-                if file.seekable() and size > _PACKING_GRACE + TIGHTEST_PACKING * (packed + file.tell()):
+                if file.seekable() and size > _UNCHECKED_SIZE + HIGHEST_COMPRESSION * (packed + file.tell()):
                     raise InputError(
-                        f"it unpacks to more than the limit of {TIGHTEST_PACKING} times its size; "
+                        f"it unpacks to more than the limit of {HIGHEST_COMPRESSION} times its size; "
                         "if it really is a log, unpack it first"
                     )
                 yield block

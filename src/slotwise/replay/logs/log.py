@@ -61,7 +61,7 @@ class Log:
     spark: SparkUse | None = None
     """A state folder's applications. Among `jobs` they are also there as plain demand."""
 
-    def beside(self, spark: SparkUse) -> "Log":
+    def with_spark(self, spark: SparkUse) -> "Log":
         """With this part of its Spark record, and only the tasks of that time, counted from its start."""
         assert self.start is not None
         shift, jobs, left_out = self.start - spark.start, list[LoggedJob](), Counter(self.left_out)

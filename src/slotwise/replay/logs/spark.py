@@ -24,6 +24,7 @@ _USED = frozenset(
 
 
 def _title(name: str) -> str:
+    """Spark's name for a field: `Stage ID`, `Number of Tasks`."""
     return name.replace("_", " ").title().replace(" Id", " ID").replace(" Of ", " of ")
 
 
@@ -100,11 +101,11 @@ class _Application:
                 if self._unmet_cpus > 0 or not self._dynamic:
                     self._short_since = executor.removed
             case "StageSubmitted":
-                self._leave(event.stage_info.stage_id, event.stage_info.number_of_tasks)
+                self._set_tasks_left(event.stage_info.stage_id, event.stage_info.number_of_tasks)
             case "StageCompleted":
-                self._leave(event.stage_info.stage_id, 0)
+                self._set_tasks_left(event.stage_info.stage_id, 0)
             case "TaskEnd" if not (event.task_info.failed or event.task_info.killed):
-                self._leave(event.stage_id, self._tasks_left.get(event.stage_id, 0) - 1)
+                self._set_tasks_left(event.stage_id, self._tasks_left.get(event.stage_id, 0) - 1)
         if self._dynamic and self._unmet_cpus > 0 and not was_short:
             self._short_since = self._now
 
@@ -137,8 +138,7 @@ class _Application:
             self._executors.append(executor)
             self._unmet_cpus -= executor.cpus
 
-    def _leave(self, stage: int, tasks: float) -> None:
-        """The stage has this many tasks still to finish."""
+    def _set_tasks_left(self, stage: int, tasks: float) -> None:
         self._unmet_cpus += (max(0, tasks) - self._tasks_left.pop(stage, 0)) * self._task_cpus
         if tasks > 0:
             self._tasks_left[stage] = tasks

@@ -21,6 +21,7 @@ from slotwise.store.database import DATABASE_FILE, Store
 
 EDGES_A_TASK = 16
 """A gate between M tasks and N others becomes at most this many times M + N edges, not M x N."""
+_ALL_ROWS = 2**62  # Within SQLite's integers.
 
 # In the order in which they began, which puts each after those that it waited for.
 _TASKS = """
@@ -65,7 +66,7 @@ def read(folder: Path, arrive: Arrive, limit: int | None) -> Rows:
     with closing(Store.read_only(folder)) as store:
         # One moment's records, however the service goes on meanwhile.
         store.row("BEGIN")
-        tasks = [_Task(*row) for row in store.rows(_TASKS, min(limit or -1, 2**62))]
+        tasks = [_Task(*row) for row in store.rows(_TASKS, min(limit or _ALL_ROWS, _ALL_ROWS))]
         demand = spark_jobs(store)
         spark = read_spark_use(store, tuple(_waits(tasks)))
     if demand and spark and not spark.executors:

@@ -12,6 +12,7 @@ from slotwise.replay.logs.lines import Line
 _T = TypeVar("_T")
 
 _LONGEST_HEADER = 16_384  # Ten times that of sacct with every field.
+_MOST_SEPARATORS = 32  # Each is tried on the whole header.
 _WORD = re.compile(r"[%\w]+")
 _SEPARATOR = re.compile(r"""[^\w%"']""")
 _TOTALS = ("total", "totals", "sum")
@@ -88,7 +89,7 @@ def _plain(name: str) -> str:
 
 
 def _separator(header: str, known: Collection[str]) -> str:
-    candidates = sorted(set(_SEPARATOR.findall(header)) - {" "})[:32]
+    candidates = sorted(set(_SEPARATOR.findall(header)) - {" "})[:_MOST_SEPARATORS]
     return max([*candidates, " "], key=lambda separator: _known(header, separator, known))
 
 

@@ -20,7 +20,7 @@ from slotwise.parsing.text import decode, encoding_of
 from slotwise.replay.tuning.space import Changes
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
-_MARK = "\ufeff"
+_BYTE_ORDER_MARK = "\ufeff"
 
 
 class ConfigurationFile:
@@ -32,8 +32,7 @@ class ConfigurationFile:
         self._path, self._data = path, path.read_bytes()
         self._text = decode(self._data, str(path))
         tables = tomllib.loads(self._text)
-        named = set(tables.get("pools", ()))
-        if not named:
+        if not tables.get("pools"):
             raise InputError(f"{path} names no pool, so there is nothing to tune. Add a [pools.NAME] table.")
         for key, variable in Environment(Settings, tables).variables.items():
             if key[0] == "pools" and key[2:3] in ((), ("scaling",)):
@@ -75,7 +74,7 @@ class ConfigurationFile:
     def _encoded(self, text: str) -> bytes:
         """In the file's encoding, with its byte order mark and its line ends."""
         raw = self._data.decode(encoding := encoding_of(self._data))
-        mark = _MARK if raw.startswith(_MARK) else ""
+        mark = _BYTE_ORDER_MARK if raw.startswith(_BYTE_ORDER_MARK) else ""
         saved, new = _LINE.findall(raw.removeprefix(mark)), _LINE.findall(text)
         ending = found[0] if (found := re.search(r"\r\n|\r|\n", raw)) else "\n"
         matcher = difflib.SequenceMatcher(None, _LINE.findall(self._text), new, autojunk=False)

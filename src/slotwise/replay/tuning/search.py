@@ -23,7 +23,7 @@ from slotwise.replay.logs.spark_use import SparkUse
 from slotwise.replay.simulator import simulate
 from slotwise.replay.spark import spark_use
 from slotwise.replay.tuning.goal import Goal, at_price
-from slotwise.replay.tuning.space import Changes, changed, first_guesses, suggest
+from slotwise.replay.tuning.space import Changes, first_guesses, suggest, with_changes
 
 if TYPE_CHECKING:
     from optuna import Study, Trial
@@ -74,7 +74,7 @@ def tune(log: Log, settings: Settings, goal: Goal, trials: int, on_progress: OnP
             on_progress(search.trials, search.present, search.best[1])
         best, figures = search.best
         before = present_later.result()
-    after = at_price(simulate(later, changed(settings, best)), before.wait_price) if best else before
+    after = at_price(simulate(later, with_changes(settings, best)), before.wait_price) if best else before
     return Tuning(goal, search.trials, best, Comparison(search.present, figures), Comparison(before, after))
 
 
@@ -103,9 +103,9 @@ def _spark_halves(log: Log, use: SparkUse) -> tuple[Log, Log]:
     if not use.executors:
         raise InputError("no application had an executor, so there is nothing to tune for. Watch for longer.")
     cut = median((executor.since + executor.until) / 2 for executor in use.executors)
-    earlier = log.beside(use.between(use.start, cut))
+    earlier = log.with_spark(use.between(use.start, cut))
     # A task that was running at the cut is in both.
-    return replace(earlier, left_out={}), replace(log.beside(use.between(cut, use.end)), left_out={})
+    return replace(earlier, left_out={}), replace(log.with_spark(use.between(cut, use.end)), left_out={})
 
 
 class _Search:
@@ -136,7 +136,7 @@ class _Search:
         """Replay up to `count` new candidates at once. False if none is left."""
         fresh = self._fresh(count)
         replays = [
-            self._processes.submit(simulate, self._log, changed(self._settings, changes))
+            self._processes.submit(simulate, self._log, with_changes(self._settings, changes))
             for _, changes in fresh
         ]
         for (trial, changes), replay in zip(fresh, replays, strict=True):

@@ -44,7 +44,7 @@ def suggest(trial: "Trial", settings: Settings, goal: Goal) -> Changes:
     return changes
 
 
-def changed(settings: Settings, changes: Changes) -> Settings:
+def with_changes(settings: Settings, changes: Changes) -> Settings:
     pools = dict(settings.pools)
     for name, values in changes.items():
         old = pools[name].scaling
