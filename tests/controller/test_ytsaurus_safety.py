@@ -8,7 +8,7 @@ import pytest
 from slotwise.config.settings import Settings
 from slotwise.controller import operator
 from slotwise.controller.controller import Controller
-from slotwise.model.status import Outcome
+from slotwise.model.status import ChangeOutcome
 from slotwise.providers.ytsaurus.discovery import Discovery
 from slotwise.providers.ytsaurus.provider import YtsaurusProvider
 from slotwise.records.metrics import exposition
@@ -281,7 +281,7 @@ def test_a_refused_change_shows_as_one_failure_for_as_long_as_it_holds(yt, spyt)
     controller = yt.controller()
     yt.run(5 * PERIOD)
     change, status, store = shown(controller).change, operator.status(controller), controller.store
-    assert (change.outcome, change.tries, "abort_job" in change.detail) == (Outcome.FAILED, 5, True)
+    assert (change.outcome, change.tries, "abort_job" in change.detail) == (ChangeOutcome.FAILED, 5, True)
     assert list(store.rows("SELECT target, outcome, tries FROM decisions")) == [(0, "failed", 5)]
     assert re.search(rb'pool_change\{outcome="failed",pool="spark"\} 1', exposition(status, store, 0))
     page = report_page(store, status, yt.clock.time())
@@ -289,7 +289,7 @@ def test_a_refused_change_shows_as_one_failure_for_as_long_as_it_holds(yt, spyt)
 
     yt.proxy.heal()
     yt.run(PERIOD)
-    assert shown(controller).change.outcome is Outcome.DONE
+    assert shown(controller).change.outcome is ChangeOutcome.DONE
     assert list(store.rows("SELECT outcome, tries FROM decisions")) == [("failed", 5), ("done", 1)]
 
 
@@ -300,7 +300,7 @@ def test_a_refused_growth_holds_while_the_pool_rests_and_ends_with_the_demand(yt
     controller = yt.controller()
     for _ in range(10):
         yt.run(PERIOD)
-        assert (shown(controller).change.outcome, shown(controller).slots) == (Outcome.FAILED, 0)
+        assert (shown(controller).change.outcome, shown(controller).slots) == (ChangeOutcome.FAILED, 0)
     spyt.master.end_application(app)
     yt.run(300)
     assert shown(controller).change is None
@@ -312,7 +312,7 @@ def test_a_worker_that_takes_work_at_the_last_moment_makes_a_change_partial(yt, 
     controller = yt.controller()
     yt.run(PERIOD)
     change = shown(controller).change
-    assert (change.outcome, change.detail[:22]) == (Outcome.PARTIAL, "1 of 2 jobs stopped; t")
+    assert (change.outcome, change.detail[:22]) == (ChangeOutcome.PARTIAL, "1 of 2 jobs stopped; t")
 
 
 def test_a_slot_with_no_worker_is_timed(yt, spyt):

@@ -18,7 +18,7 @@ from typing import Any, Literal
 import msgspec
 
 from slotwise.cli.options import state_option
-from slotwise.cli.progress import FAILURES_SHOWN, Progress, conclude
+from slotwise.cli.progress import FAILURES_SHOWN, ProgressLine, conclude
 from slotwise.cli.terminal import say, task_label, tell, write_output
 from slotwise.client.logs import read_output
 from slotwise.model.errors import UnreachableError
@@ -60,7 +60,7 @@ class Foreground:
         self._kinds: object = ()
         self._kinds_due = 0.0
         self._print_error: OSError | None = None
-        self._progress = Progress(live=False)
+        self._progress = ProgressLine(live=False)
         service.controller.tasks.hooks.on_finish = self._finished
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda number, _: self._signals.append(number))
@@ -73,7 +73,7 @@ class Foreground:
         self._leaving.enter_context(serving(self._service))
         service = self._service
         # Tasks' output would tear a live line that shares its terminal.
-        self._progress = Progress(live=not self._options.print_output)
+        self._progress = ProgressLine(live=not self._options.print_output)
         with closing(self._progress), closing(Store.read_only(service.folder.path)) as reader:
             while not run.advance():
                 self._print_ended()

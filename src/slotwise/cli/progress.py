@@ -26,7 +26,7 @@ class _Row(NamedTuple):
     text: str
 
 
-class Progress:
+class ProgressLine:
     def __init__(self, *, live: bool = True) -> None:
         self._began = self._logged = time.monotonic()
         self._last = ""

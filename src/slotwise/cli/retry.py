@@ -60,13 +60,13 @@ def retry(
 
 def _wait(source: "Source", state: Path | None, url: str | None, answer: Any, as_json: bool) -> int:
     """For just the tasks that were taken up, whatever else of their batches has failed."""
-    from slotwise.cli.progress import FAILURES_SHOWN, Progress, conclude
+    from slotwise.cli.progress import FAILURES_SHOWN, ProgressLine, conclude
     from slotwise.cli.source import Source
     from slotwise.model.tasks import Status
 
     left, cursor, failed = set(answer["ids"]), answer["cursor"], list[str]()
     counts = Counter(dict.fromkeys([status.value for status in Status], 0))
-    with closing(Progress()) as progress:
+    with closing(ProgressLine()) as progress:
         while left:
             progress.show(
                 counts.total(), answer["tasks"], tally_text(counts) if counts.total() else "none yet"

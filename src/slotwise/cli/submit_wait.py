@@ -92,12 +92,12 @@ def wait_and_exit(
     known: dict[str, int],
     warnings: Sequence[str] = (),
 ) -> None:
-    from slotwise.cli.progress import FAILURES_SHOWN, Progress, conclude
+    from slotwise.cli.progress import FAILURES_SHOWN, ProgressLine, conclude
     from slotwise.cli.source import Source
     from slotwise.client.waiting import unfinished, until_ended
 
     source = Source(state, url, names, batch)
-    with closing(Progress()) as progress:
+    with closing(ProgressLine()) as progress:
         for found in until_ended(
             lambda **query: source.ask(partial(Source.progress, kinds=True, **query)),
             lambda **query: source.ask(partial(Source.ended, **query)),

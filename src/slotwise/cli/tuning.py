@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager
 from dataclasses import asdict
 
 from slotwise.cli.comparison import figures_table, hours, tell_left_out
-from slotwise.cli.progress import Progress
+from slotwise.cli.progress import ProgressLine
 from slotwise.cli.terminal import say, show, show_json
 from slotwise.model.units import counted, format_duration, format_number
 from slotwise.replay.figures import Figures
@@ -20,7 +20,7 @@ def progress(goal: Goal, trials: int) -> Iterator[OnProgress]:
         line.show(done, trials, standing, "tried", always=True)
 
     say(f"Searching the earlier half of the log for the {goal}.")
-    with closing(Progress()) as line:
+    with closing(ProgressLine()) as line:
         yield show_standing
 
 

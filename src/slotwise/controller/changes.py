@@ -12,7 +12,7 @@ from slotwise.model.clock import Clock
 from slotwise.model.errors import UnreachableError
 from slotwise.model.events import Event
 from slotwise.model.plans import PoolPlan
-from slotwise.model.status import Change, Outcome
+from slotwise.model.status import Change, ChangeOutcome
 from slotwise.model.units import counted
 from slotwise.providers.protocol import OverQuotaError, Provider, RefusedError
 from slotwise.store.database import Store
@@ -60,9 +60,9 @@ def apply(store: Store, pool: Pool, plan: PoolPlan, clock: Clock) -> Unreachable
             detail = (
                 f"{len(stopped)} of {counted(len(plan.stop), 'job')} stopped; the rest took work or stayed"
             )
-            _set_outcome(store, pool, Change(plan.reason, Outcome.PARTIAL, detail))
+            _set_outcome(store, pool, Change(plan.reason, ChangeOutcome.PARTIAL, detail))
         else:
-            _set_outcome(store, pool, Change(plan.reason, Outcome.DONE))
+            _set_outcome(store, pool, Change(plan.reason, ChangeOutcome.DONE))
     return None
 
 
@@ -94,7 +94,7 @@ def recover(
         store.commit()
         if (note := journal.get(CHANGE)) and not json.loads(note)["over"]:
             store.emit(Event.POOL_RECOVERED, name, clock.time())
-            record_outcome(store, name, Outcome.FAILED, "the controller stopped in the middle of it")
+            record_outcome(store, name, ChangeOutcome.FAILED, "the controller stopped in the middle of it")
             log.info("settled a change that was cut short", pool=name)
         journal.stage(CHANGE, None)
         store.commit()
@@ -109,7 +109,9 @@ def _record_failure(store: Store, pool: Pool, plan: PoolPlan, error: Exception, 
     last = pool.failure
     if last is None or last.detail != str(error):
         log.warning("resize failed", pool=pool.name, problem=str(error))
-    _set_outcome(store, pool, Change(plan.reason, Outcome.FAILED, str(error), last.tries + 1 if last else 1))
+    _set_outcome(
+        store, pool, Change(plan.reason, ChangeOutcome.FAILED, str(error), last.tries + 1 if last else 1)
+    )
     pool.journal.stage(CHANGE, _note(pool.settings, over=True))
     store.emit(Event.POOL_RESIZE_FAILED, pool.name, clock.time(), str(error))
     if pool.reading and isinstance(error, OverQuotaError | RefusedError):

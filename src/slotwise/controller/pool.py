@@ -9,7 +9,7 @@ from slotwise.model.jobs import JobState, Reading
 from slotwise.model.plans import PoolPlan
 from slotwise.model.resources import Resources
 from slotwise.model.snapshots import DemandRule, PolicyState, PoolView, SpytRule, WorkerView
-from slotwise.model.status import Change, Outcome, PoolStatus
+from slotwise.model.status import Change, ChangeOutcome, PoolStatus
 from slotwise.providers.protocol import Provider
 from slotwise.scaling.schedules import in_force
 from slotwise.store.journal import PoolJournal
@@ -83,7 +83,7 @@ class Pool:
 
     @property
     def failure(self) -> Change | None:
-        return self.change if self.change and self.change.outcome is Outcome.FAILED else None
+        return self.change if self.change and self.change.outcome is ChangeOutcome.FAILED else None
 
     def keep_failure_if_it_holds(self, plan: PoolPlan) -> None:
         """It holds until a change succeeds or none is wanted. Other outcomes are of one tick."""

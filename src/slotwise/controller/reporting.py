@@ -10,7 +10,7 @@ from slotwise.model.jobs import Reading
 from slotwise.model.plans import PoolPlan
 from slotwise.model.resources import CPU
 from slotwise.model.snapshots import PoolView
-from slotwise.model.status import Change, Outcome, PoolStatus
+from slotwise.model.status import Change, ChangeOutcome, PoolStatus
 from slotwise.model.units import counted
 from slotwise.workloads.protocol import Backlog, External
 
@@ -24,7 +24,7 @@ def report_plan(pool: Pool, plan: PoolPlan, situation: Situation, seconds: float
     observing = pool.observing(situation.view)
     pool.keep_failure_if_it_holds(plan)
     if observing or (plan.changes and not acts):
-        pool.change = Change(plan.reason, Outcome.PLANNED) if plan.changes else None
+        pool.change = Change(plan.reason, ChangeOutcome.PLANNED) if plan.changes else None
     pool.status = describe(pool, situation.view, plan, situation.backlog, now, seconds)
     pool.record.ticked(pool.status, pool.policy_state, now)
     if observing and observing != before.observing:
@@ -33,7 +33,7 @@ def report_plan(pool: Pool, plan: PoolPlan, situation: Situation, seconds: float
         log.warning("about the pool", pool=pool.name, problem=warning)
     is_new = last is None or (plan.slots, plan.target, plan.stop) != (last.slots, last.target, last.stop)
     if acts or (plan.changes and observing and is_new):
-        pool.record.decided(plan, now, None if acts else Outcome.PLANNED)
+        pool.record.decided(plan, now, None if acts else ChangeOutcome.PLANNED)
         if is_new or not pool.failure:
             verb = "resizing" if acts else "would resize"
             log.info(verb, pool=pool.name, slots=plan.slots, target=plan.target, reason=plan.reason)

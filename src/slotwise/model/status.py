@@ -34,7 +34,7 @@ class Waiting:
     reason: str
 
 
-class Outcome(StrEnum):
+class ChangeOutcome(StrEnum):
     """What became of a decision to change a pool."""
 
     DONE = "done"
@@ -49,7 +49,7 @@ class Change:
     """A decision to change a pool, and what became of it."""
 
     reason: str
-    outcome: Outcome
+    outcome: ChangeOutcome
     detail: str = ""
     """The error, or what was left undone."""
     tries: int = 1

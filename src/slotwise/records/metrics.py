@@ -11,7 +11,7 @@ from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from slotwise.model.status import Outcome, PoolStatus, ServiceStatus, Wait
+from slotwise.model.status import ChangeOutcome, PoolStatus, ServiceStatus, Wait
 from slotwise.model.version import VERSION
 from slotwise.store.database import Store
 
@@ -90,7 +90,7 @@ def _of_pools(pools: tuple[PoolStatus, ...], now: float) -> Iterator[Metric]:
     changes = GaugeMetricFamily(
         "slotwise_pool_change", "1 for what became of the change in hand.", labels=["pool", "outcome"]
     )
-    for pool, outcome in product(pools, Outcome):
+    for pool, outcome in product(pools, ChangeOutcome):
         changes.add_metric([pool.name, outcome], bool(pool.change and pool.change.outcome is outcome))
     yield changes
     suspended = {pool.name: max(0, now - (pool.suspended_since or now)) for pool in pools}

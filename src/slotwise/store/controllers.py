@@ -9,7 +9,7 @@ REPLAYS = "replays"
 """In the store: how many of its controllers were replays."""
 
 
-class Ending(NamedTuple):
+class ControllerEnd(NamedTuple):
     recorded: float
     last_alive: float
     """Earlier for a crash, which only the next controller records."""
@@ -39,7 +39,7 @@ def last_alive(store: Store) -> float:
     return float(max(event, store.get("alive", 0)))
 
 
-def endings(store: Store) -> list[Ending]:
+def endings(store: Store) -> list[ControllerEnd]:
     """Of all controllers, in order."""
     # An earlier release gave a crash no detail. The event before it is then the last sign.
     rows = store.rows(
@@ -47,7 +47,7 @@ def endings(store: Store) -> list[Ending]:
         " FROM events WHERE number < ending.number ORDER BY number DESC LIMIT 1), time)))"
         " FROM events AS ending WHERE entity = 'controller' AND event IN ('stopped', 'crashed')"
     )
-    return sorted(Ending(*row) for row in rows)
+    return sorted(ControllerEnd(*row) for row in rows)
 
 
 def record_stop(store: Store, number: int, now: float) -> None:

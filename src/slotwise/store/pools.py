@@ -6,7 +6,7 @@ from slotwise.model.events import Event
 from slotwise.model.plans import PoolPlan
 from slotwise.model.resources import Resources
 from slotwise.model.snapshots import PolicyState, SpytState
-from slotwise.model.status import Outcome, PoolStatus
+from slotwise.model.status import ChangeOutcome, PoolStatus
 from slotwise.scaling.history import History
 from slotwise.store.batches import as_json
 from slotwise.store.database import Store
@@ -58,17 +58,17 @@ class PoolRecord:
         key, size, seen = _decode_size(self._store.get(f"size:{self._name}", '["", null, 0]'))
         return size if key == worker_key else None, seen
 
-    def decided(self, plan: PoolPlan, now: float, outcome: Outcome | None = None) -> None:
+    def decided(self, plan: PoolPlan, now: float, outcome: ChangeOutcome | None = None) -> None:
         move = {"slots": plan.slots, "target": plan.target, "stop": as_json(plan.stop) or "[]"}
         self._store.insert(
             "decisions", time=now, pool=self._name, reason=plan.reason, outcome=outcome, **move
         )
 
 
-def record_outcome(store: Store, pool: str, outcome: Outcome, detail: str = "") -> None:
+def record_outcome(store: Store, pool: str, outcome: ChangeOutcome, detail: str = "") -> None:
     """Of the pool's last decision. If it failed as the one before it did, it takes that one's place."""
     store.write(f"UPDATE decisions SET outcome = ?, detail = ? WHERE {_LAST_DECISION}", outcome, detail, pool)
-    if outcome is Outcome.FAILED:
+    if outcome is ChangeOutcome.FAILED:
         repeated = (
             "FROM decisions WHERE outcome = 'failed' AND detail = ? AND rowid ="
             " (SELECT rowid FROM decisions WHERE pool = ? ORDER BY rowid DESC LIMIT 1 OFFSET 1)"

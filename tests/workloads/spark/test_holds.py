@@ -3,7 +3,7 @@
 import pytest
 
 from slotwise.controller import operator
-from slotwise.model.status import Outcome
+from slotwise.model.status import ChangeOutcome
 from slotwise.workloads.spark.holds import SHORTEST_HOLD
 
 SERVICE = {"spark.shuffle.service.enabled": "true"}
@@ -135,7 +135,7 @@ def test_a_job_that_starts_as_its_output_is_released_keeps_it(site):
     site.tick()
     site.jobs["main"].before_stop = lambda: setattr(app, "stages_in_job", 2)
     site.tick(after=60)
-    assert site.pool().change.outcome is Outcome.PARTIAL
+    assert site.pool().change.outcome is ChangeOutcome.PARTIAL
     site.tick(after=3600)
     assert site.alive() == [worker]
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from slotwise.model.resources import CPU
-from slotwise.model.status import Outcome, PoolStatus
+from slotwise.model.status import ChangeOutcome, PoolStatus
 from slotwise.model.units import (
     GB,
     MB,
@@ -138,7 +138,9 @@ def advise_on_starts(
 ) -> Iterator[Advice]:
     """`decisions` come newest first."""
     failures = {pool.name: pool.start_failure for pool in pools}
-    refusals = {each.pool: each.detail for each in reversed(decisions) if each.outcome == Outcome.FAILED}
+    refusals = {
+        each.pool: each.detail for each in reversed(decisions) if each.outcome == ChangeOutcome.FAILED
+    }
     for bill in bills:
         cause = failures.get(bill.pool) or (not bill.came_up and refusals.get(bill.pool))
         if cause or (not bill.came_up and bill.never_up >= _LEAST_REPEATS):

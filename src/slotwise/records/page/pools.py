@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from slotwise.model.status import Outcome, PoolStatus, ServiceStatus
+from slotwise.model.status import ChangeOutcome, PoolStatus, ServiceStatus
 from slotwise.records.page.history import PoolHistory
 
 _MOST_UNFOLDED = 4  # Two rows of a wide window.
@@ -57,7 +57,7 @@ def _is_active(pool: PoolStatus) -> bool:
 def _badges(pool: PoolStatus, is_running: bool) -> Iterator[Badge]:
     conditions = (
         (pool.stale, "stale", "bad"),
-        (pool.change and pool.change.outcome is Outcome.FAILED, "changes fail", "bad"),
+        (pool.change and pool.change.outcome is ChangeOutcome.FAILED, "changes fail", "bad"),
         (pool.start_failure, "workers fail to start", "bad"),
         (pool.rival, "rival", "bad"),
         (pool.suspended_since is not None, "suspended", "warning"),
