@@ -36,3 +36,9 @@ def test_instants_are_read_in_any_spelling_that_has_one_meaning(second, spelling
 def test_an_instant_that_could_be_misread_is_refused(text, message):
     with pytest.raises(ValueError, match=message):
         cells.instant(text)
+
+
+@pytest.mark.parametrize(("read", "text"), [(cells.size, "1,024 MB"), (cells.duration, "12,500s")])
+def test_a_comma_before_a_unit_that_could_be_misread_is_refused(read, text):
+    with pytest.raises(ValueError, match="thousands or decimals"):
+        read(text)

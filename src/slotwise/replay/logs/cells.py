@@ -12,6 +12,7 @@ _LONGEST_NUMBER = 40  # Characters. The patterns below are slow on a very long c
 _PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.ASCII | re.IGNORECASE)
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,.' \u00a0\u202f])\d{3}(?:\1\d{3})*(?:(?!\1)[.,](\d+))?", re.ASCII)
 _DECIMAL_COMMA = re.compile(r"(?<=\d),(?=\d)")
+_THOUSANDS_OR_DECIMALS = re.compile(r"(?<!\d)[1-9]\d{0,2},\d{3}(?!\d)")
 _ROUNDED = re.compile(r"\d[.,]\d{1,9}e\+?\d+", re.ASCII | re.IGNORECASE)
 _SLASHED = re.compile(r"\d\d?[/-]\d\d?[/-]\d{2,4}\b")
 _DATES = ("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y")
@@ -40,7 +41,7 @@ def size(text: str, unit: int = 1) -> int:
     """Bytes, where a bare number counts `unit`s."""
     if text[-1].isdigit():
         return round(whole(text) * unit)
-    return parse_size(_DECIMAL_COMMA.sub(".", text))
+    return parse_size(_with_decimal_point(text))
 
 
 def duration(text: str, unit: float = 1) -> float:
@@ -49,7 +50,7 @@ def duration(text: str, unit: float = 1) -> float:
         return parse_duration(f"0:{text}" if text.count(":") == 1 else text)
     if text[-1].isdigit():
         return parse_duration(whole(text) * unit)
-    return parse_duration(_DECIMAL_COMMA.sub(".", text))
+    return parse_duration(_with_decimal_point(text))
 
 
 def instant(text: str) -> float:
@@ -64,6 +65,12 @@ def instant(text: str) -> float:
         return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
     problem = "may have the day or the month first" if _SLASHED.match(text) else "is not a date and time"
     raise ValueError(f'{quoted(text)} {problem}; write it like "2025-03-31 14:05:00"')
+
+
+def _with_decimal_point(text: str) -> str:
+    if _THOUSANDS_OR_DECIMALS.search(text):
+        raise ValueError(f"the comma in {quoted(text)} may mark thousands or decimals; write it without one")
+    return _DECIMAL_COMMA.sub(".", text)
 
 
 def _number(text: str) -> float | None:
