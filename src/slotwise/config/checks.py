@@ -59,7 +59,7 @@ def _check_operation(name: str, pool: PoolSettings, taken: dict[Hashable, str]) 
     for operation in pool.provider.operations(pool.discovery_path):
         if (other := taken.setdefault(operation, name)) != name:
             raise BadKey(
-                f'pool "{other}" scales the same operation, and the two would undo each other; '
-                "give each pool its own",
+                f'pool "{other}" scales the same operation or names the same `spark.discovery_path`, '
+                "and the two would undo each other; give each pool its own",
                 "provider",
             )
