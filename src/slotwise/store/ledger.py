@@ -32,7 +32,7 @@ _PARTICULARS = f"""
         not_before, cancelled, tries, iif(blocked, awaits, NULL), inputs IS NOT NULL AND input_size IS NULL
     {_UNFINISHED} AND (
         coalesce(member_of, progress, input_size, not_before, cancelled, awaits, inputs) IS NOT NULL
-        OR tries OR EXISTS (SELECT 1 FROM attempts WHERE task = id)
+        OR tries OR id IN (SELECT task FROM attempts)
     ) ORDER BY id
 """
 
