@@ -3,7 +3,9 @@
 import json
 import subprocess
 import time
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 
 import psutil
@@ -76,7 +78,9 @@ def finished(tasks: int) -> tuple[dict[str, float], list[float]]:
 
 
 def main() -> None:
-    (small, _), (large, memory) = finished(SMALL), finished(LARGE)
+    # A new process for each size, so that its memory holds nothing of an earlier part's.
+    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as fresh:
+        (small, _), (large, memory) = fresh.map(finished, (SMALL, LARGE))
     report(
         "memory after 100,000 finished tasks, and after 1,000,000",
         f"{memory[9]:.0f} MB, {memory[-1]:.0f} MB",
