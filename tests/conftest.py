@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 from contextlib import closing
 
 import pytest
@@ -20,6 +21,9 @@ for name in list(os.environ):
     if name.startswith(("YT_", "SLOTWISE_", "KUBE")):
         del os.environ[name]
 os.environ.update(YT_TOKEN_PATH=os.devnull, YT_CONFIG_PATH=os.devnull, KUBECONFIG=os.devnull)
+
+# A script's background job starts with Ctrl-C ignored, which the programs that tests interrupt would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 SLOW = re.compile(
