@@ -27,7 +27,7 @@ check: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.bench  ## The figures in docs/performance.md; about two hours, a third of them Spark's
+bench: $(VENV)/.bench  ## The figures in docs/performance.md; about 90 minutes, half of them Spark's
 	$(BIN)/python -m benchmarks
 
 clean:
