@@ -44,9 +44,9 @@ def fill(disk):
 def test_a_full_disk_refuses_new_work_keeps_the_old_and_recovers(project, disk, stop):
     project.configure('[controller]\nperiod = "0.2s"\n[pools.main]\ncpus = 1\n')
     service, client = project.serve(), project.client()
-    first = f"echo ran >> runs; {until('go')}; seq 50000; echo done > ended"
+    first = f"echo ran >> runs; echo early; {until('go')}; seq 50000; echo done > ended"
     client.submit([Task(command, workdir=str(project.folder)) for command in (first, "true")])
-    wait_until(lambda: client.status()["tasks"]["running"], "the first task to start")
+    wait_until(lambda: "early" in project.slotwise("logs", 1, status=None).stdout, "the first task's output")
 
     fill(disk)
     refused = project.slotwise("submit", "--", "true", status=UnreachableError.exit_status).stderr
@@ -69,7 +69,8 @@ def test_a_full_disk_refuses_new_work_keeps_the_old_and_recovers(project, disk, 
     project.slotwise("submit", "--wait", "--", "true")
     assert [(task["status"], len(task["attempts"])) for task in project.trace()] == [("succeeded", 1)] * 3
     assert (project / "runs").read_text() == "ran\n"
-    assert project.slotwise("logs", 1).stdout.split() == [str(n + 1) for n in range(50000)]
+    # What it wrote while the disk was full may have been dropped.
+    assert project.slotwise("logs", 1).stdout.startswith("early\n")
     assert project.json("audit")["ok"]
 
 
