@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-RELEASE = "c74540895cd2435a7ea5fdf5b94462d1a9fcdb6d"
+RELEASE = "e7e9def9f04c3ecf1cfb3e47b0f2d794e52e9f27"
 """The commit of the last release."""
 
 

@@ -1,12 +1,6 @@
 """`outputs` on a real worker, and what else a task is given there."""
 
-import subprocess
-import sys
-
 import pytest
-import tomlkit
-
-from tests.support import RELEASE, ROOT, program, wait_until
 
 
 def reasons(project):
@@ -69,38 +63,3 @@ def test_written_cpus_limit_threads_unless_the_user_has(project):
     ]
     printed = project.slotwise("run", project.tasks(*tasks), "--print", "-j", 1).stdout
     assert printed.split() == [",", "1,1", "2,2", "7,7"]
-
-
-@pytest.fixture
-def released_agents(project):
-    """A service that took over a worker of the last release. New ones are the same while `old` exists."""
-    archive = subprocess.run([program("git"), "archive", RELEASE, "src"], cwd=ROOT, capture_output=True)
-    if archive.returncode:
-        pytest.skip("needs the released commit")
-    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=project.folder, check=True)
-    (project / "old").touch()
-    start = f'[ -e old ] && export PYTHONPATH={project / "src"}; exec {sys.executable} -m slotwise "$@"'
-    pool = {"min_workers": 1, "program": ["sh", "-c", start, "slotwise"]}
-    project.configure(tomlkit.dumps({"controller": {"period": "0.2s"}, "pools": {"main": pool}}))
-    before = project.serve()
-    project.slotwise("submit", "--wait", "--", "true")
-    before.kill()
-    before.wait()
-    project.serve()
-
-
-def test_an_agent_of_the_last_release_runs_what_it_can_and_is_replaced_for_the_rest(project, released_agents):
-    plain = {"command": "echo {v}", "each": {"v": ["a; b"]}, "cpus": 1, "inputs": "old", "stdout": "said"}
-    project.slotwise("submit", "--wait", project.tasks(plain))
-    assert (project / "said").read_text() == "a; b\n"
-    (project / "old").unlink()
-    project.slotwise("submit", "--wait", project.tasks({"command": "true", "outputs": "never"}), status=1)
-    assert [task["attempts"][0]["worker"] for task in project.trace()] == ["main-1", "main-1", "main-2"]
-
-
-def test_a_pool_that_starts_only_such_agents_is_named_and_not_churned(project, released_agents):
-    file = project.tasks({"command": "true", "outputs": "never"})
-    project.slotwise("submit", file)
-    wait_until(lambda: "run an older slotwise" in project.client().why(2))
-    assert project.trace()[1]["attempts"] == []
-    assert "run an older slotwise" in project.slotwise("submit", file, status=2).stderr

@@ -1,6 +1,3 @@
-import pytest
-
-from slotwise.model.messages import FILES
 from slotwise.model.units import HOUR
 from tests.scheduling.cluster import PERIOD, Cluster, worker
 
@@ -79,19 +76,6 @@ def test_a_blocked_task_reserves_only_one_worker():
     cluster.end(first[0])
     cluster.end(first[7])
     assert sum(task.worker is not None for task in later) == 1
-
-
-@pytest.mark.parametrize("order", [list, reversed])
-def test_a_worker_whose_agent_cannot_run_a_blocked_task_is_not_kept_for_it(order):
-    cluster = Cluster(worker(), worker())
-    older, newer = order(cluster.scheduler.fleet.workers.values())
-    older.member.lacks = frozenset({FILES})
-    first = cluster.submit_many(8)
-    cluster.submit(cpus=4, outputs=["out"])
-    later = cluster.submit_many(8)
-    for host in older, newer:
-        cluster.end(next(task for task in first if task.worker == host.id))
-    assert [task.worker for task in later if task.worker] == [older.id]
 
 
 def test_others_start_on_a_reserved_worker_if_they_fit_beside_the_blocked_task():

@@ -78,7 +78,6 @@ def test_every_key_reaches_the_task():
         pools=("big",),
         supervisor=True,
         allow_failed=True,
-        needs=("files",),
     )
     assert replace(task.command, script=None) == Command(
         run=("run", "x y", "4"),

@@ -18,7 +18,7 @@ from slotwise.agent.runner import ProcessRunner
 from slotwise.agent.state import Agent, Departure
 from slotwise.agent.wire import Address
 from slotwise.model.errors import SlotwiseError, UnreachableError
-from slotwise.model.messages import ABILITIES, PROTOCOL, Hello
+from slotwise.model.messages import PROTOCOL, Hello
 from slotwise.model.resources import CPU, Resources
 from slotwise.model.units import HOUR, MB
 from slotwise.model.version import VERSION
@@ -56,7 +56,6 @@ def run_worker(
         host=socket.gethostname(),
         size=size,
         clock=time.time(),
-        abilities=tuple(ABILITIES),
     )
     try:
         address = Address.parse(url, token, authority)

@@ -46,32 +46,31 @@ def _decision_lines(pools: Sequence[Mapping[str, Any]]) -> list[str]:
 
 
 def _decision(pool: Mapping[str, Any]) -> str:
-    # A service of an earlier version, still running after an upgrade, tells no outcomes or warnings.
-    change = pool.get("change")
+    change = pool["change"]
     return f"{_OUTCOMES[change['outcome']]}{change['reason']}" if change else str(pool["reason"])
 
 
 def service_warnings(status: Mapping[str, Any]) -> list[str]:
     lines = []
-    if why := status.get("rejected_configuration"):
+    if why := status["rejected_configuration"]:
         lines.append(f"The service rejected its changed configuration, and keeps the last good one: {why}")
     return [*lines, *status.get("warnings", ())]
 
 
 def pool_warnings(pool: Mapping[str, Any]) -> list[str]:
-    lines, change = list(pool.get("warnings", ())), pool.get("change")
+    lines, change = list(pool["warnings"]), pool["change"]
     if change and change["outcome"] == "failed":
         changes = f"{change['tries']:,} changes" if change["tries"] > 1 else "change"
         lines.insert(0, f"its last {changes} failed: {change['detail']}")
     elif change and change["detail"]:
         lines.insert(0, change["detail"])
-    if (failure := pool.get("start_failure")) and failure not in pool["reason"]:
+    if (failure := pool["start_failure"]) and failure not in pool["reason"]:
         lines.append(f"its last start failed: {failure}")
     return lines
 
 
 def application_lines(pool: Mapping[str, Any]) -> list[str]:
-    notes = pool.get("applications", ())
+    notes = pool["applications"]
     lines = [
         f'Application "{note["name"]}" ({note["id"]}) {note["text"]}.' for note in notes[:_MOST_APPLICATIONS]
     ]

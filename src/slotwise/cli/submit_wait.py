@@ -60,8 +60,8 @@ def submit(
         document = read_task_file(what[0], str(Path.cwd()))
     document = with_flags(document, fail_fast, cpus=cpus, memory=memory, time=time, retries=retries)
     accepted = Connection.find(state, url).submit(document)
-    warnings = accepted.pop("warnings", ())
-    tell(accepted.pop("notes", ()), warnings)
+    warnings = accepted.pop("warnings")
+    tell(accepted.pop("notes"), warnings)
     say(
         f"{counted(accepted['tasks'], 'task')} in batch {accepted['batch']}, from id {accepted['first_task']}"
     )

@@ -13,8 +13,7 @@ _MOST_REASONS = 20  # A screenful.
 
 def tasks_text(found: Mapping[str, Any]) -> str:
     limit = f" (at most {found['limit']} at a time)" if found["limit"] else ""
-    # A service of an earlier version, still running after an upgrade, tells neither kinds nor time.
-    left, kinds = time_left_text(found.get("time_left")), found.get("kinds")
+    left, kinds = time_left_text(found["time_left"]), found["kinds"]
     lines = [f"Tasks: {tally_text(found['tasks'])}{limit}{left and '; '}{left}"]
     lines += [_kinds_table(kinds, found["tasks"])] if kinds else []
     lines += ["", "Waiting:", *waiting_lines(found["waiting"])] if found["waiting"] else []

@@ -97,7 +97,7 @@ class Client:
         tables = [task_keys(vars(task)) for task in listed]
         document = {"workdir": str(Path.cwd()), "tasks": tables, "fail_fast": fail_fast}
         accepted = self._connection.submit(document, key)
-        for warning in (*accepted.get("notes", ()), *accepted.get("warnings", ())):
+        for warning in (*accepted["notes"], *accepted["warnings"]):
             warnings.warn(warning, stacklevel=2)
         batch = Batch(accepted["batch"])
         batch.tasks = range(accepted["first_task"], accepted["first_task"] + accepted["tasks"])

@@ -22,9 +22,8 @@ def until_ended(progress: Ask, ended: Ask, deadline: float | None = None) -> Ite
     Retention may delete a finished batch during the wait, so what did not succeed is remembered here.
     """
     began, found = time.monotonic(), progress()
-    scope = {"batch": found.pop("batch")} if "batch" in found else {}
-    # A service of an earlier version, still running after an upgrade, has no cursor, and is only polled.
-    cursor, unsuccessful = found.pop("cursor", None), dict[int, str]()
+    scope = {"batch": found.pop("batch")}
+    cursor, unsuccessful = found.pop("cursor"), dict[int, str]()
 
     def note(after: int, **query: object) -> int:
         while True:
@@ -38,13 +37,12 @@ def until_ended(progress: Ask, ended: Ask, deadline: float | None = None) -> Ite
             if not answer["more"]:
                 return after
 
-    if cursor is not None and unfinished(found["tasks"]) and any(map(found["tasks"].get, _UNSUCCESSFUL)):
+    if unfinished(found["tasks"]) and any(map(found["tasks"].get, _UNSUCCESSFUL)):
         note(0, status=_UNSUCCESSFUL)
     while unfinished(found["tasks"]):
         yield found
         asked = time.monotonic()
-        if cursor is not None:
-            cursor = note(cursor, timeout=max(0, min(_REFRESH_SECONDS, (deadline or float("inf")) - asked)))
+        cursor = note(cursor, timeout=max(0, min(_REFRESH_SECONDS, (deadline or float("inf")) - asked)))
         time.sleep(max(0, asked + _poll_interval(asked - began) - time.monotonic()))
         found = {key: value for key, value in progress(**scope).items() if key not in ("batch", "cursor")}
     if unsuccessful:

@@ -18,19 +18,8 @@ from msgspec import Struct, msgpack
 from slotwise.model.resources import Resources
 from slotwise.model.tasks import GRACE, Cause, Command, Growth, Stamp
 
-PROTOCOL = 1
-FILES = "files"
-"""The ability to act on `Assignment.files`."""
-RESTARTS = "restarts"
-"""The ability to act on `Assignment.grace` and `Files.saved`."""
-CALLS = "calls"
-"""The ability to act on `Command.call`."""
-ABILITIES = {
-    FILES: "see to `outputs` or look at files",
-    RESTARTS: "honour `restartable` or `grace`",
-    CALLS: "run an Executor's calls",
-}
-"""All that an agent of this release has, each with what it lets one do."""
+PROTOCOL = 2
+"""Raised by any change to these messages. A controller and an agent work together only if theirs agree."""
 AGENT_ROUTE = "/v1/agent"
 LARGEST_MESSAGE = 32 * 1024**2  # Bounds what one peer can make the other hold.
 USUAL_MESSAGE = 1024**2
@@ -61,8 +50,6 @@ class Hello(Greeting, frozen=True, kw_only=True):
     size: Resources
     clock: float
     """The agent's wall clock, so that the controller can correct for skew."""
-    abilities: tuple[str, ...] = ()
-    """What it can do beyond the first release. An agent drops the fields that it does not know."""
     trouble: str = ""
     """Why its last connection ended."""
 

@@ -116,8 +116,6 @@ class Request(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     """Empty: any pool."""
     supervisor: bool = False
     allow_failed: bool = False
-    needs: tuple[str, ...] = ()
-    """It goes only to an agent that has these abilities."""
     restartable: bool = False
     """It saves its progress, so it may be stopped for time and run again."""
     grace: float = GRACE

@@ -23,5 +23,3 @@ class Member:
     lease: float = 0
     """An agent's; 0 for a Spark worker."""
     idle_since: float | None = None
-    lacks: frozenset[str] = frozenset()
-    """The abilities that its agent did not list when it last connected."""

@@ -10,7 +10,6 @@ from slotwise.config.pools import PoolSettings
 from slotwise.controller.controller import Controller
 from slotwise.model.jobs import Ending, Job, JobState, Reading
 from slotwise.model.messages import (
-    ABILITIES,
     PROTOCOL,
     QUEUE_PATIENCE,
     Assignment,
@@ -158,7 +157,6 @@ class VirtualWorker:
             host="replay",
             size=self._room.free,
             clock=self._timeline.time(),
-            abilities=tuple(ABILITIES),
         )
         session, greeting = self._tasks.greet(hello, self)
         assert session, greeting

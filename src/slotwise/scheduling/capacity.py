@@ -4,9 +4,6 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from msgspec.structs import replace
-
-from slotwise.model.messages import ABILITIES
 from slotwise.model.resources import Resources
 from slotwise.model.tasks import Request
 from slotwise.model.units import counted, format_duration, format_size
@@ -20,8 +17,6 @@ class PoolLimit:
     max_workers: int
     """The most that it has at any time of day."""
     price: float = 1.0
-    lacks: frozenset[str] = frozenset()
-    """Abilities, where its new workers run an earlier release."""
 
 
 Pools = Mapping[str, PoolLimit]
@@ -32,9 +27,7 @@ def open_to(request: Request, pools: Pools) -> dict[str, Resources]:
     return {
         name: pool.size
         for name, pool in pools.items()
-        if pool.max_workers
-        and (not request.pools or name in request.pools)
-        and pool.lacks.isdisjoint(request.needs)
+        if pool.max_workers and (not request.pools or name in request.pools)
     }
 
 
@@ -64,12 +57,6 @@ def misfit(request: Request, need: Resources, pools: Pools) -> str:
         known = ", ".join(pools) or "none"
         return f'`pools` names "{unknown[0]}", which is not a task pool. The task pools are: {known}.'
     sizes = open_to(request, pools)
-    if not sizes and (older := next(iter(open_to(replace(request, needs=()), pools)), None)):
-        lacking = min(pools[older].lacks.intersection(request.needs))
-        return (
-            f'the workers of pool "{older}" run an older slotwise, which cannot {ABILITIES[lacking]}. '
-            "Upgrade it there, and start slotwise again."
-        )
     if not sizes:
         return "no task pool that it may use has `max_workers` above 0. Add one, or raise `max_workers`."
     if any(size.holds(need) for size in sizes.values()):

@@ -295,7 +295,7 @@ class Placement:
         self._out.append(Assign(entry, worker.id, given))
 
     def _suits(self, worker: Worker, queue: Queue, now: float) -> bool:
-        if worker.lanes or not _is_able(worker, queue) or (queue.shape.alone and worker.tasks):
+        if worker.lanes or (queue.shape.alone and worker.tasks):
             return False
         return worker.free.holds(queue.need) and self._outlives(worker, queue, now)
 
@@ -333,7 +333,6 @@ class Placement:
     def _could_hold(self, worker: Worker, queue: Queue, now: float) -> bool:
         return (
             worker.open
-            and _is_able(worker, queue)
             and self.supervisors.room_beside(worker).holds(_room_on(worker, queue))
             and self._outlives(worker, queue, now)
         )
@@ -368,10 +367,6 @@ class Placement:
         fit = [w for w in candidates if supervisors.hosts(w) or w.pool in allowed]
         safe = [w for w in fit if supervisors.leaves_room(w, queue.need, children, pools)]
         return [w for w in safe if supervisors.hosts(w)] or safe or (fit if must_run else [])
-
-
-def _is_able(worker: Worker, queue: Queue) -> bool:
-    return worker.member.lacks.isdisjoint(queue.shape.request.needs)
 
 
 def _room_on(worker: Worker, queue: Queue) -> Resources:

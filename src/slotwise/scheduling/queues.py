@@ -253,7 +253,7 @@ class Queues:
         request = shape.request
         line_key = (
             (need.millicpus, need.gpus, need.gpu_type, queue.pools),
-            (request.supervisor, request.needs, shape.alone, shape.is_child, shape.parent),
+            (request.supervisor, shape.alone, shape.is_child, shape.parent),
         )
         key = line_key, rounded_up(need.memory), rounded_up(math.ceil(need.time or 0))
         queue.line = self._lines.get(line_key) or self._lines.setdefault(line_key, Line())

@@ -8,8 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from slotwise.model.errors import InputError
-from slotwise.model.messages import CALLS
-from slotwise.model.tasks import Call, Submission, TaskSpec
+from slotwise.model.tasks import Call, Submission
 from slotwise.taskfiles.submissions import build_submission
 
 
@@ -35,13 +34,9 @@ def build_calls(body: bytes) -> Submission:
     checked = build_submission(
         {"source": "the Executor", "workdir": document.workdir, "defaults": document.keys, "tasks": tasks}
     )
-    patterns = {name: _needing_calls(task) for name, task in zip(names, checked.tasks, strict=True)}
+    patterns = dict(zip(names, checked.tasks, strict=True))
     calls = [
         replace(patterns[name], command=replace(patterns[name].command, call=call))
         for name, call in document.calls
     ]
     return dataclasses.replace(checked, tasks=calls, pickles=document.pickles)
-
-
-def _needing_calls(task: TaskSpec) -> TaskSpec:
-    return replace(task, request=replace(task.request, needs=(*task.request.needs, CALLS)))

@@ -5,8 +5,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from slotwise.model.messages import FILES, RESTARTS
-from slotwise.model.tasks import GRACE, Command, Request
+from slotwise.model.tasks import Command, Request
 from slotwise.parsing.keys import BadKey, shown, suggestion
 from slotwise.taskfiles.drafts import Draft, other_bytes, program_name
 from slotwise.taskfiles.task_keys import REQUEST_KEYS, read_command, read_keys
@@ -86,10 +85,6 @@ class Layers:
             outputs=get("outputs", ()),
             limits_threads="cpus" in keys,
         )
-        if request.restartable or request.grace != GRACE:
-            request = replace(request, needs=(*request.needs, RESTARTS))
-        if command.outputs:
-            request = replace(request, needs=(*request.needs, FILES))
         return Draft(
             entry=0,
             request=self.request(request, keys["name"]) if "name" in keys else request,

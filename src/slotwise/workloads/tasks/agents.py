@@ -8,7 +8,7 @@ from itertools import islice
 import structlog
 
 from slotwise.model.jobs import Ending
-from slotwise.model.messages import ABILITIES, PROTOCOL, Greeting, Hello, Orders, Report, Result, Welcome
+from slotwise.model.messages import PROTOCOL, Greeting, Hello, Orders, Report, Result, Welcome
 from slotwise.model.resources import Resources
 from slotwise.model.tasks import MEMORY_KILL_STATUS, Cause, Outcome
 from slotwise.model.units import clipped
@@ -37,8 +37,6 @@ class Agents:
         self._scheduler, self._roster, self._clock = dispatcher.scheduler, dispatcher.roster, dispatcher.clock
         self.barred: dict[str, set[str]] = {}
         """By pool: jobs that are being stopped, or whose worker was given up. None may bring a worker."""
-        self.outdated: dict[str, frozenset[str]] = {}
-        """By pool: the abilities that its last new worker lacked."""
         self.environments: dict[str, dict[bytes, bytes]] = {}
         """By worker: for those that a resumed run has taken over."""
         self._redialling: dict[str, tuple[float, str]] = {}
@@ -58,7 +56,6 @@ class Agents:
         if session.link:
             session.link.close()
         self._note_greeting(session, hello)
-        session.member.lacks = _lacking(hello)
         session.link, session.heard_at = link, self._clock.monotonic()
         session.skew = now - hello.clock if abs(now - hello.clock) > _TOLERATED_SKEW else 0
         # An agent that missed this greeting may still hold a longer lease from an earlier one.
@@ -227,8 +224,6 @@ class Agents:
             expires, usable = expiry(lifetime, started, now)
             size = size._replace(time=usable)
         member = self._roster.join(hello.pool, identity, hello.job, hello.host, size, now, expires)
-        if hello.job:
-            self.outdated[hello.pool] = _lacking(hello)
         log.info("worker ready", worker=member.id, size=str(size))
         return self._dispatcher.admit(member)
 
@@ -261,7 +256,3 @@ class Agents:
 
 def _heartbeat(lease: float) -> float:
     return min(lease / 5, _LONGEST_HEARTBEAT)
-
-
-def _lacking(hello: Hello) -> frozenset[str]:
-    return frozenset(ABILITIES).difference(hello.abilities)

@@ -9,7 +9,6 @@ from functools import cache
 
 from slotwise.agent.files import stamp
 from slotwise.config.settings import Settings
-from slotwise.model.messages import FILES
 from slotwise.model.tasks import Command, Growth, Request, Stamp, Status, Submission, TaskSpec
 from slotwise.store.resume import EarlierTask
 
@@ -54,7 +53,7 @@ class ChangedFiles:
         """Tasks that do nothing but have their workers stamp what is unseen."""
         tasks = []
         for pool, patterns in self.unseen.items():
-            request = Request("look-at-files", Growth((1,)), pools=(pool,), needs=(FILES,))
+            request = Request("look-at-files", Growth((1,)), pools=(pool,))
             listed = list(patterns)
             for start in range(0, len(listed), _PATTERNS_A_TASK):
                 inputs = tuple(listed[start : start + _PATTERNS_A_TASK])

@@ -39,16 +39,9 @@ def declared_size(pool: PoolSettings) -> Resources:
     return pool.size._replace(time=pool.lifetime and usable(pool.lifetime))
 
 
-def pool_limits(
-    settings: Settings, real_sizes: Mapping[str, Resources], outdated: Mapping[str, frozenset[str]] = {}
-) -> dict[str, PoolLimit]:
+def pool_limits(settings: Settings, real_sizes: Mapping[str, Resources]) -> dict[str, PoolLimit]:
     return {
-        name: PoolLimit(
-            real_sizes.get(name) or declared_size(pool),
-            pool.peak_workers,
-            pool.price,
-            lacks=outdated.get(name, frozenset()),
-        )
+        name: PoolLimit(real_sizes.get(name) or declared_size(pool), pool.peak_workers, pool.price)
         for name, pool in settings.task_pools.items()
     }
 
@@ -64,19 +57,14 @@ class TaskWorkload:
         self.outlooks: dict[Queue | Band, Outlook] = {}
         self._scheduler, self._clock = dispatcher.scheduler, dispatcher.clock
         self._asked: list[Queue | Band] = []
-        self._real_sizes: Mapping[str, Resources] = {}
-        self._unable: dict[str, set[Session]] = {}
-        """By pool: agents of an earlier release, while tasks wait that they cannot take."""
         self._forecasts = Forecasts(dispatcher.scheduler)
 
     def configure(self, settings: Settings, real_sizes: Mapping[str, Resources]) -> None:
-        if settings is not self.dispatcher.settings:
-            self.agents.outdated.clear()
-        self.dispatcher.settings, self._real_sizes = settings, real_sizes
+        self.dispatcher.settings = settings
         self.dispatcher.ledger.pushes = settings.records.push is not None
         self._scheduler.configure(
             settings.scheduler,
-            pool_limits(settings, real_sizes, self.agents.outdated),
+            pool_limits(settings, real_sizes),
             settings.controller.period,
         )
         self._scheduler.placement.packer.forecasting = frozenset(
@@ -136,18 +124,7 @@ class TaskWorkload:
         self.dispatcher.roster.pools[pool].abandoned = {
             id for id in barred if id in jobs and jobs[id].state is JobState.RUNNING
         }
-        self._replace_older_agents(pool)
         self._scheduler.tick(self._clock.time())
-
-    def _replace_older_agents(self, pool: str) -> None:
-        self.configure(self.dispatcher.settings, self._real_sizes)
-        older = {session for session in self._sessions(pool) if session.member.lacks}
-        queues = [line.head for line in self._scheduler.queues.lines]
-        needed = {ability for queue in queues if pool in queue.pools for ability in queue.shape.request.needs}
-        self._unable[pool] = {session for session in older if session.member.lacks & needed}
-        for session in self._unable[pool]:
-            if session.member.job:
-                self.close_worker(session.member.id)
 
     def workers(self, pool: str) -> list[WorkerView]:
         views, fleet, roster = [], self._scheduler.fleet.workers, self.dispatcher.roster
@@ -161,9 +138,7 @@ class TaskWorkload:
                 WorkerView(
                     id=member.id,
                     job=member.job,
-                    free=fleet[member.id].free
-                    if is_heard and session not in self._unable.get(pool, ())
-                    else Resources(0),
+                    free=fleet[member.id].free if is_heard else Resources(0),
                     idle_since=member.idle_since,
                     closed=member.closed is not None,
                     expires=member.expires,
