@@ -6,12 +6,16 @@ import signal
 import subprocess
 import sys
 import textwrap
-from contextlib import suppress
+import time
+from contextlib import closing, suppress
 from pathlib import Path
 
 import psutil
 
 from slotwise import Client
+from slotwise.config.settings import RecordsSettings
+from slotwise.store.database import Store
+from slotwise.store.retention import Retention
 from tests.support import wait_until
 
 SLOTWISE = str(Path(sys.executable).with_name("slotwise"))
@@ -46,7 +50,7 @@ class Project:
         return self.folder / name
 
     def write(self, name, text):
-        draft = self.folder / f".{name}.draft"
+        draft = self.folder / ".draft"
         draft.write_text(textwrap.dedent(text))
         return draft.replace(self.folder / name)
 
@@ -57,6 +61,17 @@ class Project:
         """Write a task file, and return its name."""
         self.write(name, "".join(json.dumps(task) + "\n" for task in tasks))
         return name
+
+    def move(self, how=os.rename):
+        """Go on in another folder, as after the user's `mv`."""
+        how(self.folder, new := self.folder.with_name(f"{self.folder.name}+"))
+        self.folder, self.state = new, new / ".slotwise"
+
+    def forget_all_tasks(self):
+        """Do what retention does once `records.keep` has passed."""
+        with closing(Store.open(self.state)) as store:
+            list(Retention(store).sweep(RecordsSettings(), time.time() + 10**9))
+        assert self.trace() == []
 
     def slotwise(self, *arguments, status=0, **options):
         """Run a command to its end. `status=None` takes any exit status."""
@@ -86,7 +101,7 @@ class Project:
                 stdin=subprocess.DEVNULL,
                 start_new_session=True,
             )
-        process.log = log.read_text
+        process.log = lambda: (self.folder / log.name).read_text()
         self._started.append(process)
         return process
 
@@ -120,7 +135,7 @@ class Project:
         found = []
         for process in psutil.process_iter():
             with suppress(psutil.Error):
-                if process.environ().get("TEST_PROJECT") == str(self.folder):
+                if process.environ().get("TEST_PROJECT") == self.environment["TEST_PROJECT"]:
                     found.append(process)
         return found
 

@@ -22,7 +22,7 @@ def test_each_attempt_starts_without_them_and_a_failed_one_leaves_none(project):
     assert succeeded.startswith("succeeded on attempt 2")
     assert f"left no output {project / 'other'}" in absent
     assert "closing /" in folder
-    assert [(project / name).exists() for name in ("half", "one", "folder")] == [False, False, True]
+    assert [(project / name).exists() for name in ("half", "one", "folder")] == [False, False, False]
 
 
 def test_a_final_link_is_removed_itself_and_a_linked_parent_is_followed(project):
@@ -38,7 +38,7 @@ def test_a_final_link_is_removed_itself_and_a_linked_parent_is_followed(project)
 
 @pytest.mark.parametrize(
     ("target", "output", "hazard"),
-    [("data", "link/reads", "is its input"), (".", "link/.slotwise/", "is the state folder")],
+    [("data", "link/reads", "is in one of its outputs"), (".", "link/.slotwise/", "the state folder")],
 )
 def test_a_link_made_during_the_run_is_caught_on_the_worker(project, target, output, hazard):
     (project / "data").mkdir()

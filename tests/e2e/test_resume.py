@@ -19,6 +19,7 @@ class Pipeline:
     def __init__(self, project):
         self.project, self.samples, self.version, self.memory = project, [], 0, 100
         self.due, self._count = {"gather"}, 0
+        self.notes, self.good = set(), {}
         project.configure(SETTINGS)
         (project / "in").mkdir()
         for _ in range(3):
@@ -43,7 +44,7 @@ class Pipeline:
             | {"setup": "S={sample}", "stdout": "b/{sample}.txt", "after_each": ["first"]},
             {"name": "gather", "command": gather, "outputs": ["all/"], "after": ["second"]},
         ]
-        defaults = {"shell": "bash -eo pipefail", "memory": f"{self.memory}MB"}
+        defaults = {"memory": f"{self.memory}MB"}
         self.project.write("samples.csv", "\n".join(["sample", *self.samples, ""]))
         self.project.write("tasks.toml", tomlkit.dumps({"defaults": defaults, "task": tasks}))
 
@@ -75,6 +76,7 @@ class Pipeline:
 
     def delete_output(self, sample):
         (self.project / "a" / f"{sample}.txt").unlink(missing_ok=True)
+        self.good.pop(f"a/{sample}.txt", None)
         self._from_first(sample)
 
     def delete_stdout(self, sample):
@@ -82,8 +84,38 @@ class Pipeline:
         self.due |= {f"second:{sample}", "gather"}
 
     def delete_folder(self, _):
+        self.notes -= {path.name for path in self.project.folder.glob("all/note*")}
         shutil.rmtree(self.project / "all", ignore_errors=True)
         self.due.add("gather")
+
+    def move(self, _):
+        self.run()
+        self.project.move()
+
+    def forget(self, _):
+        self.run()
+        self.project.forget_all_tasks()
+
+    def link_input(self, sample):
+        """The input becomes a link, and the file that it leads to is edited."""
+        path = self.project / "in" / f"{sample}.txt"
+        path.unlink()
+        path.symlink_to(f"../target-{self._count}")
+        self.edit_input(sample)
+
+    def add_note(self, _):
+        if (self.project / "all").exists():
+            self.notes.add(note := f"note {self._count}")
+            self._count += 1
+            self.project.write(f"all/{note}", note)
+
+    def overlap(self, sample):
+        """Another file's task writes over one of the results."""
+        self.run()
+        task = {"command": f"echo other > a/{sample}.txt", "outputs": f"a/{sample}.txt"}
+        self.project.slotwise("run", self.project.tasks(task))
+        self.good.pop(f"a/{sample}.txt")
+        self._from_first(sample)
 
     def fail(self, sample):
         self.edit_input(sample)
@@ -139,6 +171,11 @@ class Pipeline:
         done = [
             task for task in self.project.trace() if task["status"] == "succeeded" and not task["replaced"]
         ]
+        assert {path.name for path in self.project.folder.glob("*all/note*")} == self.notes
+        for task in (task for task in done if task["name"] == "first"):
+            name = f"a/{task['each']['sample']}.txt"
+            self.good[name] = (self.project / name).read_text()
+        assert set(self.good.values()) <= {path.read_text() for path in self.project.folder.glob("a/*")}
         self.due -= {":".join([task["name"], *task["each"].values()]) for task in done}
         return sorted(ran)
 
@@ -162,6 +199,8 @@ EDITS = {
     "edit_resources": "keep 7 tasks and run 0",
 }
 
+MISHAPS = ["fail", "interrupt", "kill", "move", "forget", "link_input", "add_note", "overlap"]
+
 
 @pytest.mark.parametrize("edit", EDITS)
 def test_an_edit_reruns_just_what_the_plan_says(project, pipeline, edit):
@@ -180,7 +219,7 @@ def test_an_edit_reruns_just_what_the_plan_says(project, pipeline, edit):
 def test_after_any_edits_and_interruptions_the_results_are_those_of_a_fresh_run(project, pipeline, seed):
     dice = random.Random(seed)
     for _ in range(3):
-        for step in dice.choices([*EDITS, "fail", "interrupt", "kill", "kill"], k=3):
+        for step in dice.choices([*EDITS, *MISHAPS, *MISHAPS], k=3):
             getattr(pipeline, step)(dice.choice(pipeline.samples))
         pipeline.run()
         assert (pipeline.results(), pipeline.due) == (pipeline.expected(), set())

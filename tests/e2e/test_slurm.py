@@ -7,6 +7,7 @@ import tomllib
 import pytest
 
 from slotwise import Executor
+from tests.e2e.files_table import ROWS
 from tests.e2e.round_trips import attempts, configure, spark_round_trip
 from tests.e2e.snakefiles import growing_workflow
 from tests.e2e.sold_out import long_queue_round_trip
@@ -87,3 +88,9 @@ def test_snakemake_and_the_executor_share_a_service_that_starts_and_ends_by_itse
         growing_workflow(project)
     assert project.json("audit")["entities"]["controller"] == 1
     wait_until(lambda: not slurm("squeue", "--noheader"), "an empty queue")
+
+
+@pytest.mark.parametrize("row", ROWS)
+def test_no_file_is_lost(project, row):
+    configure(project, main={"provider": "slurm", "cpus": 2, "memory": "1GB"})
+    row(project)

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from math import inf
 
+from slotwise.agent.files import AttemptFiles
 from slotwise.agent.state import Agent, Departure
-from slotwise.model.messages import PROTOCOL, Assignment, Hello, Result
+from slotwise.model.messages import PROTOCOL, Assignment, Hello, Result, Saving
 from slotwise.model.tasks import Cause
 from tests.faults.world import WallClock, require
 
@@ -22,6 +23,7 @@ class Process:
     """What it may use now."""
     used: int = 0
     cause: Cause | None = None
+    files: AttemptFiles | None = None
 
 
 class Connection:
@@ -70,8 +72,14 @@ class Machine:
     is_short = False
 
     def start(self, assignment):
+        files = assignment.files and AttemptFiles(assignment, assignment.files, self._is_leased)
+        if files:
+            require(files.prepare() is None, "sound files keep no task from starting")
+            assignment = files.assignment
+            if files.mark:
+                self.agent.saving(Saving(assignment.key, files.mark))
         process = self.processes[assignment.key] = Process(
-            assignment, self, self.world.now, assignment.given.memory
+            assignment, self, self.world.now, assignment.given.memory, files=files
         )
         self._require_room()
         self.site.work.started(process)
@@ -102,7 +110,7 @@ class Machine:
             result = Result(
                 process.assignment.key, status, self.world.now - process.began, cause=process.cause
             )
-            self.world.after(0, self._turn, self.agent.ended, result)
+            self.world.after(0, self._turn, self._finish, process, result)
 
     def die(self, status=137):
         if self.exit_status is None:
@@ -135,6 +143,15 @@ class Machine:
     def hang_up(self, connection):
         if not self.world.has(self):
             self._turn(lambda: connection is self.connection and self._drop())
+
+    def _finish(self, process, result):
+        if process.files:
+            result = process.files.finish(result)
+            self.site.work.paths.finished(process, result)
+        self.agent.ended(result)
+
+    def _is_leased(self):
+        return self.world.now < self._lease_end
 
     def _look(self):
         if used := {key: each.used for key, each in self.processes.items() if each.cause is None}:

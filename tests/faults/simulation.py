@@ -9,6 +9,7 @@ import sys
 from contextlib import contextmanager, suppress
 from math import inf
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import structlog
@@ -50,6 +51,7 @@ def simulate(seed, story=None):
     random.seed(seed)  # for the pauses between retries
     world = World(seed, story, with_spark=has_spark(seed))
     with (
+        TemporaryDirectory() as folder,
         _logging_to(world),
         # With a token given, none is looked for in the user's files.
         patch.dict(os.environ, YT_TOKEN="simulated"),
@@ -63,7 +65,7 @@ def simulate(seed, story=None):
         patch("slotwise.workloads.spark.launch._spark_home", lambda environment: "/spark"),
         patch("slotwise.workloads.spark.launch._require_java", lambda environment: None),
     ):
-        Site(world, has_spark(seed)).live()
+        Site(world, has_spark(seed), Path(folder)).live()
     return world.injected
 
 
@@ -123,7 +125,7 @@ def _draw_spark_pool(random):
 class Site:
     """Stands for the service around the controller: its timers, its sockets and its restarts."""
 
-    def __init__(self, world, with_spark):
+    def __init__(self, world, with_spark, folder):
         self.world, self.clock, self.disk = world, WallClock(world), Disk.of(world)
         self.settings = _draw_settings(world.random, with_spark)
         self.controller = None
@@ -133,7 +135,7 @@ class Site:
             name: (Engine if pool.provider.kind == "local" else Ytsaurus)(self, name)
             for name, pool in self.settings.pools.items()
         }
-        self.work = Work(self, 0.7 * STORM_SECONDS)
+        self.work = Work(self, 0.7 * STORM_SECONDS, folder)
         self._next_tick, self._flush_due, self._watching = {}, False, False
 
     def live(self):
@@ -209,7 +211,7 @@ class Site:
 
     def _start(self):
         controller = Controller(
-            Store(self.disk), self.clock, Path(), providers=self._provider, clusters=self._cluster
+            Store(self.disk), self.clock, Path("/state"), providers=self._provider, clusters=self._cluster
         )
         controller.wake = lambda pool: self._tick_in(1, pool)
         self.controller, self._next_tick = controller, {}

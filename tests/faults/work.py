@@ -5,15 +5,19 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from slotwise.controller import operator
+from slotwise.model.calls import RESULT_STREAM
 from slotwise.model.errors import InputError
+from slotwise.model.files import Claim
 from slotwise.model.resources import CPU
-from slotwise.model.tasks import Command, Growth, Request, Retries, Submission, TaskSpec
+from slotwise.model.tasks import Call, Command, Growth, Request, Retries, Submission, TaskSpec
 from slotwise.model.units import GB
 from slotwise.records.why import explain
 from slotwise.store.batches import Origin
+from slotwise.store.calls import read_input, read_result
 from slotwise.store.database import Store, StoreError
 from slotwise.store.selection import Selection
 from slotwise.workloads.tasks import Sizes
+from tests.faults.paths import SHARED, Paths
 from tests.faults.world import require
 
 _SMALL = Growth((GB // 2,))
@@ -30,9 +34,12 @@ REQUESTS = {
         Request("overloading", memory=_SMALL),
         Request("broken", memory=_SMALL),
         Request("supervisor", memory=_SMALL, supervisor=True),
+        Request("writer", memory=_SMALL, retries=Retries(3)),
+        Request("saver", memory=_SMALL, restartable=True),
+        Request("call", memory=_SMALL),
     )
 }
-_FIRST_STATUS = {"flaky": 1, "overloading": 75}
+_FIRST_STATUS = {"flaky": 1, "writer": 1, "saver": 140, "overloading": 75}
 
 
 @dataclass(eq=False)
@@ -45,6 +52,7 @@ class Task:
     priority: int = 1
     after: list = field(default_factory=list)
     children: list = field(default_factory=list)
+    output: str = ""
     id: int | None = None
     """Set once it has been accepted."""
     process: object = None
@@ -61,10 +69,14 @@ class Task:
         return endings | ({"cancelled"} if self.may_be_cancelled else set())
 
 
+def _call(task, position):
+    return Call(0, 1 + position, "python", "slotwise") if task.kind == "call" else None
+
+
 class Work:
-    def __init__(self, site, within):
+    def __init__(self, site, within, folder):
         self._site, self._world, self._disk = site, site.world, site.disk
-        self._tasks = {}
+        self._tasks, self.paths = {}, Paths(folder)
         self._calling, self._plans = False, 0
         random = self._world.random
         for number in range(random.randint(2, 4)):
@@ -92,6 +104,12 @@ class Work:
             require(gone, "a result is lost only with its worker", task.name)
         require(all(other.succeeded_on for other in task.after), "a task follows what it awaits", task.name)
         task.process, task.runs = process, task.runs + 1
+        if task.output:
+            self.paths.started(task)
+        if call := assignment.command.call:
+            stored = b"".join(read_input(Store(disk), assignment.task, call)[1])
+            require(stored == b"function" + task.name.encode(), "a call gets its own arguments", stored)
+            process.machine.agent.wrote(assignment.key, RESULT_STREAM, self._value(task, assignment.attempt))
         if task.children:
             origin = Origin(f"{task.name}.{task.runs}", task.name, assignment.task, assignment.attempt)
             self._plan(0.1, lambda: task.process is process and self._submit(task.children, origin))
@@ -109,6 +127,8 @@ class Work:
     def ended(self, process, status):
         task = self._tasks[process.assignment.command.run]
         task.process = None
+        if task.output:
+            self.paths.ended(task, process, status)
         # One that was told to stop has not succeeded, however it exits.
         if status == 0 and process.cause is None:
             task.succeeded_on, task.last_memory = process.machine, process.memory
@@ -145,7 +165,18 @@ class Work:
                 require(
                     memory in (None, task.last_memory), "the controller knows what a task grew to", task.name
                 )
+                if task.kind == "call" and status == "succeeded":
+                    attempts = self._disk.one("SELECT max(attempt) FROM attempts WHERE task = ?", task.id)
+                    value = read_result(Store(self._disk), task.id)
+                    require(
+                        value == self._value(task, attempts), "a call's result is its last attempt's", value
+                    )
                 require(not task.cancelled or status == "cancelled", "a cancel holds", task.name)
+
+        self.paths.check_endings([task for task in self._tasks.values() if task.output and task.id], found)
+
+    def _value(self, task, attempt):
+        return f"{task.name} attempt {attempt}".encode()
 
     def _draw_batch(self, name):
         random = self._world.random
@@ -154,10 +185,17 @@ class Work:
         tasks = []
         for n in range(random.randint(2, 6)):
             task = self._task(
-                f"{name}.{n}", random.choices(list(REQUESTS), (2, 6, 3, 3, 6, 2, 2, 0.3, 1, 1))[0]
+                f"{name}.{n}", random.choices(list(REQUESTS), (2, 6, 3, 3, 6, 2, 2, 0.3, 1, 1, 7, 3, 3))[0]
             )
             task.priority = random.choice((1, 1, 2, 5))
             task.after = [other for other in tasks if random.random() < 0.2]
+            if task.kind == "writer" and (free := [n for n in SHARED if all(t.output != n for t in tasks)]):
+                task.output = random.choice(free)
+                rivals = [other for other in self._tasks.values() if other.output == task.output]
+                for rival in rivals if rivals[1:] else ():
+                    rival.may_be_cancelled = True
+            if task.kind == "saver":
+                task.output = task.name
             if task.kind == "supervisor":
                 task.children = [self._task(f"{task.name}.{child}", "plain") for child in range(2)]
             tasks.append(task)
@@ -208,15 +246,19 @@ class Work:
         specs = [
             TaskSpec(
                 REQUESTS[task.kind],
-                Command(task.name, "/"),
+                Command(
+                    task.name, str(self.paths.folder), outputs=self.paths.of(task), call=_call(task, gate)
+                ),
                 task.priority,
                 member_of=(gate,),
                 awaits=tuple(tasks.index(other) for other in task.after),
+                claims=tuple(Claim(path, path) for path in self.paths.of(task)),
             )
             for gate, task in enumerate(tasks)
         ]
+        pickles = [b"function", *(task.name.encode() for task in tasks)]
         try:
-            batch = self._site.controller.tasks.submit(Submission(specs), origin)
+            batch = self._site.controller.tasks.submit(Submission(specs, pickles=pickles), origin)
         except InputError as error:
             require(False, "work that fits is accepted", error)
         for id, task in enumerate(tasks, self._disk.one("SELECT min(id) FROM tasks WHERE batch = ?", batch)):

@@ -20,17 +20,17 @@ def test_every_released_name_still_exists(project):
     assert set((HERE / "surface.txt").read_text().splitlines()) - surface(project) == set()
 
 
-@pytest.fixture
-def released(project):
+@pytest.fixture(params=[1, 7])
+def released(request, project):
     """A project whose state folder the release wrote, and whose service was killed."""
     project.state.mkdir(mode=0o700)
-    shutil.copy(HERE / "format-1.db", project.state / "state.db")
+    shutil.copy(HERE / f"format-{request.param}.db", project.state / "state.db")
+    places = WRITTEN_IN, str(project.folder)
     with closing(sqlite3.connect(project.state / "state.db")) as db, db:
         for table, column in (("tasks", "command"), ("batches", "run_file")):
-            db.execute(
-                f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (WRITTEN_IN, str(project.folder))
-            )
+            db.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", places)
         db.execute("UPDATE meta SET value = ? WHERE key = 'port'", (free_port(),))
+        db.execute("UPDATE meta SET value = replace(value, ?, ?) WHERE key = 'home'", places)
     project.configure(LOCAL_POOL + '[records]\nkeep = "36500d"\n')
     return project
 
@@ -40,11 +40,12 @@ def test_migrating_keeps_every_row(released):
         db.row_factory = sqlite3.Row
         tables = [name for (name,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
         before = {table: [dict(row) for row in db.execute(f"SELECT * FROM {table}")] for table in tables}
-    for decision in before["decisions"]:
+    for decision in (each for each in before["decisions"] if "dry_run" in each):
         decision["outcome"] = "planned" if decision.pop("dry_run") else None
     with closing(Store.open(released.state)) as store:
         for table, rows in before.items():
-            after = store.rows(f"SELECT {', '.join(rows[0]) if rows else '*'} FROM {table}")
+            added = " WHERE key NOT IN ('files_unrecorded', 'project')" if table == "meta" else ""
+            after = store.rows(f"SELECT {', '.join(rows[0]) if rows else '*'} FROM {table}{added}")
             assert list(after) == [tuple(row.values()) for row in rows], table
 
 

@@ -74,7 +74,9 @@ class _Loop:
         self._bell = self._hear_signals()
         self._runner = ProcessRunner(self._selector, environments, gpus, self._wrote)
         storage = partial(tempfile.SpooledTemporaryFile, OUTPUT_IN_MEMORY)
-        self._files = FileRunner(self._runner, self._ring, lambda saving: self._agent.saving(saving))
+        self._files = FileRunner(
+            self._runner, self._ring, lambda saving: self._agent.saving(saving), self._wrote
+        )
         self._agent = Agent(time, self._files, hello, storage)
         self._link = Link(address, self._agent, self._selector, self._ring)
 

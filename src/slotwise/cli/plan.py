@@ -52,7 +52,7 @@ def plan(
     import msgspec
 
     from slotwise.cli.logging import silence_logging
-    from slotwise.cli.resuming import resume_lines, resume_plan
+    from slotwise.cli.resuming import foreign_lines, resume_lines, resume_plan
     from slotwise.service.preview import preview
     from slotwise.taskfiles.files import read_task_file
     from slotwise.taskfiles.submissions import build_submission
@@ -69,12 +69,15 @@ def plan(
     )
     if submission:
         tell(submission.notes, submission.warnings)
-    found = preview(state_folder(state), settings, submission, run_file(tasks) if tasks and resume else None)
+    found = preview(
+        state_folder(state), settings, submission, run_file(tasks) if tasks else "", resume=resume
+    )
     resumed = (
         {"resume": resume_plan(found.resumption, submission.tasks)} if submission and found.resumption else {}
     )
     waiting = msgspec.to_builtins(found.waiting)
     service = {"rejected_configuration": found.rejected_configuration}
+    foreign = [path.removeprefix(f"{Path.cwd()}/") for path in found.foreign]
     if as_json:
         pools = [
             {key: getattr(own, key) for key in ("name", "slots", "target", "stop", "reason", "drain", "kept")}
@@ -84,9 +87,14 @@ def plan(
             }
             for status, own in found.pools
         ]
-        show_json({"pools": msgspec.to_builtins(pools), "waiting": waiting} | service | resumed)
+        show_json(
+            {"pools": msgspec.to_builtins(pools), "waiting": waiting, "moved_aside": foreign}
+            | service
+            | resumed
+        )
     else:
         lines = service_warnings(service) + ([*resume_lines(resumed["resume"]), ""] if resumed else [])
+        lines += foreign_lines(foreign)
         lines += [line for status, own in found.pools if not status.stale for line in _lines(status, own)]
         for line in lines + (["", "Tasks, if that were done:", *waiting_lines(waiting)] if waiting else []):
             show(line)

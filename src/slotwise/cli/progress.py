@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from rich.table import Table
 
 FAILURES_SHOWN = 20  # Each takes a dozen lines.
+_MOVES_SHOWN = 20  # A screenful.
 _LOG_SECONDS = 10  # A log of hours stays readable.
 _WIDEST_NAME, _BAR_WIDTH = 20, 12  # They leave half of 80 columns for the text.
 
@@ -105,6 +106,11 @@ def conclude(summary: Mapping[str, Any], seconds: float, *, as_json: bool) -> in
             say(f"  | {line}")
     if (more := counts["failed"] - len(summary["failures"])) > 0:
         say(f"\n{more:,} more failed; see `slotwise trace --status failed` and `slotwise logs ID`.")
+    moved = summary["moved_aside"]
+    for each in moved[:_MOVES_SHOWN]:
+        say(f"Moved {each['path']} aside, and kept it as {each['moved_to']}")
+    if len(moved) > _MOVES_SHOWN:
+        say(f"{len(moved) - _MOVES_SHOWN:,} more were moved aside; `--json` lists them all.")
     say(("\n" if counts["failed"] else "") + f"{tally_text(counts)} in {format_duration(seconds)}")
     if as_json:
         show_json(summary)

@@ -17,11 +17,16 @@ def tell_of_start(tasks: int, batch: int, resumption: Resumption | None, restart
         say(f"Starting afresh. With --resume, this run would keep {counted(resumption.succeeded, 'task')}.")
     if restart == "resume":
         running = sum(reason == STILL_RUNS for reason in resumption.reasons.values()) if resumption else 0
+        has_past = resumption and (resumption.last or resumption.succeeded)
         line += (
-            f", {resumption.succeeded:,} kept from the last run" if resumption else ", with no earlier run"
+            f", {resumption.succeeded:,} kept from the last run"
+            if resumption and has_past
+            else ", with no earlier run"
         )
         line += f", {running:,} taken over while running" if running else ""
     say(line)
+    if resumption and restart == "resume" and (missing := resumption.missing_inputs()):
+        say(_missing_line(missing))
     if resumption and (left := resumption.results_left()):
         say(_left_line(left))
 
@@ -39,6 +44,7 @@ def resume_plan(resumption: Resumption, tasks: Sequence[TaskSpec]) -> dict[str, 
             for at, reason in sorted(resumption.reasons.items())
         ],
         "unchecked": len(resumption.doubted),
+        "inputs_missing": resumption.missing_inputs(),
         "outputs_left": resumption.results_left(),
     }
 
@@ -55,10 +61,23 @@ def resume_lines(plan: dict[str, Any]) -> list[str]:
             f"That is as seen from here. The run will first have a worker look at the files of "
             f"{counted(plan['unchecked'], 'task')}."
         )
+    lines += [_missing_line(plan["inputs_missing"])] if plan["inputs_missing"] else []
     return lines + ([_left_line(plan["outputs_left"])] if plan["outputs_left"] else [])
 
 
+def foreign_lines(paths: Sequence[str]) -> list[str]:
+    what = "slotwise did not make these, or they have changed since. They would be moved aside, and kept"
+    return [f"{what}: {_listed(paths)}", ""] if paths else []
+
+
+def _missing_line(paths: Sequence[str]) -> str:
+    return f"These inputs are missing, and the results that were made from them are kept: {_listed(paths)}"
+
+
 def _left_line(paths: Sequence[str]) -> str:
+    return f"No task in the file writes these any more, and they are kept: {_listed(paths)}"
+
+
+def _listed(paths: Sequence[str]) -> str:
     more = f" and {len(paths) - _MOST_LISTED:,} more" if len(paths) > _MOST_LISTED else ""
-    listed = ", ".join(paths[:_MOST_LISTED])
-    return f"No task in the file writes these any more, and they are kept: {listed}{more}"
+    return ", ".join(paths[:_MOST_LISTED]) + more

@@ -82,8 +82,12 @@ def _wait(source: "Source", state: Path | None, url: str | None, answer: Any, as
                     failed.append(str(task["task_id"]))
     shown = Source(state, url, failed[:FAILURES_SHOWN])
     failures = shown.ask(lambda source: source.progress(FAILURES_SHOWN))["failures"] if failed else []
+    moved = source.ask(lambda source: source.progress(1))["moved_aside"]
+    moved = [each for each in moved if each["task_id"] in set(answer["ids"])]
     return conclude(
-        {"ids": answer["ids"], "tasks": counts, "failures": failures}, progress.elapsed, as_json=as_json
+        {"ids": answer["ids"], "tasks": counts, "failures": failures, "moved_aside": moved},
+        progress.elapsed,
+        as_json=as_json,
     )
 
 

@@ -17,7 +17,8 @@ from slotwise.model.units import GB
 from slotwise.service.machine import for_tasks_only, oversize_warning, with_default_pool, with_exactly
 from slotwise.service.run import check_run, start_probe, start_run
 from slotwise.service.service import Service
-from slotwise.store.batches import Inheritance, tally
+from slotwise.store.batches import tally
+from slotwise.store.moves import follow_run_file
 from slotwise.store.resume import last_run
 from slotwise.workloads.tasks import STILL_RUNS, ChangedFiles, Resumption, Seen
 
@@ -42,15 +43,16 @@ def run_to_end(submission: Submission, options: RunOptions) -> int:
             foreground = Foreground(service, options, leaving)
             resume = partial(_resumption, service, submission, options)
             resumption = resume(seen)
-            if options.restart == "resume" and resumption and resumption.last and resumption.files.unseen:
+            if options.restart == "resume" and resumption and resumption.files.unseen:
                 say("Having a worker look at the files that cannot be vouched for from here.")
-                probe = start_probe(service, resumption.files.probe(), options.file, resumption.last.batch)
+                last = resumption.last.batch if resumption.last else None
+                probe = start_probe(service, resumption.files.probe(), options.file, last)
                 if (status := foreground.follow(probe)) is not None:
                     return status
                 seen = foreground.what_was_seen(probe)
                 continue
-            kept = resumption.inherited if resumption and options.restart == "resume" else Inheritance()
-            run = start_run(service, submission, options.file, kept)
+            resumed = resumption if options.restart == "resume" else None
+            run = start_run(service, submission, options.file, resumed)
             if options.config:
                 service.follow(options.config, load)
             tell_of_start(len(submission.tasks), run.batch, resumption, options.restart)
@@ -60,8 +62,8 @@ def run_to_end(submission: Submission, options: RunOptions) -> int:
                     sys.stdout.flush()
                 foreground.detach()
                 started()
-            reasons = resumption.reasons if resumption else {}
-            taken_over = {position for position in kept.kept if reasons.get(position) == STILL_RUNS}
+            reasons = resumed.reasons if resumed else {}
+            taken_over = {position for position, reason in reasons.items() if reason == STILL_RUNS}
             started = seen = None
             if (status := foreground.follow(run)) is not None:
                 return status
@@ -76,10 +78,12 @@ def _resumption(
     service: Service, submission: Submission, options: RunOptions, seen: Seen | None
 ) -> Resumption | None:
     """None if the last run has no bearing on this one."""
-    if (last := last_run(service.store, options.file)) is None:
+    follow_run_file(service.store, options.file, submission.workdir)
+    last = last_run(service.store, options.file)
+    if last is None and options.restart != "resume":
         return None
-    counts = tally(service.store, [last.batch])
-    if not last.ended and options.restart is None:
+    counts = tally(service.store, [last.batch] if last else [])
+    if last and not last.ended and options.restart is None:
         raise InputError(
             f"the last run of {submission.source} was cut off, with {counts['succeeded']} of "
             f"{sum(counts.values())} tasks done.\n"

@@ -114,5 +114,5 @@ def wait_and_exit(
         source.ask(lambda source: source.progress(FAILURES_SHOWN))["failures"] if counts["failed"] else []
     )
     tell(warnings)
-    summary = {**known, "tasks": counts, "failures": failures}
+    summary = {**known, "tasks": counts, "failures": failures, "moved_aside": found["moved_aside"]}
     raise typer.Exit(conclude(summary, progress.elapsed, as_json=as_json))

@@ -102,6 +102,14 @@ class Event(Enum):
     TASK_SUCCEEDED = Declaration(
         "task", "succeeded", _CONDITIONAL, ("started",), "The attempt succeeded.", final=True
     )
+    TASK_KEPT = Declaration(
+        "task",
+        "kept",
+        _OPTIONAL,
+        ("submitted",),
+        "An earlier success is up to date, so it need not run.",
+        final=True,
+    )
     TASK_FAILED = Declaration(
         "task",
         "failed",

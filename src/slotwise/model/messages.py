@@ -15,8 +15,9 @@ The agent dials `AGENT_ROUTE` with its token, sends `Hello` and gets `Welcome`. 
 
 from msgspec import Struct, msgpack
 
+from slotwise.model.files import Aside, OutputRecord, Stamp
 from slotwise.model.resources import Resources
-from slotwise.model.tasks import GRACE, Cause, Command, Growth, Stamp
+from slotwise.model.tasks import GRACE, Cause, Command, Growth
 
 PROTOCOL = 2
 """Raised by any change to these messages. A controller and an agent work together only if theirs agree."""
@@ -26,7 +27,7 @@ USUAL_MESSAGE = 1024**2
 """Bytes of assignments, or of results, past which the next goes in another message."""
 LARGEST_ASSIGNMENT = LARGEST_MESSAGE // 2
 """As `weight` counts it. A message that holds one, or its result, then stays within the limit."""
-_STAMP_BYTES = 64  # That a result adds to each of its task's paths.
+_STAMP_BYTES = 100  # That a result adds to each of its task's paths.
 
 QUEUE_PATIENCE = 1.0
 """Seconds after which an agent drops an assignment that is still waiting for room."""
@@ -65,10 +66,25 @@ class Welcome(Greeting, frozen=True, kw_only=True):
     """These two replace the agent's own, when a resumed run takes over a worker on its machine."""
 
 
+class Earlier(Struct, frozen=True):
+    """An earlier success of the very same task."""
+
+    outputs: tuple[str, ...]
+    """Those that it was the last to make."""
+    stamps: dict[str, Stamp]
+    began: float
+
+
 class Files(Struct, frozen=True):
-    """The agent is to clear and check the command's outputs, and to stamp its results and these inputs."""
+    """What the agent needs to see to an attempt's files."""
 
     inputs: tuple[str, ...]
+    scripts: tuple[str, ...]
+    needs_inputs: bool
+    outputs: dict[str, OutputRecord]
+    tag: str
+    """It goes into the names of what the attempt moves aside."""
+    earlier: Earlier | None
     state: str
     """The state folder, which no output may touch."""
     saved: str | None = None
@@ -94,7 +110,7 @@ class Assignment(Struct, frozen=True):
     @property
     def weight(self) -> int:
         """Bytes that neither it nor its result exceeds by much."""
-        paths = len(self.files.inputs) + len(self.command.outputs) if self.files else 0
+        paths = len(self.files.inputs) + len(self.files.outputs) if self.files else 0
         return len(msgpack.encode(self)) + paths * _STAMP_BYTES
 
     @property
@@ -131,7 +147,7 @@ class Grown(Struct, frozen=True, array_like=True):
 
 
 class Saving(Struct, frozen=True, array_like=True):
-    """A restartable task's outputs have been cleared, so what is there from now on is its own."""
+    """A restartable task's outputs have been moved aside, so what is there from now on is its own."""
 
     key: int
     mark: str
@@ -154,6 +170,9 @@ class Result(Struct, frozen=True, array_like=True):
     gave_way: bool = False
     memory_line: str = ""
     """Of a failure: the line of its standard error that one of `memory_messages` matched."""
+    outputs: dict[str, OutputRecord] | None = None
+    """How the attempt has left them. None if the agent could not see to them."""
+    aside: tuple[Aside, ...] = ()
 
 
 class Output(Struct, frozen=True, array_like=True):

@@ -1,5 +1,6 @@
 """Tasks, from what was asked for to how an attempt ended."""
 
+import glob
 import math
 import posixpath
 from collections.abc import Mapping, Sequence
@@ -10,6 +11,8 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from slotwise.model.files import Aside, Claim, OutputRecord, Stamp
+from slotwise.model.paths import is_device, tidy
 from slotwise.model.resources import CPU
 
 MEMORY_KILL_STATUS = 137  # 128 + SIGKILL, as after the kernel's own kill.
@@ -171,9 +174,25 @@ class Command(Struct, frozen=True, omit_defaults=True, gc=False):
         return not self.shell or any(word.rpartition("/")[2] in _POSIX_SHELLS for word in self.shell)
 
     @property
+    def streams(self) -> tuple[str, ...]:
+        """The paths of `stdout` and of `stderr`, of those that it has."""
+        return tuple(
+            [tidy(posixpath.join(self.workdir, name)) for name in (self.stdout, self.stderr) if name]
+        )
+
+    @property
+    def written(self) -> tuple[str, ...]:
+        return (*map(tidy, self.outputs), *self.streams)
+
+    @property
     def results(self) -> tuple[str, ...]:
         """The files that it must have left, for a resumed run to keep it."""
-        return (*self.outputs, posixpath.join(self.workdir, self.stdout)) if self.stdout else self.outputs
+        has_file = self.stdout and not is_device(self.streams[0])
+        return (*self.outputs, self.streams[0]) if has_file else self.outputs
+
+    def short(self, pattern: str) -> str:
+        """Returns the pattern from `workdir` on, so that it stays the same when the project is moved."""
+        return pattern.removeprefix(f"{glob.escape(self.workdir)}/")
 
     def for_agent(self) -> "Command":
         if self.script is None:
@@ -198,6 +217,9 @@ class TaskSpec(Struct, frozen=True, gc=False):
     awaits: tuple[int, ...] = ()
     input_size: int | None = None
     """Where it is known without measuring `inputs`, as in a replay."""
+    claims: tuple[Claim, ...] = ()
+    basis: int = 0
+    """It stands for the set of tasks that `after` and `after_each` name."""
 
     @property
     def label(self) -> str:
@@ -220,15 +242,6 @@ class Submission:
     """Both are told at submission. Warnings are told again with the result."""
     pickles: Sequence[bytes] = ()
     """For its calls. Here they are only bytes."""
-
-
-class Stamp(NamedTuple):
-    """The names, sizes and modification times of all that a pattern matches."""
-
-    digest: str = ""
-    """Empty if that is nothing."""
-    modified: float = 0
-    """The latest."""
 
 
 class Progress(NamedTuple):
@@ -266,6 +279,8 @@ class Outcome:
     crashed: bool = False
     """The worker died for no known reason, so the task may have killed it."""
     stamps: Mapping[str, Stamp] | None = None
+    outputs: Mapping[str, OutputRecord] | None = None
+    aside: tuple[Aside, ...] = ()
     gave_way: bool = False
     """It had grown, and was stopped so that another could. It had not outgrown what it was given."""
     outlasted: float = 0

@@ -23,3 +23,4 @@ class Member:
     lease: float = 0
     """An agent's; 0 for a Spark worker."""
     idle_since: float | None = None
+    host: str | None = None

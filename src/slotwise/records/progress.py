@@ -5,12 +5,13 @@ from typing import Any
 
 import msgspec
 
+from slotwise.model.files import Aside
 from slotwise.model.progress import MOST_KINDS, KindCounts
 from slotwise.model.status import ServiceStatus, Wait, Waiting
 from slotwise.model.tasks import Status
 from slotwise.records.output import tail
 from slotwise.records.why import NOT_RUNNING, described
-from slotwise.store.batches import by_status, tally, with_descendants
+from slotwise.store.batches import by_status, tally, unfinished, with_descendants
 from slotwise.store.controllers import REPLAYS
 from slotwise.store.database import Store
 from slotwise.store.ledger import Ledger, last_ending
@@ -39,6 +40,7 @@ def summary(store: Store, selection: Selection, most_failures: int) -> dict[str,
     return {
         "tasks": counts,
         "failures": [task | {"tail": _last_words(store, task["task_id"])} for task in failed],
+        "moved_aside": _moved_aside(store, selection) if most_failures or not unfinished(counts) else [],
     }
 
 
@@ -115,6 +117,20 @@ def widened(store: Store, selection: Selection) -> Selection:
     """Checked, and with its batch standing also for all that the supervisors in it submitted."""
     selection.check(store)
     return replace(selection, batch=meant_batch(store, selection)).with_descendants(store)
+
+
+def _moved_aside(store: Store, selection: Selection) -> list[dict[str, Any]]:
+    """Returns what the last attempts left aside. Failed tasks are left out, since their reasons tell it."""
+    condition, parameters = selection.condition()
+    rows = store.rows(
+        "SELECT task, aside FROM attempts AS own INDEXED BY attempts_with_aside WHERE aside IS NOT NULL"
+        " AND attempt = (SELECT max(attempt) FROM attempts WHERE task = own.task)"
+        f" AND EXISTS (SELECT 1 FROM tasks WHERE id = task AND status != 'failed' AND {condition}"
+        " AND finished >= (SELECT submitted FROM batches WHERE id = batch)) ORDER BY task",
+        *parameters,
+    )
+    found = ((task, each) for task, aside in rows for each in msgspec.json.decode(aside, type=list[Aside]))
+    return [{"task_id": task, "path": each.path, "moved_to": each.moved_to} for task, each in found]
 
 
 def _last_words(store: Store, task: int) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from slotwise.model.files import Aside
 from slotwise.model.status import DEPENDENCY, HELD
 from slotwise.model.tasks import UNFINISHED, UNSUCCESSFUL, Status
 from slotwise.model.units import counted
@@ -50,7 +51,8 @@ def described(
     condition, parameters = selection.condition()
     query = store.rows(
         "SELECT id, batch, name, each_values, status, blocked, reason, cancelled,"
-        " (SELECT json_array(attempt, worker, evidence) FROM attempts WHERE task = id ORDER BY attempt DESC)"
+        " (SELECT json_array(attempt, worker, evidence, aside) FROM attempts WHERE task = id"
+        " ORDER BY attempt DESC)"
         f" FROM tasks WHERE {condition} ORDER BY id LIMIT ?",
         *parameters,
         limit,
@@ -58,9 +60,9 @@ def described(
     rows, found = list(query), list[dict[str, Any]]()
     reasons = live([id for id, _, _, _, status, *_ in rows if status == Status.WAITING])
     for id, batch, name, each, status, blocked, reason, cancelled, last in rows:
-        attempt, worker, proof = msgspec.json.decode(last or "[0, null, null]")
+        attempt, worker, proof, aside = msgspec.json.decode(last or "[0, null, null, null]")
         if status == Status.SUCCEEDED:
-            why = f"succeeded on attempt {attempt}, on {worker}"
+            why = f"succeeded on attempt {attempt}, on {worker}" if attempt else f"kept, since {reason}"
         elif status == Status.RUNNING:
             why = f"attempt {attempt} is {'being cancelled' if cancelled else 'running'} on {worker}"
         elif status == Status.HELD:
@@ -77,6 +79,8 @@ def described(
                 why += f" ({proof})"
         else:
             why = f"{status}, because {reason}"
+        if aside and evidence and status not in UNFINISHED:
+            why += "".join(f"; {each}" for each in msgspec.json.decode(aside, type=list[Aside]))
         found.append(
             {
                 "task_id": id,

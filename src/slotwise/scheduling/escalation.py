@@ -42,7 +42,9 @@ def cause_of(exit_status: int | None, settings: SchedulerSettings) -> Cause | No
 
 def _exit(status: int | None) -> str:
     """A shell gives 128 + N for a death by signal N."""
-    name = _SIGNALS.get((status or 0) - 128)
+    if not status:
+        return "did not start" if status is None else "exited with status 0, but lacks an output"
+    name = _SIGNALS.get(status - 128)
     return f"exited with status {status}" + (f" ({name})" if name else "")
 
 

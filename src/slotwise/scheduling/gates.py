@@ -1,7 +1,7 @@
 """Dependencies. A gate opens when all its members have ended."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -19,12 +19,24 @@ class _Gate:
     waiters: dict[Entry, None] = field(default_factory=dict)
     spoiled: bool = False
     """A member has not succeeded, and the waiters who mind that have been told."""
+    is_lenient: bool = False
+    """Its one member is being cancelled, and the waiters only wait for that to be done."""
+
+
+def gate_of_task(id: int) -> int:
+    """Returns the number by which a task of another batch is awaited."""
+    return -id
+
+
+def _key(entry: Entry, number: int) -> tuple[int, int]:
+    return entry.batch if number >= 0 else 0, number
 
 
 class Gates:
     """Only gates with unfinished members exist, so unfinished tasks alone rebuild them after a restart."""
 
-    def __init__(self) -> None:
+    def __init__(self, tasks: Mapping[int, Entry]) -> None:
+        self._tasks = tasks
         self._gates: dict[tuple[int, int], _Gate] = {}
         self.blocked: Counter[str] = Counter()
         """By kind, the tasks that await a gate and are not held."""
@@ -42,7 +54,10 @@ class Gates:
     def wait(self, entry: Entry, awaits: tuple[int, ...]) -> None:
         """Call this once every member of those gates has joined."""
         for number in awaits:
-            if (gate := self._gates.get((entry.batch, number))) and entry not in gate.waiters:
+            if number < 0 and (other := self._tasks.get(-number)) and number not in other.member_of:
+                other.member_of += (number,)
+                self._gates[0, number] = _Gate(other.request.kind, 1, is_lenient=bool(other.cancelled))
+            if (gate := self._gates.get(_key(entry, number))) and entry not in gate.waiters:
                 gate.waiters[entry], gate.spoiled = None, False
                 entry.awaits, entry.blockers = awaits, entry.blockers + 1
                 self.links[entry.request.kind, gate.kind] += 1
@@ -57,17 +72,17 @@ class Gates:
         """The tasks whose wait `entry`'s end settles, each with whether it may run."""
         self._stop_waiting(entry)
         for number in entry.member_of:
-            gate = self._gates[entry.batch, number]
+            gate = self._gates[_key(entry, number)]
             gate.members -= 1
             if not succeeded and self.newly_spoiled is not None:
                 self.newly_spoiled.add((entry.batch, number))
-            if not succeeded and not gate.spoiled:
+            if not (succeeded or gate.spoiled or gate.is_lenient):
                 gate.spoiled = True
                 for waiter in [waiter for waiter in gate.waiters if not waiter.request.allow_failed]:
                     self._stop_waiting(waiter)
                     yield waiter, False
             if not gate.members:
-                del self._gates[entry.batch, number]
+                del self._gates[_key(entry, number)]
                 for waiter in gate.waiters:
                     add(self.links, (waiter.request.kind, gate.kind), -1)
                     waiter.blockers -= 1
@@ -78,7 +93,7 @@ class Gates:
     def _stop_waiting(self, entry: Entry) -> None:
         self.count(entry, -1)
         for number in entry.awaits:
-            if (gate := self._gates.get((entry.batch, number))) and entry in gate.waiters:
+            if (gate := self._gates.get(_key(entry, number))) and entry in gate.waiters:
                 del gate.waiters[entry]
                 add(self.links, (entry.request.kind, gate.kind), -1)
         entry.awaits = ()

@@ -21,7 +21,7 @@ from slotwise.scheduling.sizing import Sizer
 class Scheduler:
     def __init__(self, sizer: Sizer | None = None, run_times: RunTimes | None = None) -> None:
         self.tasks: dict[int, Entry] = {}
-        self.gates = Gates()
+        self.gates = Gates(self.tasks)
         self.run_times = run_times or RunTimes()
         self.escalation = Escalation(SchedulerSettings(), {}, sizer or Sizer())
         self._out: list[Instruction] = []

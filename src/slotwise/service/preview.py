@@ -20,8 +20,16 @@ from slotwise.model.tasks import Submission
 from slotwise.service.worker_sizes import size_warnings
 from slotwise.store.batches import Origin
 from slotwise.store.database import DATABASE_FILE, Store
+from slotwise.store.moves import follow_run_file, follow_state_folder
 from slotwise.workloads.protocol import External
-from slotwise.workloads.tasks import ChangedFiles, Dial, Resumption, check_outputs
+from slotwise.workloads.tasks import (
+    ChangedFiles,
+    Dial,
+    Resumption,
+    check_outputs,
+    foreign_outputs,
+    record_earlier_files,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,13 +39,18 @@ class Preview:
     rejected_configuration: str
     """By the running service, which therefore plans by other settings."""
     resumption: Resumption | None
+    foreign: list[str]
+    """The outputs of the tasks to run at which something stands that would stay aside."""
 
 
 def preview(
-    folder: Path, settings: Settings, submission: Submission | None, resumed: str | None = None
+    folder: Path, settings: Settings, submission: Submission | None, file: str = "", *, resume: bool = False
 ) -> Preview:
-    """`resumed` is the file whose last run the submission would resume."""
-    controller = Controller(_copy_of_store(folder), time, folder.absolute())
+    """`file` is the task file that the submission came from."""
+    store = _copy_of_store(folder)
+    record_earlier_files(store)
+    follow_state_folder(store, str(folder))
+    controller = Controller(store, time, folder.absolute())
     tasks, live = controller.tasks, _live_status(folder)
     # What overload or `-j` has set is known only to the running service.
     overload_limit = live["limit"] if live.get("last_overload") else None
@@ -45,12 +58,15 @@ def preview(
         limited = settings.scheduler.model_copy(update={"max_running": live["limit"]})
         settings = settings.model_copy(update={"scheduler": limited})
     resumption = run = None
-    if submission and resumed:
+    if submission:
         check_outputs(submission, str(folder.absolute()))
-        resumption = Resumption(
-            controller.store, resumed, submission.tasks, ChangedFiles(settings, submission.workdir)
-        )
-        run = tasks.begin_run(submission, resumed, resumption.inherited, settings)
+        follow_run_file(store, file, submission.workdir)
+    due = submission.tasks if submission else ()
+    if submission and resume:
+        resumption = Resumption(store, file, submission.tasks, ChangedFiles(settings, submission.workdir))
+        due = [submission.tasks[position] for position in sorted(resumption.reasons)]
+        run = tasks.begin_run(submission, file, resumption, settings)
+    foreign = list(foreign_outputs(store, due))
     controller.start(settings)
     if submission:
         tasks.check_fit(submission)
@@ -73,7 +89,7 @@ def preview(
             pool.keep_failure_if_it_holds(own)
             status = describe(pool, situation.view, own, situation.backlog, time.time(), 0)
             pools.append((replace(status, kept={}), own))
-        return Preview(pools, tasks.waiting(), live.get("rejected_configuration", ""), resumption)
+        return Preview(pools, tasks.waiting(), live.get("rejected_configuration", ""), resumption, foreign)
     finally:
         controller.close()
 

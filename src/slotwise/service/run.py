@@ -10,9 +10,8 @@ from slotwise.model.errors import InputError
 from slotwise.model.tasks import Submission
 from slotwise.model.units import format_number
 from slotwise.service.service import Service
-from slotwise.store.batches import Inheritance
 from slotwise.store.journal import PoolJournal
-from slotwise.workloads.tasks import FileRun, check_fit_of_settings, check_outputs
+from slotwise.workloads.tasks import FileRun, Resumption, check_fit_of_settings, check_outputs
 
 _RELEASE_SECONDS = 120  # Several of a provider's slowest calls.
 _RELEASE_PAUSE = 0.5  # Seconds between two tries.
@@ -36,16 +35,17 @@ def check_pools_can_start(settings: Settings) -> None:
         )
 
 
-def start_run(service: Service, submission: Submission, file: str, inherited: Inheritance) -> FileRun:
+def start_run(service: Service, submission: Submission, file: str, resumed: Resumption | None) -> FileRun:
     """Store the file's tasks, end any drain, and start the service."""
-    run = service.controller.tasks.begin_run(submission, file, inherited, service.settings)
+    run = service.controller.tasks.begin_run(submission, file, resumed, service.settings)
     return _start(service, run, run.batch)
 
 
-def start_probe(service: Service, probe: Submission, file: str, last_batch: int) -> FileRun:
+def start_probe(service: Service, probe: Submission, file: str, last_batch: int | None) -> FileRun:
     """A run for which the file's own tasks wait, and stay in the store however old they are."""
-    run = service.controller.tasks.begin_run(probe, f"{file} (its files)", Inheritance(), service.settings)
-    run.hold_other_batches()
+    run = service.controller.tasks.begin_run(
+        probe, f"{file} (its files)", None, service.settings, is_probe=True
+    )
     return _start(service, run, last_batch)
 
 
@@ -55,7 +55,7 @@ def end_drains(service: Service) -> None:
         PoolJournal(service.store, name).stage(DRAINED, None)
 
 
-def _start(service: Service, run: FileRun, kept_batch: int) -> FileRun:
+def _start(service: Service, run: FileRun, kept_batch: int | None) -> FileRun:
     end_drains(service)
     service.start(kept_batch)
     run.advance()

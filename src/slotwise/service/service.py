@@ -25,7 +25,8 @@ from slotwise.service.upkeep import finish, schedule_upkeep
 from slotwise.store.controllers import REPLAYS, record_alive, record_start, record_stop
 from slotwise.store.database import Store, StoreError
 from slotwise.store.folder import StateFolder
-from slotwise.workloads.tasks import Dial
+from slotwise.store.moves import follow_state_folder
+from slotwise.workloads.tasks import Dial, record_earlier_files
 
 log = structlog.get_logger()
 
@@ -73,6 +74,8 @@ class Service:
                     )
                 log.warning("this copy of a state folder is now a folder of its own", folder=str(state))
                 why_not = ""
+            record_earlier_files(self.store)
+            follow_state_folder(self.store, str(state))
             self.tokens = Tokens(self.folder)
             self.listener = (listen_aside if why_not else listen)(settings.controller, self.store)
             undo.callback(self.listener.socket.close)

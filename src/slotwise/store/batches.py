@@ -17,7 +17,7 @@ from slotwise.store.database import Row, Store
 PART = 2000
 """Tasks handled at a time, so that the service goes on while a large batch comes or goes."""
 OPEN_BATCHES = "SELECT batch FROM tallies WHERE count AND status IN ('waiting', 'held', 'running')"
-_NAME, _STATUS, _ID = 2, 3, 12  # In a task's row.
+_NAME, _STATUS, _ID = 2, 3, 13  # In a task's row.
 _GATES = msgspec.json.Decoder(tuple[int, ...])
 _encode = msgspec.json.Encoder().encode
 
@@ -26,7 +26,7 @@ _ROWS_A_STATEMENT = 50
 _NONE, _OR_NULL = -1, "nullif(?, -1)"
 _MOVE_TASK = f"""
     UPDATE tasks SET batch = ?, request = ?, name = ?, status = iif(status IN ('waiting', 'held'), ?, status),
-        priority = ?, blocked = ?, command = ?,
+        priority = ?, blocked = ?, basis = ?, command = ?,
         each_values = {_OR_NULL}, inputs = {_OR_NULL}, member_of = {_OR_NULL}, awaits = {_OR_NULL}
     WHERE id = ?
 """
@@ -51,6 +51,8 @@ class Inheritance:
     kept: Mapping[int, int] = field(default_factory=dict)
     """The ids of tasks that move to the new batch as they stand."""
     reached: Mapping[int, Progress] = field(default_factory=dict)
+    done: Mapping[int, int] = field(default_factory=dict)
+    """The ids of the successes that are up to date."""
 
 
 def as_json(value: object) -> str | None:
@@ -86,6 +88,8 @@ class BatchWriter:
         self._requests: dict[Request, int] = {}
         self.batch = 0
         self.first_id = 0
+        self.done: list[int] = []
+        """The new tasks that need not run, since an earlier success is up to date."""
 
     @property
     def ids(self) -> range:
@@ -111,33 +115,40 @@ class BatchWriter:
         """Each writes a part, and the last accepts the batch. Making them needs no lock."""
         for rows in input_parts(self.batch, self._submission.pickles):
             yield partial(write_inputs, self._store, rows)
-        for new, moved in self._parts():
-            yield partial(self._write, new, moved)
+        for part in self._parts():
+            yield partial(self._write, *part)
         yield partial(self._store.write, "UPDATE batches SET accepted = 1 WHERE id = ?", self.batch)
 
-    def _parts(self) -> Iterator[tuple[list[Row], list[Row]]]:
-        """The rows of new and of kept tasks."""
+    def _parts(self) -> Iterator[tuple[list[Row], list[Row], list[Row]]]:
+        """The rows of new tasks, of kept tasks, and of their claims."""
         tasks, kept, id = self._submission.tasks, self._inherited.kept, self.first_id
         all_reached = self._inherited.reached
         for start in range(0, len(tasks), PART):
             new: list[Row] = []
             moved: list[Row] = []
+            claims: list[Row] = []
             for position, task in enumerate(tasks[start : start + PART], start):
+                if task.claims:
+                    claims += ((kept.get(position, id), *claim) for claim in task.claims)
                 if position in kept:
                     moved.append((*self._row(task), kept[position]))
                 else:
                     size = _NONE if task.input_size is None else task.input_size
                     reached = _json(all_reached[position]) if position in all_reached else _NONE
                     new.append((*self._row(task), size, id, reached, self._now))
+                    if position in self._inherited.done:
+                        self.done.append(id)
                     id += 1
-            yield new, moved
+            yield new, moved, claims
 
-    def _write(self, new: list[Row], moved: list[Row]) -> None:
+    def _write(self, new: list[Row], moved: list[Row], claims: list[Row]) -> None:
         for start in range(0, len(new), _ROWS_A_STATEMENT):
             rows = new[start : start + _ROWS_A_STATEMENT]
             self._store.write_essential(_insert_tasks(len(rows)), [list(chain.from_iterable(rows))])
         count_new(self._store, self.batch, Counter((row[_NAME], row[_STATUS]) for row in new))
         self._store.write_many(_MOVE_TASK, moved)
+        self._store.write_many("DELETE FROM claims WHERE task = ?", [row[-1:] for row in moved])
+        self._store.write_many("INSERT INTO claims VALUES (?, ?, ?)", claims)
         if new:
             self._store.write(
                 "INSERT INTO events (time, entity, id, event) SELECT submitted, ?, id, ? FROM tasks"
@@ -160,6 +171,7 @@ class BatchWriter:
             "waiting" if task.priority >= 1 else "held",
             task.priority,
             1 if task.awaits else 0,
+            task.basis,
             _json(task.command),
             _json(task.each) if task.each else _NONE,
             _json(task.inputs) if task.inputs else _NONE,
@@ -170,12 +182,10 @@ class BatchWriter:
 
 @cache
 def _insert_tasks(count: int) -> str:
-    row = (
-        f"(?, ?, ?, ?, ?, ?, ?, {_OR_NULL}, {_OR_NULL}, {_OR_NULL}, {_OR_NULL}, {_OR_NULL}, ?, {_OR_NULL}, ?)"
-    )
+    row = f"(?, ?, ?, ?, ?, ?, ?, ?, {', '.join([_OR_NULL] * 5)}, ?, {_OR_NULL}, ?)"
     return (
-        "INSERT INTO tasks (batch, request, name, status, priority, blocked, command, each_values, inputs,"
-        f" member_of, awaits, input_size, id, progress, submitted) VALUES {', '.join([row] * count)}"
+        "INSERT INTO tasks (batch, request, name, status, priority, blocked, basis, command, each_values,"
+        f" inputs, member_of, awaits, input_size, id, progress, submitted) VALUES {', '.join([row] * count)}"
     )
 
 
@@ -222,6 +232,14 @@ def repeated_batch(store: Store, origin: Origin) -> int | None:
     return int(found[0])
 
 
+def mark_cancelled(store: Store, reasons: Mapping[int, str]) -> None:
+    """A controller that starts before the tasks have ended then ends them too."""
+    store.write_many(
+        "UPDATE tasks SET cancelled = coalesce(cancelled, ?2) WHERE id = ?1 AND finished IS NULL",
+        list(reasons.items()),
+    )
+
+
 def first_task(store: Store, batch: int) -> int:
     return int(store.row("SELECT min(id) FROM tasks WHERE batch = ?", batch)[0])
 
@@ -242,7 +260,13 @@ def delete_batch(store: Store, batch: int) -> Iterator[None]:
                     store.write(f"DELETE FROM {table} WHERE batch = ?", batch)
                 store.write("DELETE FROM batches WHERE id = ?", batch)
                 return
+            store.write(
+                f"UPDATE successes SET parent = NULL WHERE parent IN ({some})"
+                " AND parent NOT IN (SELECT task FROM successes)",
+                batch,
+            )
             for table, condition in (
+                ("claims", f"task IN ({some})"),
                 ("events", f"entity = 'task' AND id IN (SELECT CAST(id AS TEXT) FROM ({some}))"),
                 (
                     "events",
@@ -272,7 +296,7 @@ def tally(store: Store, batches: Sequence[int] | None = None) -> dict[str, int]:
         rows = store.rows(
             "SELECT status, sum(count) FROM tallies JOIN batches ON id = batch"
             " WHERE accepted AND id IN (SELECT value FROM json_each(?)) GROUP BY status",
-            as_json(batches),
+            as_json(batches) or "[]",
         )
     return by_status(dict(rows))
 

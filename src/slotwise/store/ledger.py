@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import msgspec
 
 from slotwise.model.calls import RESULT_STREAM
 from slotwise.model.events import Event
+from slotwise.model.files import Aside
 from slotwise.model.resources import Resources
 from slotwise.model.tasks import Command, Outcome, Progress, Request, Status
 from slotwise.scheduling.entries import FRESH, Entry
@@ -54,6 +56,17 @@ class OpenAssignment:
     given: Resources
     time: float
     started: float | None
+
+
+class Order(NamedTuple):
+    """What is read of a task when it is assigned."""
+
+    command: Command
+    inputs: tuple[str, ...]
+    run_file: str | None
+    basis: int
+    follows_others: bool
+    """Of its own batch."""
 
 
 class Ledger:
@@ -118,13 +131,16 @@ class Ledger:
     def command(self, task: int) -> Command:
         return _decode_command(self._store.row("SELECT command FROM tasks WHERE id = ?", task)[0])
 
-    def order(self, task: int) -> tuple[Command, tuple[str, ...], bool]:
-        """Its command, its inputs, and whether it is of a `run`."""
-        command, inputs, run_file = self._store.row(
-            "SELECT command, inputs, (SELECT run_file FROM batches WHERE id = batch) FROM tasks WHERE id = ?",
+    def order(self, task: int) -> Order:
+        command, inputs, run_file, basis, awaits = self._store.row(
+            "SELECT command, inputs, (SELECT run_file FROM batches WHERE id = batch), basis, awaits"
+            " FROM tasks WHERE id = ?",
             task,
         )
-        return _decode_command(command), tuple(msgspec.json.decode(inputs)) if inputs else (), bool(run_file)
+        patterns = tuple(msgspec.json.decode(inputs)) if inputs else ()
+        return Order(
+            _decode_command(command), patterns, run_file, basis, max(decode_gates(awaits), default=-1) >= 0
+        )
 
     def inputs(self, task: int) -> list[str]:
         """Empty for a task that has been deleted."""
@@ -204,7 +220,7 @@ class Ledger:
             )
             store.write(f"DELETE FROM output WHERE {middle}", *where, limit // 2, cut)
 
-    def ended(self, entry: Entry, outcome: Outcome, when: float) -> None:
+    def ended(self, entry: Entry, outcome: Outcome, when: float, aside: tuple[Aside, ...] = ()) -> None:
         cause = outcome.cause and outcome.cause.value
         self._store.update(
             "attempts",
@@ -217,8 +233,10 @@ class Ledger:
             cpu_time=outcome.cpu_time,
             evidence=outcome.evidence or None,
         )
-        if outcome.stamps:
-            self._update(entry, stamps=as_json(outcome.stamps))
+        if aside:
+            self._store.update(
+                "attempts", {"task": entry.id, "attempt": entry.attempts}, aside=as_json(aside)
+            )
         self._store.emit(Event.ATTEMPT_ENDED, f"{entry.id}.{entry.attempts}", when, cause)
 
     def retried(self, entry: Entry, reason: str, now: float) -> None:
@@ -239,6 +257,13 @@ class Ledger:
         self._store.emit(_ENDINGS[status], entry.id, now, reason or None)
         if self.pushes:
             add_to_outbox(self._store, entry.id)
+
+    def kept(self, task: int, now: float) -> None:
+        """The task has just been stored, and an earlier success stands for it."""
+        self.last_ending += 1
+        ending = {"status": Status.SUCCEEDED.value, "finished": now, "ending": self.last_ending}
+        self._store.update("tasks", {"id": task}, **ending, reason="an earlier run's result is up to date")
+        self._store.emit(Event.TASK_KEPT, task, now)
 
     def _update(self, entry: Entry, **columns: object) -> None:
         self._store.update("tasks", {"id": entry.id}, **columns)

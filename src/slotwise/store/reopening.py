@@ -54,7 +54,7 @@ def reopen(store: Store, tasks: Sequence[StoredTask], now: float) -> None:
     store.write_many(
         "UPDATE tasks SET status = iif(priority >= 1, 'waiting', 'held'), blocked = awaits IS NOT NULL,"
         " reason = iif(status = 'failed', reason, NULL), input_size = iif(inputs IS NULL, input_size, NULL),"
-        " finished = NULL, ending = NULL, cancelled = NULL, not_before = NULL, outdated = 0,"
+        " finished = NULL, ending = NULL, cancelled = NULL, not_before = NULL,"
         " revision = revision + 1, request = ?, progress = ? WHERE id = ?",
         [(task.request, as_json(task.progress) if any(task.progress) else None, task.id) for task in tasks],
     )
@@ -62,10 +62,6 @@ def reopen(store: Store, tasks: Sequence[StoredTask], now: float) -> None:
     store.write(f"DELETE FROM outbox WHERE task {_IDS}", as_json([task.id for task in tasks]))
     entity, name = Event.TASK_REOPENED.value[:2]
     store.write_many(INSERT_EVENT, [(now, entity, task.id, name, None) for task in tasks])
-
-
-def mark_outdated(store: Store, ids: Sequence[int]) -> None:
-    store.write(f"UPDATE tasks SET outdated = 1 WHERE id {_IDS}", as_json(ids))
 
 
 def change_reasons(store: Store, reasons: Mapping[int, str]) -> None:

@@ -1,13 +1,15 @@
-"""The runs of a task file: storing a new one, and reading back the last."""
+"""The runs of a task file: reading back the last, and replacing it."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import msgspec
 
-from slotwise.model.tasks import Command, Progress, Stamp, Submission
-from slotwise.store.batches import BatchWriter, Inheritance, Origin, as_json, with_descendants
+from slotwise.model.tasks import Command, Progress
+from slotwise.store.batches import OPEN_BATCHES, as_json, with_descendants
 from slotwise.store.database import Store
+from slotwise.store.successes import Success
 
 
 class LastRun(NamedTuple):
@@ -28,22 +30,24 @@ def last_run_file(store: Store) -> str | None:
     return row[0] if row else None
 
 
-def store_run(
-    store: Store, submission: Submission, file: str, last: LastRun | None, inherited: Inheritance, now: float
-) -> int:
-    """In one commit with cancelling what it does not keep of the last. Returns its batch."""
-    writer = BatchWriter(store, submission, now, inherited)
-    with store.all_or_nothing():
-        writer.write_whole(Origin(run_file=file))
-        if last:
-            below = set(with_descendants(store, [last.batch]))
-            below -= set(with_descendants(store, parents=list(inherited.kept.values())))
-            store.write(
-                "UPDATE tasks SET cancelled = 'a later run of its file replaced it'"
-                " WHERE batch IN (SELECT value FROM json_each(?)) AND finished IS NULL",
-                as_json(sorted(below)),
-            )
-    return writer.batch
+def replace_last_run(store: Store, last: LastRun, kept: Collection[int]) -> None:
+    """Cancel what a new run, which has been written, does not keep. The caller commits."""
+    below = set(with_descendants(store, [last.batch])) - set(with_descendants(store, parents=list(kept)))
+    store.write(
+        "UPDATE tasks SET cancelled = 'a later run of its file replaced it'"
+        " WHERE batch IN (SELECT value FROM json_each(?)) AND finished IS NULL",
+        as_json(sorted(below)),
+    )
+
+
+def left_waiting(store: Store, file: str) -> list[int]:
+    """Returns the tasks that other files' runs had not started when they were cut off."""
+    rows = store.rows(
+        "SELECT id FROM tasks WHERE finished IS NULL AND id NOT IN (SELECT task FROM assignments)"
+        f" AND batch IN (SELECT id FROM batches WHERE run_file != ? AND id IN ({OPEN_BATCHES}))",
+        file,
+    )
+    return [id for (id,) in rows]
 
 
 def mark_ended(store: Store, batch: int) -> None:
@@ -57,29 +61,30 @@ class EarlierTask(NamedTuple):
     command: Command
     each: dict[str, str]
     progress: Progress | None
-    member_of: tuple[int, ...]
-    awaits: tuple[int, ...]
-    stamps: dict[str, Stamp] | None
+    basis: int
     status: str
     is_cancelled: int
-    is_outdated: int
-    begun: float | None
-    """When it succeeded or, if it is on a worker, when it was sent there. Else None."""
+    sent: float | None
     pool: str | None
     host: str | None
-    """These two are where that was."""
+    """These three say when it was sent to a worker and where, if it is on one."""
+
+    def under_way(self) -> Success | None:
+        """Returns what is known so far of the success that its running attempt may become."""
+        if self.sent is None or self.is_cancelled:
+            return None
+        when, where = (self.sent, math.inf), (self.pool, self.host)
+        return Success(self.id, b"", self.command.workdir, self.basis, *when, *where, {}, (), None, None)
 
 
 _EARLIER = """
     SELECT json_array(
-        tasks.id, name, json(command), json(coalesce(each_values, '{}')), json(progress),
-        json(coalesce(member_of, '[]')), json(coalesce(awaits, '[]')), json(stamps), status,
-        cancelled IS NOT NULL, outdated, NULL, coalesce(workers.pool, attempts.pool), host
-    ), iif(status = 'succeeded', finished, assigned.time)
+        tasks.id, name, json(command), json(coalesce(each_values, '{}')), json(progress), basis, status,
+        cancelled IS NOT NULL, NULL, pool, host
+    ), assigned.time
     FROM tasks
     LEFT JOIN (SELECT task, worker, time FROM assignments) AS assigned ON assigned.task = tasks.id
-    LEFT JOIN attempts ON attempts.task = tasks.id AND status = 'succeeded' AND cause IS NULL
-    LEFT JOIN workers ON workers.id = coalesce(assigned.worker, attempts.worker)
+    LEFT JOIN workers ON workers.id = assigned.worker
     WHERE batch = ? ORDER BY tasks.id
 """
 
@@ -87,4 +92,4 @@ _EARLIER = """
 def earlier_tasks(store: Store, batch: int) -> Iterator[EarlierTask]:
     decode = msgspec.json.Decoder(EarlierTask).decode
     # The time goes beside the JSON, which would round it.
-    return (decode(row)._replace(begun=begun) for row, begun in store.rows(_EARLIER, batch))
+    return (decode(row)._replace(sent=sent) for row, sent in store.rows(_EARLIER, batch))

@@ -46,9 +46,9 @@ class Roster:
         self.pools: defaultdict[str, PoolRoster] = defaultdict(PoolRoster)
         for key, spent in store.rows("SELECT key, value FROM meta WHERE key GLOB 'spent:*'"):
             self.pools[key.partition(":")[2]].spent = spent
-        for *fields, identity, size, expires, lease, idle_since in store.rows(
+        for *fields, identity, size, expires, lease, idle_since, host in store.rows(
             "SELECT id, pool, price, requested, ready, closed, job, identity, size, expires, lease,"
-            " idle_since FROM workers WHERE stopped IS NULL ORDER BY rowid"
+            " idle_since, host FROM workers WHERE stopped IS NULL ORDER BY rowid"
         ):
             member = Member(*fields)
             if member.ready is None:
@@ -56,6 +56,7 @@ class Roster:
                 continue
             member.identity, member.size = identity, msgspec.json.decode(size, type=Resources)
             member.expires, member.lease, member.idle_since = expires, lease, idle_since
+            member.host = host
             self._list(member)
 
     def expect(self, pool: str, booting: int, now: float) -> None:
@@ -80,6 +81,7 @@ class Roster:
         member = roster.requests.popleft() if job and roster.requests else self._request(pool, now)
         member.ready = member.idle_since = now
         member.identity, member.job, member.size, member.expires = identity, job, size, expires
+        member.host = host
         self._list(member)
         roster.joined.append(member)
         self._update(member, ready=now, idle_since=now, job=job, host=host, identity=identity)

@@ -34,6 +34,8 @@ def build_calls(body: bytes) -> Submission:
     checked = build_submission(
         {"source": "the Executor", "workdir": document.workdir, "defaults": document.keys, "tasks": tasks}
     )
+    if any(task.claims for task in checked.tasks):
+        raise InputError("the Executor: all its calls would write the same `outputs`, `stdout` or `stderr`")
     patterns = dict(zip(names, checked.tasks, strict=True))
     calls = [
         replace(patterns[name], command=replace(patterns[name].command, call=call))

@@ -9,6 +9,7 @@ from functools import lru_cache
 from msgspec import Struct
 from msgspec.structs import replace
 
+from slotwise.model.files import Claim
 from slotwise.model.tasks import Command, Request
 from slotwise.parsing.keys import BadKey, shown
 from slotwise.parsing.limits import NAME_LENGTH
@@ -40,6 +41,8 @@ class Draft(Struct, gc=False):
     each: Mapping[str, str] = _NO_VALUES
     member_of: tuple[int, ...] = ()
     awaits: tuple[int, ...] = ()
+    claims: tuple[Claim, ...] = ()
+    basis: int = 0
 
 
 class BadDraft(Exception):

@@ -1,11 +1,13 @@
-"""`after` and `after_each`, turned into gates in linear time and space."""
+"""Turns `after`, `after_each` and the tasks' files into gates, in linear time and space."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from operator import itemgetter
 
+from slotwise.model.recipes import Linked, bases
 from slotwise.parsing.keys import BadKey, shown, suggestion
 from slotwise.parsing.limits import LINKS
+from slotwise.taskfiles.claims import Writers
 from slotwise.taskfiles.drafts import BadDraft, Draft
 
 _Keys = tuple[str, ...]
@@ -13,19 +15,28 @@ _SHOWN_STEPS = 8  # Of a cycle, so that the message stays short.
 
 
 def link(drafts: list[Draft]) -> None:
-    """Set `member_of` and `awaits` on the drafts. Raises BadDraft."""
-    waiting = [draft for draft in drafts if draft.after or draft.after_each]
-    if not waiting:
+    """Set `claims`, `member_of`, `awaits` and `basis` on the drafts. Raises BadDraft."""
+    writers, named = Writers(drafts), [draft for draft in drafts if draft.after or draft.after_each]
+    if not (named or writers.any):
         return
     gates = _Gates(drafts)
-    for draft in waiting:
-        try:
+    try:
+        for draft in named:
             draft.awaits = gates.after(draft.after)
             for name in draft.after_each:
                 draft.awaits += gates.after_each(name, draft)
-        except BadKey as problem:
-            raise BadDraft(draft, problem) from None
-    _refuse_cycles(drafts, waiting, gates.members)
+        # The links that files give are left out of the basis, since the stamps of those files stand for them.
+        linked = [
+            Linked(each.request.kind, each.command, each.member_of, each.awaits) for each in drafts if named
+        ]
+        for draft, basis in zip(drafts, bases(linked) if named else (), strict=False):
+            draft.basis = basis
+        for position, draft in enumerate(drafts if writers.any else ()):
+            for pattern, others in writers.read_by(position):
+                draft.awaits += gates.after_writers(pattern, others, position)
+    except BadKey as problem:
+        raise BadDraft(draft, problem) from None
+    _refuse_cycles(drafts, [draft for draft in drafts if draft.awaits], gates.members)
 
 
 class _Gates:
@@ -39,6 +50,7 @@ class _Gates:
         self._whole: dict[str, int] = {}
         self._after: dict[_Keys, tuple[int, ...]] = {}
         self._partners: dict[tuple[str, _Keys], list[tuple[_Keys, dict[object, list[Draft] | int]]]] = {}
+        self._drafts, self._of_patterns = drafts, dict[str, tuple[int, ...]]()
         self._steps = 0
 
     def after(self, names: _Keys) -> tuple[int, ...]:
@@ -66,6 +78,15 @@ class _Gates:
             wanted = ", ".join(f'{shown(key)} = "{shown(draft.each[key])}"' for key in shared)
             raise BadKey(f'no "{name}" has {wanted}; give both tasks the same values in `each`', "after_each")
         return tuple(found)
+
+    def after_writers(self, pattern: str, writers: Collection[int], reader: int) -> tuple[int, ...]:
+        """A reader that may be among the writers gets a gate without itself."""
+        if reader not in writers and pattern in self._of_patterns:
+            return self._of_patterns[pattern]
+        self._spend(len(writers), "inputs")
+        members = [self._drafts[position] for position in writers if position != reader]
+        gates = (self._open(members),) if members else ()
+        return gates if reader in writers else self._of_patterns.setdefault(pattern, gates)
 
     def _index(self, name: str, keys: _Keys) -> list[tuple[_Keys, dict[object, list[Draft] | int]]]:
         """The tasks of that name, by the keys that they share with `keys` and then by those keys' values."""
@@ -95,11 +116,11 @@ class _Gates:
             member.member_of += own
         return gate
 
-    def _spend(self, steps: int) -> None:
+    def _spend(self, steps: int, key: str = "after_each") -> None:
         """Tasks with ever different keys could make the matching quadratic."""
         self._steps += steps
         if self._steps > 2 * LINKS:
-            raise BadKey("matching these tasks takes too many links; give them the same keys", "after_each")
+            raise BadKey("matching these tasks takes too many links; give them the same keys", key)
 
 
 def _refuse_cycles(drafts: list[Draft], waiting: list[Draft], members: list[list[Draft]]) -> None:
@@ -124,10 +145,10 @@ def _refuse_cycles(drafts: list[Draft], waiting: list[Draft], members: list[list
         if len(names) > _SHOWN_STEPS:
             names[_SHOWN_STEPS:] = ["…"]
         path = " after ".join([*names, names[0]])
-        key = "after" if cycle[1 % len(cycle)].request.kind in cycle[0].after else "after_each"
-        raise BadDraft(
-            cycle[0], BadKey(f"these tasks wait in a cycle ({path}); remove one of the links", key)
-        )
+        first, second = cycle[0], cycle[1 % len(cycle)].request.kind
+        key = "after" if second in first.after else "after_each" if second in first.after_each else "inputs"
+        fix = "remove one of the links. A task also comes after each that writes one of its `inputs`"
+        raise BadDraft(first, BadKey(f"these tasks wait in a cycle ({path}); {fix}", key))
 
 
 def _cycle(draft: Draft, members: list[list[Draft]], unfinished: list[int]) -> list[Draft]:

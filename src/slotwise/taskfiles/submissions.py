@@ -196,7 +196,16 @@ def _check_script(draft: Draft) -> None:
 
 def _task(draft: Draft) -> TaskSpec:
     return TaskSpec(
-        draft.request, draft.command, draft.priority, draft.each, draft.inputs, draft.member_of, draft.awaits
+        draft.request,
+        draft.command,
+        draft.priority,
+        draft.each,
+        draft.inputs,
+        draft.member_of,
+        draft.awaits,
+        None,
+        draft.claims,
+        draft.basis,
     )
 
 

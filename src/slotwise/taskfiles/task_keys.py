@@ -191,7 +191,7 @@ class OwnKeys(TypedDict, total=False):
     after_each: _Names
     inputs: Annotated[tuple[_Path, ...], _LISTED]
     outputs: Annotated[tuple[_Path, ...], _LISTED]
-    """Paths that it must leave, and that are removed before each attempt. A folder ends with `/`."""
+    """Paths that it must leave, and that are moved aside before each attempt. A folder ends with `/`."""
     env: Annotated[dict[str, str], _read_by(_environment, dict[str, _Scalar])]
     workdir: _Path
     shell: Annotated[Program, AfterValidator(lambda words: tuple(map(check_text, words)))]

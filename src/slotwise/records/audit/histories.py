@@ -48,7 +48,8 @@ _WORKERS = f"""
     FROM workers WHERE rowid > ? ORDER BY rowid LIMIT {PAGE}
 """
 _TASKS = f"""
-    SELECT id, iif(finished IS NULL, NULL, status), tries,
+    SELECT id, iif(finished IS NULL, NULL, iif(status = 'succeeded' AND reason NOT NULL, 'kept', status)),
+        tries,
         {_EVENTS.format("entity = 'task' AND id = tasks.id || ''")},
         {_EVENTS.format("entity = 'attempt' AND id > tasks.id || '.' AND id < tasks.id || '/'")},
         (SELECT json_group_array(json_array(task || '.' || attempt, worker, complete IS NOT NULL))

@@ -2,9 +2,10 @@
 
 from slotwise.workloads.tasks.changed_files import ChangedFiles, Seen
 from slotwise.workloads.tasks.dispatcher import Finished
+from slotwise.workloads.tasks.earlier_formats import record_earlier_files
 from slotwise.workloads.tasks.facade import Tasks
 from slotwise.workloads.tasks.file_run import FileRun, check_fit_of_settings
-from slotwise.workloads.tasks.outputs import check_outputs
+from slotwise.workloads.tasks.outputs import check_outputs, foreign_outputs
 from slotwise.workloads.tasks.resume import STILL_RUNS, Resumption
 from slotwise.workloads.tasks.retry import Sizes
 from slotwise.workloads.tasks.sessions import Link, Session
@@ -25,4 +26,6 @@ __all__ = [
     "check_fit_of_settings",
     "check_outputs",
     "declared_size",
+    "foreign_outputs",
+    "record_earlier_files",
 ]

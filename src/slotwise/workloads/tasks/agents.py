@@ -249,6 +249,8 @@ class Agents:
             result.cpu_time,
             evidence,
             stamps=result.stamps,
+            outputs=result.outputs,
+            aside=result.aside,
             gave_way=result.gave_way,
             is_self_limited=is_self_limited,
         )

@@ -7,10 +7,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import cache
 
-from slotwise.agent.files import stamp
+from slotwise.agent.stamps import stamp
 from slotwise.config.settings import Settings
-from slotwise.model.tasks import Command, Growth, Request, Stamp, Status, Submission, TaskSpec
-from slotwise.store.resume import EarlierTask
+from slotwise.model.files import Stamp
+from slotwise.model.paths import literal
+from slotwise.model.tasks import Command, Growth, Request, Submission, TaskSpec
+from slotwise.store.successes import Success
 
 Seen = Mapping[tuple[str, str], Stamp]
 """By pool and pattern: what a worker found."""
@@ -21,6 +23,8 @@ _SKEW = 2
 
 
 class ChangedFiles:
+    """Names a change. It gives nothing if there is none, or if only a worker could tell."""
+
     def __init__(self, settings: Settings, workdir: str, seen: Seen | None = None) -> None:
         self._pools, self._workdir, self._seen = settings.task_pools, workdir, seen
         self._here, self._host = cache(stamp), socket.gethostname()
@@ -29,54 +33,67 @@ class ChangedFiles:
         self.unseen_looks = 0
         """How often it has met one of those."""
 
-    def change(self, task: TaskSpec, earlier: EarlierTask) -> str:
-        """The first. Empty if there is none, or if only a worker could tell."""
-        pool, stamps, changes = self._pool_elsewhere(earlier), earlier.stamps or {}, []
-        # With no stamp, it ran under an earlier release, is still running, or had other `inputs`.
-        since = (earlier.begun or 0) + (_SKEW if pool else 0)
-        for pattern in task.inputs:
-            then = stamps.get(pattern)
-            if (now := self._look(pattern, then, pool)) and (
-                now.digest != then.digest if then else now.modified > since
+    def look(self, pattern: str, success: Success) -> tuple[Stamp | None, Stamp | None]:
+        """Returns how it looks now, if that can be told, and how it looked then, if that was noted."""
+        pool, here = self._pool_elsewhere(success), self._here(pattern)
+        then = success.stamps.get(pattern.removeprefix(f"{glob.escape(success.workdir)}/"))
+        if not pool or (here.is_like(then) if then else here.digest):
+            return here, then
+        if self._seen is not None:
+            return self._seen.get((pool, pattern), here), then
+        self.unseen[pool][pattern] = None
+        self.unseen_looks += 1
+        # Where its folder is seen from here, the worker will most likely find the same.
+        return here if here.digest or os.path.isdir(os.path.dirname(pattern.rstrip("/"))) else None, then
+
+    def of_inputs(self, patterns: Iterable[str], success: Success, gone: list[str]) -> str:
+        """An input that has gone, as to an archive, changes no result. It is added to `gone`."""
+        since = success.began + (_SKEW if self._pool_elsewhere(success) else 0)
+        changes = []
+        for pattern in patterns:
+            now, then = self.look(pattern, success)
+            if (
+                now
+                and not now.files
+                and (then.files or (then.digest and not now.digest) if then else not now.digest)
             ):
-                changes.append(f"input {self._short(pattern)} {'changed' if now.digest else 'is missing'}")
-        for path in task.command.results if earlier.status == Status.SUCCEEDED else ():
-            now = self._look(glob.escape(path), stamps.get(glob.escape(path)), pool) if pool else None
-            if not (now.digest if now else pool or os.path.exists(path)):
-                changes.append(f"output {self._short(path)} is missing")
+                gone.append(self.short(literal(pattern)))
+            elif now and now.differs(then, since):
+                changes.append(self.short(literal(pattern)))
+        return f"input {changes[0]} changed" if changes else ""
+
+    def of_results(self, patterns: Iterable[str], success: Success, *, allows_edits: bool) -> str:
+        changes = []
+        for pattern in patterns:
+            if allows_edits and not self._pool_elsewhere(success) and os.path.exists(literal(pattern)):
+                continue
+            now, then = self.look(pattern, success)
+            if now and not now.digest:
+                changes.append(f"output {self.short(literal(pattern))} is missing")
+            elif now and not allows_edits and now.differs(then, success.ended):
+                changes.append(f"output {self.short(literal(pattern))} is not as the task left it")
         return changes[0] if changes else ""
 
     def existing(self, paths: Iterable[str]) -> list[str]:
-        return [self._short(path) for path in paths if os.path.isfile(path) or os.path.isdir(path)]
+        return [self.short(path) for path in paths if os.path.isfile(path) or os.path.isdir(path)]
+
+    def short(self, path: str) -> str:
+        return path.removeprefix(self._workdir.rstrip("/") + "/")
 
     def probe(self) -> Submission:
-        """Tasks that do nothing but have their workers stamp what is unseen."""
+        """Tasks that do nothing but have their workers stamp what is unseen, whether or not it exists."""
         tasks = []
         for pool, patterns in self.unseen.items():
-            request = Request("look-at-files", Growth((1,)), pools=(pool,))
+            request = Request("look-at-files", Growth((1,)), pools=(pool,), allow_failed=True)
             listed = list(patterns)
             for start in range(0, len(listed), _PATTERNS_A_TASK):
                 inputs = tuple(listed[start : start + _PATTERNS_A_TASK])
                 tasks.append(TaskSpec(request, Command(":", "/"), each={"pool": pool}, inputs=inputs))
         return Submission(tasks)
 
-    def _pool_elsewhere(self, earlier: EarlierTask) -> str:
+    def _pool_elsewhere(self, success: Success) -> str:
         """Its pool, if that may have other files than this machine, and can still be asked."""
-        if (pool := self._pools.get(earlier.pool or "")) is None or not pool.peak_workers:
+        if (pool := self._pools.get(success.pool or "")) is None or not pool.peak_workers:
             return ""
-        is_here = pool.traits.is_on_this_machine and not pool.program and earlier.host in (None, self._host)
-        return "" if is_here else earlier.pool or ""
-
-    def _look(self, pattern: str, then: Stamp | None, pool: str) -> Stamp | None:
-        here = self._here(pattern)
-        if not pool or (here.digest and (then is None or here.digest == then.digest)):
-            return here
-        if self._seen is not None:
-            return self._seen.get((pool, pattern), here)
-        self.unseen[pool][pattern] = None
-        self.unseen_looks += 1
-        # Where its folder is seen from here, the worker will most likely find the same.
-        return here if here.digest or os.path.isdir(os.path.dirname(pattern.rstrip("/"))) else None
-
-    def _short(self, path: str) -> str:
-        return path.removeprefix(self._workdir.rstrip("/") + "/")
+        is_here = pool.traits.is_on_this_machine and not pool.program and success.host in (None, self._host)
+        return "" if is_here else success.pool or ""

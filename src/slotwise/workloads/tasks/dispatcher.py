@@ -12,7 +12,7 @@ import structlog
 from slotwise.config.settings import Settings
 from slotwise.model.clock import Clock
 from slotwise.model.errors import SlotwiseError
-from slotwise.model.messages import LARGEST_ASSIGNMENT, Assignment, Files
+from slotwise.model.messages import LARGEST_ASSIGNMENT, Assignment
 from slotwise.model.resources import Resources
 from slotwise.model.tasks import Cause, Outcome, Status
 from slotwise.model.units import format_size
@@ -27,6 +27,7 @@ from slotwise.store.database import Store, StoreError
 from slotwise.store.ledger import Ledger, Restored
 from slotwise.store.reserve import DiskReserve
 from slotwise.store.roster import Roster
+from slotwise.workloads.tasks.file_records import FileRecords, Sent
 from slotwise.workloads.tasks.sessions import Session
 
 log = structlog.get_logger()
@@ -61,6 +62,7 @@ class Dispatcher:
     def __init__(self, store: Store, roster: Roster, clock: Clock, folder: Path) -> None:
         self.store, self.roster, self.clock, self.folder = store, roster, clock, str(folder.absolute())
         self.ledger, self.disk = Ledger(store), DiskReserve(store)
+        self._files, self._sent = FileRecords(store, self.folder), dict[int, Sent]()
         self.settings = Settings.model_construct()
         self.scheduler = Scheduler(
             Sizer(self.ledger.learned("memory")), RunTimes(self.ledger.learned("run time"))
@@ -108,6 +110,7 @@ class Dispatcher:
             scheduler.adopt(entry, held.worker, held.given)
             entry.started, session.assigned_at = held.started, held.time
             session.holds[held.key], self._key_of[entry] = entry, held.key
+            self._sent[held.key] = self._files.read(entry, self.ledger.order(entry.id), held.key, held.time)
         for entry in entries:
             if self.only_batch and entry.batch != self.only_batch:
                 entry.blockers += 1
@@ -172,7 +175,7 @@ class Dispatcher:
 
     def end(self, session: Session, key: int, outcome: Outcome | None, when: float) -> None:
         """An assignment is over: with an outcome if it had started, and at no cost if not."""
-        entry = session.holds.pop(key)
+        entry, sent = session.holds.pop(key), self._sent.pop(key)
         del self._key_of[entry]
         session.recall.discard(key)
         session.cancel.discard(key)
@@ -182,7 +185,8 @@ class Dispatcher:
             self._new_demand = True
             return
         before = entry.progress
-        self.ledger.ended(entry, outcome, when)
+        aside = self._files.ended(entry, sent, outcome, session.member, self.clock.time())
+        self.ledger.ended(entry, outcome, when, aside)
         # `when` follows the agent's clock, which must not put off a retry or a release.
         self.scheduler.ended(entry, outcome, min(when, self.clock.time()))
         if entry.progress is not before and entry.progress[:3] != before[:3]:
@@ -223,6 +227,7 @@ class Dispatcher:
         try:
             self.store.commit()
             self.disk.committed()
+            self._files.committed()
             self._issued, self.last_ending = self._last_key, self.ledger.last_ending
         except StoreError as error:
             if not was_stuck:
@@ -289,8 +294,10 @@ class Dispatcher:
                 self.awaiting_orders[session] = None
 
     def _assign(self, entry: Entry, session: Session, given: Resources, now: float) -> None:
+        key = self._last_key + 1
         try:
-            (command, inputs, is_of_run), self.unreadable = self.ledger.order(entry.id), ""
+            sent = self._files.read(entry, self.ledger.order(entry.id), key, now)
+            command, files, self.unreadable = sent.order.command, self._files.for_agent(entry, sent), ""
         except SlotwiseError as error:
             if not self.unreadable:
                 log.error("a task cannot be read", task=entry.id, problem=str(error))
@@ -299,12 +306,8 @@ class Dispatcher:
             return
         attempt = entry.attempts + 1
         token = self.hooks.task_token(entry.id, attempt) if entry.request.supervisor or command.call else None
-        # Only a run can be resumed, so other tasks' files are looked at only for their outputs' sake.
-        has_files = command.outputs or (is_of_run and (inputs or command.stdout))
-        saved = entry.progress.saved if entry.request.restartable else None
-        files = Files(inputs, self.folder, saved) if has_files or saved is not None else None
         assignment = Assignment(
-            key=(key := self._last_key + 1),
+            key=key,
             task=entry.id,
             attempt=attempt,
             given=given,
@@ -323,7 +326,8 @@ class Dispatcher:
                 f"{format_size(LARGEST_ASSIGNMENT)}; put them in a file, or use patterns",
             )
             return
-        self._last_key = key
+        self._last_key, self._sent[key] = key, sent
+        self._files.assigned(sent)
         session.holds[key], session.assigned_at, self._key_of[entry] = entry, now, key
         self.ledger.assigned(key, entry.id, session.member.id, given, now)
         session.unsent.append((assignment, weight))

@@ -1,5 +1,6 @@
 """All that the rest of slotwise can ask of the task side."""
 
+import threading
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +15,7 @@ from slotwise.model.status import ServiceStatus, Waiting
 from slotwise.model.tasks import Progress, Request, Submission
 from slotwise.scheduling.capacity import Pools
 from slotwise.scheduling.time_left import time_left
-from slotwise.store.batches import Inheritance, tally
+from slotwise.store.batches import tally
 from slotwise.store.database import Store
 from slotwise.store.roster import Roster
 from slotwise.workloads.tasks.agents import Agents
@@ -23,6 +24,7 @@ from slotwise.workloads.tasks.file_run import FileRun
 from slotwise.workloads.tasks.inputs import measure_inputs
 from slotwise.workloads.tasks.intake import Intake, check_fit
 from slotwise.workloads.tasks.reasons import waiting, why_waiting
+from slotwise.workloads.tasks.resume import Resumption
 from slotwise.workloads.tasks.retry import Retrier
 from slotwise.workloads.tasks.sessions import Link, Session
 from slotwise.workloads.tasks.workload import TaskWorkload
@@ -34,12 +36,15 @@ class Tasks:
     def __init__(self, store: Store, roster: Roster, clock: Clock, folder: Path) -> None:
         self._store, self._lock = store, store.lock
         self._dispatcher = dispatcher = Dispatcher(store, roster, clock, folder)
-        self._scheduler, self._agents, intake = dispatcher.scheduler, Agents(dispatcher), Intake(dispatcher)
+        # Held while tasks that have files are taken in or retried, so that each finds those before it.
+        claiming = threading.Lock()
+        self._scheduler, self._agents = dispatcher.scheduler, Agents(dispatcher)
+        intake = Intake(dispatcher, claiming)
         self.hooks = dispatcher.hooks
         self.workload = TaskWorkload(dispatcher, self._agents)
         """For the controller's tick."""
         self.submit, self.cancel, self.prioritise = intake.submit, intake.cancel, intake.prioritise
-        self.withdraw, self.retry = intake.withdraw, Retrier(dispatcher).retry
+        self.withdraw, self.retry = intake.withdraw, Retrier(dispatcher, claiming).retry
 
     # The controller's life.
 
@@ -92,10 +97,16 @@ class Tasks:
         return self._dispatcher.stood_down
 
     def begin_run(
-        self, submission: Submission, file: str, inherited: Inheritance, settings: Settings
+        self,
+        submission: Submission,
+        file: str,
+        resumed: Resumption | None,
+        settings: Settings,
+        *,
+        is_probe: bool = False,
     ) -> FileRun:
         """Before `restore`."""
-        return FileRun(self._dispatcher, self._agents, submission, file, inherited, settings)
+        return FileRun(self._dispatcher, self._agents, submission, file, resumed, settings, is_probe)
 
     # Agents. What they bring takes effect at the next `flush`.
 

@@ -7,12 +7,23 @@ from slotwise.model.errors import InputError
 from slotwise.model.tasks import Submission
 from slotwise.scheduling.escalation import Escalation
 from slotwise.scheduling.sizing import Sizer
-from slotwise.store.batches import Inheritance, tally, unfinished, with_descendants
-from slotwise.store.resume import earlier_tasks, last_run, mark_ended, store_run
+from slotwise.store.batches import (
+    BatchWriter,
+    Inheritance,
+    Origin,
+    mark_cancelled,
+    tally,
+    unfinished,
+    with_descendants,
+)
+from slotwise.store.resume import last_run, left_waiting, mark_ended, replace_last_run
+from slotwise.store.successes import release_successes, successes_of_run
 from slotwise.workloads.tasks.agents import Agents
 from slotwise.workloads.tasks.changed_files import Seen
 from slotwise.workloads.tasks.dispatcher import Dispatcher
 from slotwise.workloads.tasks.intake import check_fit
+from slotwise.workloads.tasks.outputs import take_over
+from slotwise.workloads.tasks.resume import Resumption
 from slotwise.workloads.tasks.workload import pool_limits
 
 
@@ -28,30 +39,46 @@ class FileRun:
         agents: Agents,
         submission: Submission,
         file: str,
-        inherited: Inheritance,
+        resumed: Resumption | None,
         settings: Settings,
+        is_probe: bool,
     ) -> None:
-        """Store the file's tasks in place of its last run's, in one commit."""
-        self._dispatcher, self._store = dispatcher, (store := dispatcher.store)
-        self.batch = store_run(
-            store, submission, file, last_run(store, file), inherited, dispatcher.clock.time()
-        )
+        """Store the file's tasks in place of its last run's. While a probe runs, all other tasks wait."""
+        self._dispatcher, self._store, self._file = dispatcher, dispatcher.store, file
+        self.batch = self._store_tasks(submission, resumed, is_probe)
         self._replaced: list[int] | None = None
         _take_over_local_workers(dispatcher, agents, settings)
         # A task must not start beside its own earlier self.
-        dispatcher.paused = True
+        dispatcher.paused, dispatcher.only_batch = True, self.batch if is_probe else None
 
-    def hold_other_batches(self) -> None:
-        """Before the controller starts."""
-        self._dispatcher.only_batch = self.batch
+    def _store_tasks(self, submission: Submission, resumed: Resumption | None, is_probe: bool) -> int:
+        store, now, last = self._store, self._dispatcher.clock.time(), last_run(self._store, self._file)
+        inherited = resumed.inherited if resumed else Inheritance()
+        kept, cancelled = set(inherited.kept.values()), dict[int, str]()
+        if not is_probe:
+            # They may write files that they do not declare, and so undo this run's work.
+            why = "its run was cut off, and another began; take it up with --resume"
+            cancelled = dict.fromkeys(left_waiting(store, self._file), why)
+            submission, displaced = take_over(store, submission, None, inherited)
+            cancelled |= displaced
+        writer = BatchWriter(store, submission, now, inherited)
+        with store.all_or_nothing():
+            mark_cancelled(store, cancelled)
+            writer.write_whole(Origin(run_file=self._file))
+            for task in writer.done:
+                self._dispatcher.ledger.kept(task, now)
+            if last:
+                replace_last_run(store, last, kept)
+            if resumed:
+                resumed.record_new_files()
+            release_successes(store, self._file, set(inherited.done.values()))
+        return writer.batch
 
     def seen(self) -> Seen:
         """What the tasks of `ChangedFiles.probe` found."""
-        tasks = earlier_tasks(self._store, self.batch)
+        probes = successes_of_run(self._store, self._file).values()
         return {
-            (task.each["pool"], pattern): stamp
-            for task in tasks
-            for pattern, stamp in (task.stamps or {}).items()
+            (each.pool or "", pattern): stamp for each in probes for pattern, stamp in each.stamps.items()
         }
 
     def advance(self) -> bool:

@@ -1,8 +1,8 @@
 """Takes in, cancels and reorders tasks, a part at a time, so that the service goes on meanwhile."""
 
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from itertools import islice
 
 from slotwise.model.errors import InputError
@@ -17,13 +17,14 @@ from slotwise.store.batches import (
     Inheritance,
     Origin,
     delete_batch,
+    mark_cancelled,
     repeated_batch,
     with_descendants,
 )
 from slotwise.store.database import StoreError
 from slotwise.store.selection import Selection
 from slotwise.workloads.tasks.dispatcher import Dispatcher
-from slotwise.workloads.tasks.outputs import check_outputs
+from slotwise.workloads.tasks.outputs import check_outputs, take_over
 
 _MOST_MISFITS_NAMED = 10  # A screenful.
 
@@ -44,8 +45,8 @@ def check_fit(submission: Submission, escalation: Escalation) -> None:
 class Intake:
     """Takes the store's lock itself."""
 
-    def __init__(self, dispatcher: Dispatcher) -> None:
-        self._dispatcher = dispatcher
+    def __init__(self, dispatcher: Dispatcher, claiming: threading.Lock) -> None:
+        self._dispatcher, self._claiming = dispatcher, claiming
         self._store, self._scheduler = dispatcher.store, dispatcher.scheduler
         self._arriving: set[str | None] = set()
         self._entering: set[range] = set()
@@ -57,15 +58,18 @@ class Intake:
         if why := self._dispatcher.stood_down:
             raise InputError(f"this service takes no tasks, because {why}.")
         check_outputs(submission, self._dispatcher.folder)
-        with self._only_one(origin.key):
+        has_files = any(task.claims or task.inputs for task in submission.tasks)
+        with self._only_one(origin.key), self._claiming if has_files else nullcontext():
             with self._store.lock:
                 if (batch := repeated_batch(self._store, origin)) is not None:
                     return batch
                 check_fit(submission, self._scheduler.escalation)
                 self._check_room_beside_supervisors(submission, origin.parent)
+            submission, displaced = take_over(self._store, submission, origin.parent, Inheritance())
             writer = BatchWriter(self._store, submission, self._dispatcher.clock.time(), Inheritance())
             try:
-                self._write(writer, submission, origin)
+                self._write(writer, submission, origin, displaced)
+                self._displace(displaced)
                 self._enter(submission, writer.batch, writer.first_id, origin.parent)
             finally:
                 with self._store.lock:
@@ -181,12 +185,16 @@ class Intake:
                     "Lower its or the supervisor's `cpus` or `memory`, or raise `max_workers`."
                 )
 
-    def _write(self, writer: BatchWriter, submission: Submission, origin: Origin) -> None:
+    def _write(
+        self, writer: BatchWriter, submission: Submission, origin: Origin, displaced: Mapping[int, str]
+    ) -> None:
         store = self._store
         self._dispatcher.disk.check_room_for(sum(map(len, submission.pickles)))
         with store.all_or_nothing(patient=True):
             (writer.write_whole if writer.is_small else writer.begin)(origin)
             self._entering.add(writer.ids)
+            # Before the batch is accepted, so that no crash leaves a path with two owners.
+            mark_cancelled(store, displaced)
         if writer.is_small:
             return
         try:
@@ -197,6 +205,14 @@ class Intake:
             with suppress(StoreError):
                 list(delete_batch(store, writer.batch))
             raise
+
+    def _displace(self, reasons: Mapping[int, str]) -> None:
+        with self._store.lock:
+            for entry in self._entries(list(reasons)):
+                entry.cancelled = entry.cancelled or reasons[entry.id]
+        if reasons:
+            with suppress(StoreError):  # The marks have been committed.
+                self.cancel(list(reasons), "a later task replaced its supervisor")
 
     def _enter(self, submission: Submission, batch: int, first_id: int, parent: int | None) -> None:
         dispatcher, scheduler, tasks = self._dispatcher, self._scheduler, submission.tasks

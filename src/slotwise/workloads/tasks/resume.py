@@ -1,21 +1,34 @@
-"""What a new run of a task file can keep of its last one, and why the rest must run."""
+"""What a new run of a task file can keep, and why the rest must run.
 
-import hashlib
+The records of successes say what is up to date, whichever batch made it. The file's last run, while the store
+has it, adds what is still running, the sizes that were reached, and what was asked for since and not done.
+"""
+
+import glob
 import math
-from collections import Counter, defaultdict, deque
+import os
+from collections import defaultdict, deque
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 
+from slotwise.model.files import OutputRecord
+from slotwise.model.recipes import DEFINING_KEYS, recipe
+from slotwise.model.scripts import scripts_of
 from slotwise.model.tasks import UNFINISHED, Command, Growth, Progress, Request, Status, TaskSpec
 from slotwise.store.batches import Inheritance
 from slotwise.store.database import Store
 from slotwise.store.resume import EarlierTask, earlier_tasks, last_run
+from slotwise.store.successes import (
+    Output,
+    Success,
+    outputs_at,
+    successes_below,
+    successes_by_id,
+    successes_of_run,
+    write_output,
+    write_success,
+)
 from slotwise.workloads.tasks.changed_files import ChangedFiles
 
-_DEFINING = {
-    "command": "run",
-    **{key: key for key in ("workdir", "env", "setup", "shell", "stdout", "stderr")},
-}
-"""With its name, these keys are a task. Each has its field of `Command`. Editing another reruns nothing."""
 STILL_RUNS = "it is still running, and is taken over"
 
 
@@ -23,28 +36,28 @@ class Resumption:
     """Tasks go by their position in the file. Construction blocks on the file system."""
 
     def __init__(self, store: Store, file: str, tasks: Sequence[TaskSpec], files: ChangedFiles) -> None:
-        self.last, self.files, self._tasks = last_run(store, file), files, tasks
+        self.last, self.files, self._store, self._tasks = last_run(store, file), files, store, tasks
         self.reasons: dict[int, str] = {}
         """Why each task that has yet to succeed must run."""
-        self._stale: set[int] = set()
-        """Those whose own files have changed."""
         self.doubted: set[int] = set()
         """Those with a file that only a worker can vouch for."""
-        self.has_failures = False
-        """Some task of the last run did not succeed."""
-        self._kept: dict[int, int] = {}
+        self._stale: set[int] = set()
+        """Those whose own files have changed."""
+        self._standing: dict[int, Success] = {}
+        """Those that have succeeded or are running, and need not begin again."""
+        self._gone_inputs: dict[int, list[str]] = {}
         self._reached: dict[int, Progress] = {}
-        self.inherited = Inheritance(self._kept, self._reached)
-        self._awaited: dict[int, tuple[int, ...]] = {}
-        """For those that have begun: the gates that they awaited then."""
-        self._members: Counter[int] = Counter()
-        """For each of those gates, a sum that stands for the set of its members."""
-        self._gone: list[EarlierTask] = []
-        for position, earlier in self._matches(
-            earlier_tasks(store, self.last.batch) if self.last else iter(())
-        ):
-            self._judge(position, earlier)
-        self._explain_the_unmatched()
+        self._unmatched: list[EarlierTask] = []
+        self._earlier = dict(self._matches(earlier_tasks(store, self.last.batch) if self.last else iter(())))
+        self.has_failures = any(
+            each.status != Status.SUCCEEDED for each in (*self._earlier.values(), *self._unmatched)
+        )
+        """Some task of the last run did not succeed."""
+        self._outputs = outputs_at(store, [claim.path for task in tasks for claim in task.claims])
+        successes = self._successes(file)
+        for position in range(len(tasks)):
+            self._judge(position, successes.get(position))
+        self._explain_the_new()
         self._rerun_what_follows()
 
     @property
@@ -56,13 +69,46 @@ class Resumption:
         """Those whose files call for resuming at once. A doubt is not worth running failed tasks again."""
         return self._stale if self.has_failures else self._stale | self.doubted
 
+    @property
+    def inherited(self) -> Inheritance:
+        done = {at: each.task for at, each in self._standing.items() if at not in self.reasons}
+        kept = {at: each.id for at, each in self._earlier.items() if self._is_kept(at, each, at in done)}
+        return Inheritance(kept, self._reached, done)
+
+    def missing_inputs(self) -> list[str]:
+        """Returns the inputs that have gone, of tasks that are kept all the same."""
+        kept = (paths for at, paths in self._gone_inputs.items() if at not in self.reasons)
+        return list(dict.fromkeys(path for paths in kept for path in paths))
+
     def results_left(self) -> list[str]:
         """The files of the last run that no task of this one has."""
-        left = dict.fromkeys(path for task in self._gone for path in task.command.results)
+        left = dict.fromkeys(path for task in self._unmatched for path in task.command.results)
         for task in self._tasks if left else ():
             for path in task.command.results:
                 left.pop(path, None)
         return self.files.existing(left)
+
+    def record_new_files(self) -> None:
+        """Put on record the files that kept tasks did not declare when they ran. The caller commits."""
+        for at, success in self._standing.items():
+            task = self._tasks[at]
+            for claim in task.claims if at not in self.reasons else ():
+                if claim.path not in self._outputs:
+                    write_output(self._store, claim, Output(success.task, OutputRecord(is_settled=True)))
+            new = [each for each in task.inputs if task.command.short(each) not in success.stamps]
+            looks = {task.command.short(each): self.files.look(each, success)[0] for each in new}
+            if (
+                stamps := {key: now for key, now in looks.items() if now and now.digest}
+            ) and at not in self.reasons:
+                write_success(self._store, success._replace(stamps={**success.stamps, **stamps}))
+
+    def _is_kept(self, position: int, earlier: EarlierTask, is_done: bool) -> bool:
+        """Says whether the last run's task goes on as this run's, with its id and its attempts."""
+        if is_done or not _is_under_way(earlier):
+            return is_done and earlier.status == Status.SUCCEEDED
+        if earlier.sent is not None:
+            return position in self._standing
+        return (earlier.progress or Progress()).saved == self._reached.get(position, Progress()).saved
 
     def _matches(self, earlier: Iterator[EarlierTask]) -> Iterator[tuple[int, EarlierTask]]:
         """Tasks that are alike are paired by their values first, and then in order."""
@@ -71,107 +117,169 @@ class Resumption:
             free[_identity(task.request.kind, task.command), _values(task.each)].append(position)
         unpaired = []
         for each in earlier:
-            self.has_failures |= each.status != Status.SUCCEEDED
-            for gate in each.member_of:
-                self._members[gate] += _mark(each.id)
             if positions := free.get((_identity(each.name, each.command), _values(each.each))):
                 yield positions.popleft(), each
             else:
                 unpaired.append(each)
-        self._unmatched = {position for positions in free.values() for position in positions}
+        left = sorted(position for positions in free.values() for position in positions) if unpaired else ()
         free.clear()
-        for position in sorted(self._unmatched) if unpaired else ():
-            task = self._tasks[position]
-            free[_identity(task.request.kind, task.command)].append(position)
+        for position in left:
+            free[_identity(self._tasks[position].request.kind, self._tasks[position].command)].append(
+                position
+            )
         for each in unpaired:
             if positions := free.get(_identity(each.name, each.command)):
-                self._unmatched.remove(positions[0])
                 yield positions.popleft(), each
             else:
-                self._gone.append(each)
+                self._unmatched.append(each)
 
-    def _judge(self, position: int, earlier: EarlierTask) -> None:
-        task, status = self._tasks[position], earlier.status
+    def _successes(self, file: str) -> dict[int, Success]:
+        """Pairs tasks with their latest successes: by their outputs, else by the last run, else in order."""
+        of_run, found = successes_of_run(self._store, file), {}
+        makers = successes_by_id(
+            self._store, {each.made_by for each in self._outputs.values() if each.made_by}
+        )
+        for at, task in enumerate(self._tasks):
+            own = of_run.pop(self._earlier[at].id, None) if at in self._earlier else None
+            made = (makers.get(self._outputs.get(claim.path, Output()).made_by or 0) for claim in task.claims)
+            alike = [
+                each for each in made if each and each[1:3] == _identity(task.request.kind, task.command)
+            ]
+            if success := max(alike, default=own):
+                found[at] = success
+        free: defaultdict[Hashable, deque[Success]] = defaultdict(deque)
+        for success in of_run.values():
+            free[success.recipe, success.workdir].append(success)
+        for at, task in enumerate(self._tasks) if free else ():
+            was_left = at in self._earlier and self._earlier[at].status != Status.SUCCEEDED
+            if (
+                at not in found
+                and not was_left
+                and (left := free.get(_identity(task.request.kind, task.command)))
+            ):
+                found[at] = left.popleft()
+        return found
+
+    def _judge(self, position: int, success: Success | None) -> None:
+        task, earlier = self._tasks[position], self._earlier.get(position)
+        if earlier:
+            self._note_progress(position, earlier)
+            # It was asked for again since it succeeded, and that run has yet to be done.
+            if earlier.status != Status.SUCCEEDED and not (success and success.task > earlier.id):
+                self.reasons[position], success = _why_not_done(earlier), earlier.under_way()
+        if success is None:
+            self.reasons.setdefault(position, "")
+            return
         unseen_before = self.files.unseen_looks
-        progress = earlier.progress or Progress()
-        saved = progress.saved if task.request.restartable and status != Status.SUCCEEDED else ""
-        if saved or any(progress[:3]):
-            self._reached[position] = _within(progress, task.request)._replace(saved=saved)
-        if saved:
-            self._awaited[position] = earlier.awaits
-        if status != Status.SUCCEEDED and (status not in UNFINISHED or earlier.is_cancelled):
-            ending = "cancelled" if status in UNFINISHED else status
-            self.reasons[position] = "it failed" if status == Status.FAILED else f"it was {ending}"
-        elif earlier.begun is not None and earlier.is_outdated:
-            self.reasons[position] = "a task that it comes after was retried since"
-        elif earlier.begun is not None and (change := self.files.change(task, earlier)):
+        if change := self._change(position, success):
             self.reasons[position] = change
             self._stale.add(position)
+        elif success.basis != task.basis:
+            self.reasons[position] = "what it comes after has changed"
         else:
-            self._kept[position] = earlier.id
-            if earlier.begun is not None:
-                self._awaited[position] = earlier.awaits
-            if status != Status.SUCCEEDED:
-                self.reasons[position] = "it had not started" if earlier.begun is None else STILL_RUNS
+            self._standing[position] = success
         if self.files.unseen_looks > unseen_before:
             self.doubted.add(position)
 
-    def _explain_the_unmatched(self) -> None:
-        before = {(task.name, _values(task.each)): task.command for task in self._gone}
+    def _change(self, position: int, success: Success) -> str:
+        task, files, gone = self._tasks[position], self.files, list[str]()
+        changes = [files.of_inputs((*task.inputs, *scripts_of(task.command)), success, gone)]
+        if position not in self.reasons and task.command.results:
+            is_log = task.command.stderr and task.command.streams[-1] not in task.command.results
+            paths = [
+                each.path for each in task.claims if not (is_log and each.path == task.command.streams[-1])
+            ]
+            outputs = {path: self._outputs[path] for path in paths if path in self._outputs}
+            changes += (
+                f"output {files.short(path)} was last made by another task"
+                for path, output in outputs.items()
+                if output.made_by != success.task
+            )
+            is_settled = all(output.record.is_settled for output in outputs.values())
+            changes.append(
+                files.of_results(map(glob.escape, task.command.results), success, allows_edits=is_settled)
+            )
+        for child in successes_below(self._store, success.task) if task.request.supervisor else ():
+            full = {key: os.path.join(glob.escape(child.workdir), key) for key in child.stamps}
+            results = [full.pop(key) for key in child.results if key in full]
+            changes.append(files.of_inputs(full.values(), child, gone))
+            # A supervisor with results of its own may have cleared away those of its tasks.
+            changes.append(
+                "" if task.command.results else files.of_results(results, child, allows_edits=True)
+            )
+        if gone:
+            self._gone_inputs[position] = gone
+        return next(filter(None, changes), "")
+
+    def _note_progress(self, position: int, earlier: EarlierTask) -> None:
+        request, progress = self._tasks[position].request, earlier.progress or Progress()
+        may_go_on = earlier.status != Status.SUCCEEDED and earlier.basis == self._tasks[position].basis
+        saved = progress.saved if request.restartable and may_go_on else ""
+        if saved or any(progress[:3]):
+            self._reached[position] = _within(progress, request)._replace(saved=saved)
+
+    def _explain_the_new(self) -> None:
+        before = {(task.name, _values(task.each)): task.command for task in self._unmatched}
         # A row whose first value stays is the same sample, with other values.
-        before |= {(task.name, _values(task.each)[:1]): task.command for task in self._gone}
-        for position in self._unmatched:
+        before |= {(task.name, _values(task.each)[:1]): task.command for task in self._unmatched}
+        for position in [position for position, reason in self.reasons.items() if not reason]:
             task = self._tasks[position]
             name, values = task.request.kind, _values(task.each)
             old = before.get((name, values)) or before.get((name, values[:1])) or task.command
             keys = [
-                key for key, field in _DEFINING.items() if getattr(old, field) != getattr(task.command, field)
+                key
+                for key, field in DEFINING_KEYS.items()
+                if getattr(old, field) != getattr(task.command, field)
             ]
-            self.reasons[position] = f"its `{'` and `'.join(keys)}` changed" if keys else "it is new"
+            taken = [each.path for each in task.claims if self._outputs.get(each.path, Output()).made_by]
+            new = (
+                f"output {self.files.short(taken[0])} was last made by another task" if taken else "it is new"
+            )
+            self.reasons[position] = f"its `{'` and `'.join(keys)}` changed" if keys else new
 
     def _rerun_what_follows(self) -> None:
-        tasks, members, waiters = self._tasks, Counter[int](), defaultdict[int, list[int]](list)
+        tasks, ended, waiters = self._tasks, dict[int, float](), defaultdict[int, list[int]](list)
         for position, task in enumerate(tasks):
-            for gate in task.member_of:
-                members[gate] += _mark(self._kept.get(position, 0))
+            for gate in task.member_of if position not in self.reasons else ():
+                ended[gate] = max(ended.get(gate, 0), self._standing[position].ended)
             for gate in task.awaits:
                 waiters[gate].append(position)
-        # What has begun cannot stand if something that it now comes after has yet to succeed.
+        for position, success in list(self._standing.items()):
+            if any(ended.get(gate, 0) > success.began for gate in tasks[position].awaits):
+                self._rerun(position, "a task that it comes after has run since")
+        # What has begun cannot stand if something that it comes after has yet to succeed.
         unsettled = deque(sorted(self.reasons))
         while unsettled:
             first = unsettled.popleft()
             for position in (each for gate in tasks[first].member_of for each in waiters.pop(gate, ())):
-                if position in self._awaited:
+                if reached := self._reached.get(position):
+                    self._reached[position] = reached._replace(saved="")
+                if position in self._standing:
                     self._rerun(position, f"it comes after {tasks[first].label}, which has to run")
                     unsettled.append(position)
-        for position, awaited in list(self._awaited.items()):
-            now = sum(members[gate] for gate in tasks[position].awaits)
-            if position in self._awaited and now != sum(self._members[gate] for gate in awaited):
-                self._rerun(position, "what it comes after has changed")
-                unsettled.append(position)
-        if unsettled:
-            self._rerun_what_follows()
 
     def _rerun(self, position: int, reason: str) -> None:
-        del self._awaited[position]
-        self._kept.pop(position, None)
-        if reached := self._reached.get(position):
-            self._reached[position] = reached._replace(saved="")
+        del self._standing[position]
         self.reasons[position] = reason
 
 
-def _identity(name: str, command: Command) -> Hashable:
-    fields = (getattr(command, field) for field in _DEFINING.values())
-    return name, *(frozenset(value.items()) or None if isinstance(value, dict) else value for value in fields)
+def _identity(name: str, command: Command) -> tuple[bytes, str]:
+    return recipe(name, command), command.workdir
 
 
 def _values(each: Mapping[str, str]) -> tuple[tuple[str, str], ...]:
     return tuple(each.items())
 
 
-def _mark(id: int) -> int:
-    """Sums of these are equal only for equal sets, so N tasks after M others are compared in N + M steps."""
-    return int.from_bytes(hashlib.blake2b(b"%d" % id, digest_size=12).digest())
+def _is_under_way(earlier: EarlierTask) -> bool:
+    return earlier.status in UNFINISHED and not earlier.is_cancelled
+
+
+def _why_not_done(earlier: EarlierTask) -> str:
+    if _is_under_way(earlier):
+        return "it had not started" if earlier.sent is None else STILL_RUNS
+    ending = "cancelled" if earlier.status in UNFINISHED else earlier.status
+    return "it failed" if ending == Status.FAILED else f"it was {ending}"
 
 
 def _within(reached: Progress, request: Request) -> Progress:

@@ -17,9 +17,10 @@ from slotwise.model.units import counted
 from slotwise.scheduling.capacity import misfit
 from slotwise.store.batches import PART, store_requests, stored_requests, with_descendants
 from slotwise.store.database import Store
-from slotwise.store.reopening import StoredTask, change_reasons, chosen_and_linked, mark_outdated, reopen
+from slotwise.store.reopening import StoredTask, change_reasons, chosen_and_linked, reopen
 from slotwise.store.selection import REPLACED, Selection
 from slotwise.workloads.tasks.dispatcher import Dispatcher
+from slotwise.workloads.tasks.outputs import superseded
 from slotwise.workloads.tasks.retry_plan import RetryPlan, plan_retry
 
 
@@ -62,20 +63,22 @@ class Retried:
 class Retrier:
     """Takes the store's lock itself."""
 
-    def __init__(self, dispatcher: Dispatcher) -> None:
+    def __init__(self, dispatcher: Dispatcher, claiming: threading.Lock) -> None:
         self._dispatcher = dispatcher
         self._store, self._scheduler = dispatcher.store, dispatcher.scheduler
-        self._one_at_a_time = threading.Lock()
+        self._claiming = claiming
 
     def retry(self, reader: Store, selection: Selection, sizes: Sizes) -> Retried:
         """The plans are made from `reader`, with no lock held."""
         if why := self._dispatcher.stood_down:
             raise InputError(f"this service takes no tasks, because {why}.")
-        with self._one_at_a_time, self._watching_gates() as spoiled:
+        with self._claiming, self._watching_gates() as spoiled:
             plans: dict[int, tuple[RetryPlan, dict[int, Request]]] = {}
             for batch, ids in _chosen(reader, selection).items():
                 requests = stored_requests(reader, batch)
-                plan = plan_retry(list(chosen_and_linked(reader, batch, ids)), set(ids), requests)
+                tasks = list(chosen_and_linked(reader, batch, ids))
+                taken = superseded(reader, batch, [task.id for task in tasks if task.status in UNSUCCESSFUL])
+                plan = plan_retry(tasks, set(ids), requests, taken)
                 self._check_fit(plan, requests, sizes)
                 plans[batch] = plan, requests
             result = Retried(
@@ -142,7 +145,6 @@ class Retrier:
                     ]
                     reopen(store, part, dispatcher.clock.time())
                     if not done:
-                        mark_outdated(store, plan.outdated)
                         change_reasons(store, plan.new_reasons)
                 reopened = [task.id for task in part]
                 done += reopened
@@ -197,7 +199,7 @@ def _warnings(plans: list[RetryPlan]) -> list[str]:
     if refused := [pair for plan in plans for pair in plan.refused.items()]:
         (id, why), more = refused[0], len(refused) - 1
         others = f" Nor can {more:,} more." if more else ""
-        warnings.append(f"task {id} cannot run, because {why}. Retry that one too.{others}")
+        warnings.append(f"task {id} cannot run, because {why}.{others}")
     if outdated := [id for plan in plans for id in plan.outdated]:
         warnings.append(
             f"{counted(len(outdated), 'task')} with `allow_failed`, such as task {outdated[0]}, "

@@ -21,20 +21,29 @@ class RetryPlan:
     """Those that did not wait for a reopened task to succeed, under `allow_failed`."""
 
 
-def plan_retry(tasks: Sequence[StoredTask], chosen: set[int], requests: Mapping[int, Request]) -> RetryPlan:
+def plan_retry(
+    tasks: Sequence[StoredTask],
+    chosen: set[int],
+    requests: Mapping[int, Request],
+    superseded: Mapping[int, str],
+) -> RetryPlan:
+    """`superseded` are those whose outputs belong to later tasks, each with why."""
     plan, reopened_gates, outdated_reasons = RetryPlan(), set[int](), set[str]()
     spoiled: dict[int, str] = {}  # By gate, with why those who await it are skipped.
     for task in _in_order([task for task in tasks if task.status in UNSUCCESSFUL]):
         request, is_skipped = requests[task.request], task.status is Status.SKIPPED
         obstacles = () if request.allow_failed else (spoiled[gate] for gate in task.awaits if gate in spoiled)
         obstacle, blame = next(iter(obstacles), ""), skip_reason(task.id, request.kind, task.status)
-        if not obstacle and (task.id in chosen or (is_skipped and reopened_gates.intersection(task.awaits))):
+        is_wanted = task.id in chosen or (is_skipped and reopened_gates.intersection(task.awaits))
+        if is_wanted and not (obstacle or task.id in superseded):
             plan.reopened.append(task)
             reopened_gates.update(task.member_of)
             outdated_reasons.add(blame)
             continue
-        if task.id in chosen:
-            plan.refused[task.id] = obstacle
+        if is_wanted and task.id in superseded:
+            plan.refused[task.id] = superseded[task.id]
+        elif task.id in chosen:
+            plan.refused[task.id] = f"{obstacle}. Retry that one too"
         for gate in task.member_of:
             spoiled.setdefault(gate, obstacle if is_skipped and obstacle else blame)
         if is_skipped and obstacle:

@@ -1,0 +1,91 @@
+"""Gives each path that a submission writes one owner, and finds who reads what another writes."""
+
+import os
+from collections.abc import Iterator
+
+from slotwise.model.files import Claim
+from slotwise.model.paths import PathTree, Places, alternatives, and_parents, is_special, split_pattern
+from slotwise.model.scripts import scripts_of
+from slotwise.model.tasks import Command
+from slotwise.parsing.keys import BadKey
+from slotwise.parsing.limits import LINKS
+from slotwise.taskfiles.drafts import BadDraft, Draft
+
+
+def claims_of(command: Command, places: Places) -> tuple[Claim, ...]:
+    """A path inside a folder that the task also writes needs no claim of its own."""
+    written = {path: None for path in command.written if not is_special(path)}
+    outermost = (path for path in written if written.keys().isdisjoint(and_parents(os.path.dirname(path))))
+    return tuple([Claim(path, places.of(path)) for path in outermost])
+
+
+def starts_of(pattern: str, places: Places) -> Iterator[tuple[str, list[str]]]:
+    """Yields the pattern split, once for each place that its beginning leads through."""
+    for start, parts in map(split_pattern, alternatives(pattern)):
+        yield from ((place, parts) for place in places.on_the_way(start))
+
+
+class Writers:
+    """Construction sets each draft's `claims`, and blocks on the file system. Raises BadDraft."""
+
+    def __init__(self, drafts: list[Draft]) -> None:
+        self._places, self._tree = Places(), PathTree[tuple[int, str]]()
+        self._drafts, self._found = drafts, dict[str, dict[int, str]]()
+        writers = [
+            (position, draft)
+            for position, draft in enumerate(drafts)
+            if draft.command.outputs or draft.command.stdout or draft.command.stderr
+        ]
+        for position, draft in writers:
+            draft.claims = claims_of(draft.command, self._places)
+            for claim in draft.claims:
+                for place in set(claim):
+                    self._tree.add(place, (position, claim.path), is_folder=claim.path not in _files(draft))
+        self.any = any(draft.claims for _, draft in writers)
+        for position, draft in writers:
+            self._refuse_shared(position, draft)
+
+    def read_by(self, position: int) -> Iterator[tuple[str, dict[int, str]]]:
+        """Yields each pattern that the task reads and others write, with their positions. Raises BadKey."""
+        draft = self._drafts[position]
+        for pattern in (*draft.inputs, *scripts_of(draft.command)):
+            if own := self._writers(pattern).get(position):
+                raise BadKey(
+                    f"the task writes {own}, which is or overlaps its input {draft.command.short(pattern)}; "
+                    "write to another path, or name the inputs more narrowly",
+                    "inputs",
+                )
+            yield pattern, self._found[pattern]
+
+    def _writers(self, pattern: str) -> dict[int, str]:
+        """By position, each with the path if the pattern is certain to reach it."""
+        if pattern not in self._found:
+            found = self._found[pattern] = {}
+            for start, parts in starts_of(pattern, self._places):
+                for (position, path), is_certain in self._tree.reached_by(start, parts):
+                    found[position] = path if is_certain else found.get(position, "")
+            if self._tree.steps > 2 * LINKS:
+                raise BadKey(
+                    "matching these against the outputs takes too long; use fewer wildcards", "inputs"
+                )
+        return self._found[pattern]
+
+    def _refuse_shared(self, position: int, draft: Draft) -> None:
+        for claim in draft.claims:
+            for other, path in (each for place in set(claim) for each in self._tree.above(place)):
+                if other != position:
+                    how = "too" if self._places.of(path) == claim.place else f"as part of {path}"
+                    problem = (
+                        f"{_label(draft)} writes {claim.path}, and {_label(self._drafts[other])} "
+                        f"writes it {how}; give each task paths of its own"
+                    )
+                    raise BadDraft(draft, BadKey(problem))
+
+
+def _files(draft: Draft) -> set[str]:
+    return {*draft.command.outputs, *draft.command.streams}
+
+
+def _label(draft: Draft) -> str:
+    values = ", ".join(f"{key}={value}" for key, value in list(draft.each.items())[:4])
+    return f'task "{draft.request.kind}"' + (f" ({values})" if values else "")

@@ -1,0 +1,41 @@
+"""Results that the last release made, after an upgrade."""
+
+import pytest
+
+from tests.e2e.files_table import PIPELINE, aside, begin, results, run
+
+
+@pytest.fixture
+def project(project, release):
+    begin(project)
+    project.write("last.sh", "echo last >> ran\n")
+    last = '[[task]]\ncommand = "bash last.sh"\nafter = "report"\n'
+    project.write(
+        "tasks.toml", PIPELINE.replace('outputs = "results/"', 'outputs = "results/"\nafter = "clean"') + last
+    )
+    project.slotwise("run", "tasks.toml", env=project.environment | release)
+    return project
+
+
+def test_they_are_kept_and_are_slotwises_own(project):
+    before = results(project)
+    assert project.json("plan", "tasks.toml", "--resume")["resume"]["kept"] == 4
+    assert run(project, "--resume")[1] == []
+
+    (project / "bin/tool").rename(project / "tool")
+    run(project, status=1)
+    assert results(project) == before
+
+    (project / "tool").rename(project / "bin/tool")
+    run(project, "--resume")
+    assert aside(project) == {}
+
+
+def test_they_are_kept_after_a_move(project):
+    project.move()
+    assert run(project, "--resume")[1] == []
+
+
+def test_a_change_from_before_the_upgrade_is_noticed(project):
+    project.write("raw/a.txt", "changed\n")
+    assert run(project, "--resume")[1] == ["a", "last", "report"]
