@@ -51,7 +51,7 @@ def test_a_value_reaches_the_program_as_text_wherever_it_stands(shell, value):
 
 
 def test_the_shells_own_braces_are_left_alone():
-    script = "echo ${v} {a,b} {} {other} { v } \\{v} 100% | awk '{print $1}' "
+    script = "echo ${v} {a,b} {} { v } \\{v} 100% | awk '{print $1}' "
     assert commands(script + "{v}", ["x"]) == [script + "x"]
 
 

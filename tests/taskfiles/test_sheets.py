@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from slotwise.model.errors import InputError
 from slotwise.taskfiles.files import read_task_file
 from slotwise.taskfiles.sheets import read_sheet
+from slotwise.taskfiles.submissions import build_submission
 
 CLEAN = [["sample_id", "reads"], ["007", "a, b.fq"], ["Zoë", ""]]
 CELL = st.text("ab1 ,;|\t\"'\né", max_size=6).map(str.strip)
@@ -55,7 +56,6 @@ def test_a_title_is_skipped_even_if_no_placeholder_names_the_header(each):
         ("sample_id,reads\n,(path)\n1,a\n", "looks like units"),
         ("sample_id,reads,n\n1,a,2\nTotal,,2\n", "looks like sums"),
         ("sample_id,reads\n", "a header but no rows"),
-        ("S1,a.fq\nS2,b.fq\n", 'has no column "sample_id"'),
         ("sample_id,reads,reads\n1,2,3", 'line 1: two columns are named "reads"'),
         ("sample_id,reads\n1,2\n\n3\n", "line 4: the header has 2 columns and this row 1"),
         ("sample_id,reads\n1,a,b.fq\n", "line 2: the header has 2 columns and this row 3"),
@@ -67,6 +67,16 @@ def test_a_title_is_skipped_even_if_no_placeholder_names_the_header(each):
 def test_a_sheet_that_could_be_misread_is_refused(each, text, message):
     with pytest.raises(InputError, match=rf"t\.toml, line 2: each: .*s\.csv.*{message}"):
         each(text)
+
+
+def test_a_sheet_without_its_header_is_refused_with_what_was_taken_for_one(each, tmp_path):
+    each("S1,a.fq\nS2,b.fq\n")
+    with pytest.raises(InputError, match=r"line 2: command: {sample_id} .*S1, a\.fq"):
+        build_submission(read_task_file(str(tmp_path / "t.toml"), "/data"))
+
+
+def test_literal_braces_do_not_respell_a_column(each):
+    assert each("Reads\na\n", command="echo {{reads}}") == [["Reads"], ["a"]]
 
 
 def test_a_sheet_is_found_beside_the_task_file_and_then_in_the_working_folder(tmp_path):
@@ -118,7 +128,6 @@ def test_only_samples_run_and_each_other_line_is_reported(each, recwarn, text, c
     [
         ("sample,note\nS1,x\nsample,ref\nS3,z\n", "run {sample} {ref}", "line 1: both this and line 3"),
         (SECTIONS, "run {reads}", "line 1: no section has a column"),
-        ("sample,fastq_1\nS1,x\n", "run {fastq1}", 'did you mean "fastq_1"'),
     ],
 )
 def test_a_sheet_with_no_clear_header_is_refused(each, text, command, message):

@@ -65,7 +65,7 @@ def program_name(run: str | tuple[str, ...]) -> str:
 
 def other_bytes(command: Command, inputs: tuple[str, ...]) -> int:
     """The size of a task's texts other than its command. Even an empty text takes room."""
-    texts = [command.setup, *command.shell, *command.env, *plain_texts(command, inputs)]
+    texts = [command.setup, *command.shell, *command.env, *_plain_texts(command, inputs)]
     return (
         text_size("".join(texts))
         + 8 * len(texts)
@@ -82,13 +82,13 @@ def expanded_bytes(draft: Draft) -> int:
     scripts, words = ([run], ()) if isinstance(run, str) else ([], run)
     templates = [template(text, rows.keys, True) for text in (*scripts, draft.command.setup)]
     templates += [
-        template(text, rows.keys, False) for text in (*words, *plain_texts(draft.command, draft.inputs))
+        template(text, rows.keys, False) for text in (*words, *_plain_texts(draft.command, draft.inputs))
     ]
     size += text_size("".join(rows.keys))
     return size * rows.count + sum(rows.sizes) + sum(each.added_bytes(rows) for each in templates)
 
 
-def plain_texts(command: Command, inputs: tuple[str, ...]) -> list[str]:
+def _plain_texts(command: Command, inputs: tuple[str, ...]) -> list[str]:
     return [
         command.workdir,
         command.stdout or "",
@@ -99,7 +99,7 @@ def plain_texts(command: Command, inputs: tuple[str, ...]) -> list[str]:
     ]
 
 
-def expand(draft: Draft, rows: Rows) -> Iterator[Draft]:
+def expand(draft: Draft, rows: Rows, folder: str) -> Iterator[Draft]:
     """A draft a row. What has no placeholder is shared between them. Raises BadKey."""
     command, keys = draft.command, rows.keys
 
@@ -108,24 +108,25 @@ def expand(draft: Draft, rows: Rows) -> Iterator[Draft]:
         return {name: template(text, keys, is_shell) for name, text in found.items()}
 
     fields = varying(True, run=command.run, setup=command.setup)
-    fields |= varying(False, workdir=command.workdir, stdout=command.stdout, stderr=command.stderr)
+    # The submission's own folder is no template, whatever braces its name has.
+    workdir = "" if command.workdir == folder else command.workdir
+    fields |= varying(False, workdir=workdir, stdout=command.stdout, stderr=command.stderr)
     env = {name: template(text, keys, False) for name, text in command.env.items() if "{" in text}
     words = [] if isinstance(command.run, str) else [template(word, keys, False) for word in command.run]
     inputs = [template(path, keys, False) for path in draft.inputs]
     outputs = [PathTemplate(path, keys) for path in command.outputs]
     # Its outputs are removed from wherever it leads.
-    folder = PathTemplate(command.workdir, keys) if outputs else None
+    guarded = PathTemplate(workdir, keys) if outputs and workdir else None
     script = ScriptTemplate(command, rows)
     for number, row in enumerate(rows, 1):
         try:
             changes: dict[str, object] = {name: text.fill(row) for name, text in fields.items()}
             if script.is_needed:
                 changes["script"] = script.fill(row)
-            if folder:
-                changes |= {
-                    "workdir": folder.fill(row),
-                    "outputs": tuple([path.fill(row) for path in outputs]),
-                }
+            if guarded:
+                changes["workdir"] = guarded.fill(row)
+            if outputs:
+                changes["outputs"] = tuple([path.fill(row) for path in outputs])
             if env:
                 changes["env"] = command.env | {name: text.fill(row) for name, text in env.items()}
             if words:
@@ -136,6 +137,30 @@ def expand(draft: Draft, rows: Rows) -> Iterator[Draft]:
             raise BadKey(f"with the values of row {number:,} filled in, {error}", "each") from None
         values = dict(zip(keys, row, strict=True))
         yield replace(draft, command=replace(command, **changes), inputs=paths, each=values, rows=None)
+
+
+def unescape_paths(draft: Draft, folder: str) -> None:
+    """Turns `{{name}}` into `{name}` in the paths of a draft that has no `each`."""
+
+    def unescaped(path: str) -> str:
+        return template(path, (), False).fill(())
+
+    command = draft.command
+    draft.inputs = tuple(map(unescaped, draft.inputs))
+    draft.command = replace(
+        command,
+        workdir=folder if command.workdir == folder else unescaped(command.workdir),
+        stdout=command.stdout and unescaped(command.stdout),
+        stderr=command.stderr and unescaped(command.stderr),
+        outputs=tuple(map(unescaped, command.outputs)),
+    )
+
+
+def has_braces_in_paths(draft: Draft) -> bool:
+    command = draft.command
+    return "{" in "".join(
+        (command.workdir, command.stdout or "", command.stderr or "", *draft.inputs, *command.outputs)
+    )
 
 
 def anchor(draft: Draft, folder: str) -> None:

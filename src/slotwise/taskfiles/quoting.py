@@ -15,12 +15,14 @@ from slotwise.parsing.keys import shown
 
 Quote = Callable[[str], str]
 
-PLACEHOLDER = re.compile(r"(?<!\$)\{([^{}]+)\}")
+_BRACES = re.compile(r"(?<!\$)\{([^{}]+)\}")
+_is_name = re.compile(r"(?=.*[^\W\d])\w++(?:[ .-]\w++)*+").fullmatch
+"""Words joined as in a column's name, and not only numbers. `a..z`, `3` and `.Id` are not names."""
 VARIABLE = "<variable>"
 
 
 class Slot(NamedTuple):
-    """A stretch of the text: a placeholder or, with no key, what must change for a variable to expand."""
+    """A stretch of the text: a placeholder or, with no key, fixed text that is rewritten."""
 
     start: int
     end: int
@@ -29,6 +31,8 @@ class Slot(NamedTuple):
     quote: Quote = str
     document_end: str = ""
     """The word that ends the here-document that it is in."""
+    is_escape: bool = False
+    """It is `{{name}}`. Other fixed text is rewritten only so that a variable can expand."""
 
 
 class _Context(NamedTuple):
@@ -82,11 +86,21 @@ _CONTEXTS = {
 
 
 def plain_slots(text: str, keys: Container[str]) -> list[Slot]:
-    return [Slot(*match.span(), match[1], "") for match in PLACEHOLDER.finditer(text) if match[1] in keys]
+    return [slot for match in _BRACES.finditer(text) if (slot := _slot(match, keys, "", str))]
 
 
 def shell_slots(text: str, keys: Container[str]) -> list[Slot]:
     return sorted(_scan(text, keys, "", 0, len(text)), key=lambda slot: slot.start)
+
+
+def _slot(braces: re.Match[str], keys: Container[str], with_variable: str, quote: Quote) -> Slot | None:
+    """Returns None unless the braces hold a key, or a name that could be one."""
+    text, name, (start, end) = braces.string, braces[1], braces.span()
+    if name not in keys and not _is_name(name):
+        return None
+    if text.endswith("{", 0, start) and text.startswith("}", end):
+        return Slot(start - 1, end + 1, None, braces[0], is_escape=True)
+    return Slot(start, end, name, with_variable, quote)
 
 
 def _scan(text: str, keys: Container[str], outermost: str, position: int, stop: int) -> Iterator[Slot]:
@@ -96,10 +110,11 @@ def _scan(text: str, keys: Container[str], outermost: str, position: int, stop: 
     while token := (context := _CONTEXTS[opened[-1]]).tokens.search(text, position, stop):
         word, position = token[0], token.end()
         if word == "{":
-            if (match := PLACEHOLDER.match(text, token.start(), stop)) and match[1] in keys:
+            if match := _BRACES.match(text, token.start(), stop):
                 quote = partial(_in_backticks, context.quote) if backticks else context.quote
-                yield Slot(*match.span(), match[1], context.with_variable, quote)
-                position = match.end()
+                if slot := _slot(match, keys, context.with_variable, quote):
+                    yield slot
+                    position = match.end()
         elif word == context.closer:
             backticks &= opened.pop() != "`"
         elif word in ("((", "$(("):
@@ -118,7 +133,7 @@ def _scan(text: str, keys: Container[str], outermost: str, position: int, stop: 
                 slots = list(_scan(text, keys, "<<'" if is_quoted else "<<", position, body_end))
                 for slot in slots:
                     yield slot._replace(quote=partial(_in_document, end, slot.quote), document_end=end)
-                if slots and is_quoted:
+                if is_quoted and any(slot.key and slot.key in keys for slot in slots):
                     # No variable expands in it, so it becomes an unquoted one with the same text.
                     yield Slot(*opening.span("end"), None, _NEW_END)
                     for special in re.compile(r"[\\$`]").finditer(text, position, body_end):

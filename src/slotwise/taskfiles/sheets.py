@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from slotwise.model.errors import InputError
-from slotwise.parsing.keys import shown, suggestion
+from slotwise.parsing.keys import shown
 from slotwise.parsing.limits import EACH_VALUES, SHEET_LINE_LENGTH, TASK_FILE_BYTES, TASKS
 from slotwise.parsing.text import read_text
 
@@ -19,8 +19,8 @@ Sheet = list[list[str]]
 """The header, then a row a task."""
 
 _SEPARATORS = ",\t;|"
-LIKELY_PLACEHOLDER = r"(?<!\$)\{(\w(?:[\w .-]{0,98}\w)?)\}"
-"""Braces around what reads like a column's name, whether or not there is such a column."""
+_LIKELY_PLACEHOLDER = r"(?<!\$)(?!(?<=\{)\{[^{}]*\}\})\{(\w(?:[\w .-]{0,98}\w)?)\}"
+"""Single braces around what reads like a column's name, whether or not there is such a column."""
 _HEADER_WITHIN = 1000  # Rows. Any title or settings end before this.
 _MOST_REPORTED = 20  # Stretches of skipped lines, each with its text. The rest share a line.
 _Row = tuple[int, list[str]]
@@ -41,12 +41,11 @@ def read_sheets_in(document: dict[str, Any], text: str, folders: list[Path]) -> 
     rows = 0
     for table, line in _tables_with_sheets(document):
         if placeholders is None:
-            placeholders = list(dict.fromkeys(match[1] for match in re.finditer(LIKELY_PLACEHOLDER, text)))
+            placeholders = list(dict.fromkeys(match[1] for match in re.finditer(_LIKELY_PLACEHOLDER, text)))
         name = table["each"]
         try:
             if name not in sheets:
                 sheets[name] = read_sheet(_find(name, folders), placeholders)
-            _check_used(table, name, sheets[name][0])
             if (rows := rows + len(sheets[name]) - 1) > TASKS:
                 raise InputError(f"the sheets give more than {TASKS:,} tasks, the limit; split the work")
         except InputError as error:
@@ -136,17 +135,6 @@ def _find(name: str, folders: list[Path]) -> Path:
             return path
     places = " or ".join(dict.fromkeys(str(folder.absolute()) for folder in folders))
     raise InputError(f'there is no sheet "{shown(name)}" in {places}; check the name')
-
-
-def _check_used(table: dict[str, Any], name: str, header: list[str]) -> None:
-    """A sheet without its header would otherwise run every command with its braces still in it."""
-    unfilled = re.findall(LIKELY_PLACEHOLDER, str(table.get("command")))
-    if unfilled and not any(f"{{{column}}}" in str(table) for column in header):
-        guess = suggestion(unfilled[0], header)
-        fix = guess if guess.endswith("?") else "name the columns in its first row"
-        raise InputError(
-            f'{name} has no column "{unfilled[0]}" (its header reads: {shown(", ".join(header))}); {fix}'
-        )
 
 
 def _check_ends(sheet: Sheet, path: Path) -> None:

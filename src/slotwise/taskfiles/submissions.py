@@ -1,6 +1,6 @@
 """An untrusted document, checked whole and expanded into a submission."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Annotated, Any, Required
 
 from pydantic import ConfigDict, Field, SkipValidation, TypeAdapter, with_config
@@ -12,15 +12,23 @@ from slotwise.model.units import format_size
 from slotwise.parsing.keys import BadKey, check_keys, shown
 from slotwise.parsing.limits import COMMAND_BYTES, EACH_VALUES, EXPANDED_BYTES, LINKS, TASKS
 from slotwise.parsing.toml import TOO_DEEP
-from slotwise.taskfiles.drafts import BadDraft, Draft, anchor, expand, expanded_bytes, program_name
+from slotwise.taskfiles.drafts import (
+    BadDraft,
+    Draft,
+    anchor,
+    expand,
+    expanded_bytes,
+    has_braces_in_paths,
+    program_name,
+    unescape_paths,
+)
 from slotwise.taskfiles.gates import link
 from slotwise.taskfiles.layers import Keys, Layers
-from slotwise.taskfiles.slips import hidden_failures, misspelt_placeholders
 from slotwise.taskfiles.task_keys import TaskKeys, Text, read_keys, validated
 from slotwise.taskfiles.texts import TOO_LONG, text_size
+from slotwise.taskfiles.unfilled import check_filled
 
 _UNNAMED = "the submission"
-_MOST_REMARKS = 20  # A screenful.
 _FLAGS = ("cpus", "memory", "time", "retries")
 
 
@@ -53,30 +61,14 @@ def build_submission(document: object) -> Submission:
     source, folder = checked.get("source", ""), checked["workdir"]
     layers = _layers(checked)
     try:
-        drafts = _drafts(checked, layers)
-        notes = _located(checked, ((each, hidden_failures(each.command)) for each in drafts))
-        warnings = _located(
-            checked, ((each, slip) for each in drafts if each.rows for slip in misspelt_placeholders(each))
-        )
-        drafts = list(_expanded(drafts, layers, folder))
+        drafts = list(_expanded(_drafts(checked, layers), layers, folder))
         link(drafts)
     except BadDraft as bad:
         raise InputError(bad.problem.at(_place(checked, bad.entry))) from None
     # Popping frees each draft as its task is made.
     drafts.reverse()
     tasks = [_task(drafts.pop()) for _ in range(len(drafts))]
-    return Submission(tasks, source, checked.get("fail_fast", False), folder, notes, warnings)
-
-
-def _located(document: Document, remarks: Iterable[tuple[Draft, str]]) -> tuple[str, ...]:
-    """Each remark once, at the first task that earns it."""
-    first: dict[str, int] = {}
-    for draft, remark in remarks:
-        if len(first) == _MOST_REMARKS:
-            break
-        if remark:
-            first.setdefault(remark, draft.entry)
-    return tuple(f"{_place(document, entry)}: {remark}" for remark, entry in first.items())
+    return Submission(tasks, source, checked.get("fail_fast", False), folder)
 
 
 def document_schema() -> dict[str, Any]:
@@ -147,11 +139,16 @@ def _layers(document: Document) -> Layers:
 
 def _drafts(document: Document, layers: Layers) -> list[Draft]:
     """A draft an entry, if all that they expand to is within the limits."""
-    drafts = []
+    drafts, folder = [], document["workdir"]
     tasks = values = links = size = 0
     for index, entry in enumerate(document["tasks"]):
         try:
             draft = layers.draft(index, entry)
+            if draft.rows:
+                check_filled(draft, folder)
+            elif has_braces_in_paths(draft):
+                check_filled(draft, folder)
+                unescape_paths(draft, folder)
             count = draft.rows.count if draft.rows else 1
             if (tasks := tasks + count) > TASKS:
                 raise _past(f"{TASKS:,} tasks", "each")
@@ -177,7 +174,7 @@ def _expanded(entries: list[Draft], layers: Layers, folder: str) -> Iterator[Dra
     for entry in entries:
         program_varies = not entry.named and "{" in entry.request.kind
         try:
-            for draft in expand(entry, entry.rows) if entry.rows else (entry,):
+            for draft in expand(entry, entry.rows, folder) if entry.rows else (entry,):
                 if program_varies:
                     draft.request = layers.request(draft.request, program_name(draft.command.run))
                 if draft.command.setup:

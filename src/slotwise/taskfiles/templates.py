@@ -25,12 +25,18 @@ _evaluates = re.compile(
 class Template:
     def __init__(self, text: str, keys: tuple[str, ...], is_shell: bool) -> None:
         positions = {key: position for position, key in enumerate(keys)}
-        self._text, self.slots = text, []
+        self.slots = []
+        self.unfilled: list[tuple[int, str]] = []
+        """The names in braces that are no keys, each after its position."""
         readable, with_variables, done = [], [], 0
         for slot in (shell_slots if is_shell else plain_slots)(text, positions):
+            if slot.key is not None and slot.key not in positions:
+                self.unfilled.append((slot.start, slot.key))
+                continue
             literal, done = text[done : slot.start], slot.end
             if slot.key is None:
-                readable.append((literal + text[slot.start : slot.end]).replace("%", "%%"))
+                fixed = slot.with_variable if slot.is_escape else text[slot.start : slot.end]
+                readable.append((literal + fixed).replace("%", "%%"))
                 with_variables.append(literal + slot.with_variable)
             else:
                 self.slots.append((positions[slot.key], slot))
@@ -40,6 +46,7 @@ class Template:
                 )
         self._pattern = "".join(readable) + text[done:].replace("%", "%%")
         self.with_variables = "".join(with_variables) + text[done:]
+        self._text = "" if self.slots else self._pattern % ()
 
     def fill(self, row: tuple[str, ...]) -> str:
         if not self.slots:
