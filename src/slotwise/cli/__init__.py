@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import sys
 import warnings
@@ -69,6 +70,7 @@ def _root(
 
 
 def main() -> None:
+    _use_utf8()
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     # What is left at the end goes with the process, and need not be searched for cycles first.
     atexit.register(gc.freeze)
@@ -93,6 +95,16 @@ def main() -> None:
         if not isinstance(error, BrokenPipeError):
             say(f"cannot use {error.filename or 'a file or standard output'}: {error.strerror or error}")
             sys.exit(UnreachableError.exit_status)
+
+
+def _use_utf8() -> None:
+    """Python fixes the encoding of paths as it starts. A flag, unlike PYTHONUTF8, does not reach tasks."""
+    if sys.getfilesystemencoding() != "utf-8":
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
+    # PYTHONIOENCODING outranks that flag.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)
 
 
 def _open_closed_streams() -> None:
