@@ -15,6 +15,8 @@ EACH_VALUES = 20_000_000
 """Rows times keys, over every `each` of a submission."""
 EACH_KEYS = 10_000  # Far more columns than any sample sheet has.
 SHEET_LINE_LENGTH = MB  # A longer line is no row.
+WORKBOOK_PACKING = 100
+"""How many times its size a workbook may unpack to. Real ones reach about 20."""
 EXPANDED_BYTES = GB
 """Of all the commands, environments, paths and values of a submission's tasks."""
 LINKS = 10_000_000

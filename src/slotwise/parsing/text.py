@@ -15,11 +15,16 @@ _PACKED = (b"\x1f\x8b", b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x28\xb5\x2f\xfd",
 
 def read_text(path: Path, limit: int) -> str:
     """The text of a file of at most `limit` bytes. Raises InputError."""
+    return decode(read_bytes(path, limit), str(path))
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    """Raises InputError."""
     try:
         with path.open("rb") as file:
             if path.stat().st_size > limit:
                 raise _too_large(str(path), limit)
-            return read_stream(file, str(path), limit)
+            return _limited(file, str(path), limit)
     except FileNotFoundError:
         raise InputError(f"{path}: there is no such file; check the name") from None
     except IsADirectoryError:
@@ -34,12 +39,16 @@ def read_text(path: Path, limit: int) -> str:
 
 def read_stream(stream: BinaryIO, name: str, limit: int) -> str:
     """The text of a pipe or an open file, of which no more than `limit` bytes are read."""
+    return decode(_limited(stream, name, limit), name)
+
+
+def _limited(stream: BinaryIO, name: str, limit: int) -> bytes:
     data = bytearray()
     while chunk := stream.read(1 << 20):
         data += chunk
         if len(data) > limit:
             raise _too_large(name, limit)
-    return decode(bytes(data), name)
+    return bytes(data)
 
 
 def decode(data: bytes, name: str, file: str = "") -> str:

@@ -20,7 +20,7 @@ from slotwise.taskfiles.sheets import read_sheets_in
 
 _FORMATS = "TOML, JSON Lines, or plain text with one command a line"
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
-_OTHER_SUFFIXES = (".csv", ".tsv", ".yaml", ".yml", ".nf")
+_OTHER_SUFFIXES = (".csv", ".tsv", ".xlsx", ".yaml", ".yml", ".nf")
 
 # Lines that no shell user would write. One of them is enough, so that a broken file is never run as commands.
 _TOML_LINE = r"""(?imx) ^[ \t]*+ (?:
