@@ -14,6 +14,7 @@ _OF_THE_CALLER = re.compile(
 )
 """Variables that describe where Snakemake runs, and would mislead a job elsewhere."""
 _NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+_has_placeholder = re.compile(r"(?<!\$)\{[\w .-]+\}").search
 _USERS_OVERRIDES = re.compile(r"--set-resources(?: base64//\S+)+")
 
 
@@ -59,8 +60,8 @@ def task_of(job: Any, script_file: str, sizes: Sizes, cpus: int, variables: Mapp
     env = inherited | dict(variables)
     gpus, model = _count(job, "gpu") or _count(job, "gpus"), job.resources.get("gpu_model")
     wildcards = {} if job.is_group() else {key: str(value) for key, value in job.wildcards.items()}
-    # They label the task, unless some text would be taken for a placeholder of theirs.
-    is_safe = not any(f"{{{key}}}" in text for key in wildcards for text in (script_file, *env.values()))
+    # They label the task, unless some text would be taken for a placeholder.
+    is_safe = not any(map(_has_placeholder, (script_file, *env.values())))
     return Task(
         ["bash", script_file],
         name=job.groupid if job.is_group() else job.name,

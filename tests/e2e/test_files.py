@@ -95,7 +95,7 @@ def test_a_later_batch_waits_for_the_files_of_an_earlier_one_and_replaces_its_wr
         {"command": "cp made copy", "inputs": "made"},
         {"command": "echo new > contested", "outputs": "contested"},
     )
-    project.slotwise("submit", project.tasks(*later))
+    assert "task 2 is cancelled" in project.slotwise("submit", project.tasks(*later)).stderr
     service.kill()
     service.wait()
     project.serve()

@@ -34,3 +34,16 @@ def test_accented_text_runs_and_is_shown_and_tasks_get_the_same_environment(acce
     given = dict(line.partition("=")[::2] for line in (accented / "Zoë.env").read_text().splitlines())
     for name in (*ASCII, "PYTHONIOENCODING"):
         assert given.get(name) == accented.environment.get(name)
+
+
+def test_the_client_and_the_executor_work_in_an_accented_folder(accented):
+    accented.write("Zoë.txt", "a")
+    script = accented.python("""
+        import glob, os, slotwise
+        with slotwise.Executor() as executor:
+            assert executor.submit(os.getcwd).result() == os.getcwd()
+            client = slotwise.Client()
+            client.wait(batch=client.submit(slotwise.Task(["cp", *glob.glob("Zo*"), "où"])))
+    """)
+    assert script.wait() == 0
+    assert (accented / "où").read_text() == "a"

@@ -175,7 +175,10 @@ class Pipeline:
         for task in (task for task in done if task["name"] == "first"):
             name = f"a/{task['each']['sample']}.txt"
             self.good[name] = (self.project / name).read_text()
-        assert set(self.good.values()) <= {path.read_text() for path in self.project.folder.glob("a/*")}
+        # A task that outlives its controller may already have replaced its result with a newer one.
+        for name, text in self.good.items():
+            versions = [path.read_text() for path in self.project.folder.glob(f"a/*{name[2:]}")]
+            assert any(each.startswith(text.split()[0]) and len(each) >= len(text) for each in versions)
         self.due -= {":".join([task["name"], *task["each"].values()]) for task in done}
         return sorted(ran)
 

@@ -61,8 +61,7 @@ class Accepted(BaseModel):
     batch: int
     first_task: int
     tasks: int
-    notes: tuple[str, ...] = Field((), description="Worth a look")
-    warnings: tuple[str, ...] = Field((), description="Likely mistakes")
+    warnings: list[str] = Field(description="What it has done to earlier tasks")
 
 
 class Affected(BaseModel):
@@ -111,13 +110,13 @@ def accept(
         )
     submission, key = build(body), key and f"{bearer.task or ''}:{key}"
     origin = Origin(key, hashlib.sha256(body).hexdigest(), bearer.task, bearer.attempt, transient=transient)
-    batch = service.controller.tasks.submit(submission, origin)
+    warnings: list[str] = []
+    batch = service.controller.tasks.submit(submission, origin, warnings.append)
     return Accepted(
         batch=batch,
         first_task=first_task(service.store, batch),
         tasks=len(submission.tasks),
-        notes=submission.notes,
-        warnings=submission.warnings,
+        warnings=warnings,
     )
 
 

@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
@@ -19,7 +19,7 @@ import msgspec
 
 from slotwise.cli.options import state_option
 from slotwise.cli.progress import FAILURES_SHOWN, ProgressLine, conclude
-from slotwise.cli.terminal import say, task_label, tell, write_output
+from slotwise.cli.terminal import say, task_label, write_output
 from slotwise.client.logs import read_output
 from slotwise.model.errors import UnreachableError
 from slotwise.model.tasks import Status
@@ -111,14 +111,13 @@ class Foreground:
         reason = failures[0]["reason"] if failures else "cancelled"
         raise UnreachableError(f"no worker could look at the files, so nothing was run: {reason}")
 
-    def conclude(self, run: FileRun, seconds: float, warnings: Sequence[str]) -> int:
+    def conclude(self, run: FileRun, seconds: float) -> int:
         service = self._service
         if not self.interrupted:
             run.mark_ended()
         self._release()
         for pool in pools_left_standing(service):
             say(f'warning: pool "{pool}" still has workers from before, and is not in this configuration.')
-        tell(warnings)
         found = summary(service.store, Selection(batch=run.batch), FAILURES_SHOWN)
         status = conclude({"batch": run.batch} | found, seconds, as_json=self._options.as_json)
         if status:

@@ -20,7 +20,7 @@ from slotwise.cli.options import (
 )
 from slotwise.cli.pools_text import application_lines, pool_warnings, service_warnings
 from slotwise.cli.tasks_text import waiting_lines
-from slotwise.cli.terminal import show, show_json, tell
+from slotwise.cli.terminal import show, show_json
 from slotwise.model.errors import InputError, UnreachableError
 from slotwise.model.units import counted
 
@@ -67,8 +67,6 @@ def plan(
         if document
         else None
     )
-    if submission:
-        tell(submission.notes, submission.warnings)
     found = preview(
         state_folder(state), settings, submission, run_file(tasks) if tasks else "", resume=resume
     )

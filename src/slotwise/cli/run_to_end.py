@@ -8,7 +8,7 @@ from functools import partial
 from slotwise.cli.foreground import Foreground, RunOptions, fork
 from slotwise.cli.logging import configure_logging
 from slotwise.cli.resuming import tell_of_start
-from slotwise.cli.terminal import say, show_json, tell
+from slotwise.cli.terminal import say, show_json
 from slotwise.config.load import load_settings
 from slotwise.config.settings import Settings
 from slotwise.model.errors import InputError
@@ -29,7 +29,6 @@ def run_to_end(submission: Submission, options: RunOptions) -> int:
     shapes = Submission(list({task.request: task for task in submission.tasks}.values()))
     load = partial(_settings, shapes, options)
     settings = load()
-    tell(submission.notes, submission.warnings)
     check_run(settings, submission, options.state)
     if options.config and (warning := oversize_warning(settings)):
         say(f"warning: {warning}")
@@ -70,7 +69,7 @@ def run_to_end(submission: Submission, options: RunOptions) -> int:
             # Their stamps came only with their results.
             again = resume(None) if taken_over and not foreground.interrupted else None
             if not (again and taken_over & again.suspects):
-                return foreground.conclude(run, time.monotonic() - began, submission.warnings)
+                return foreground.conclude(run, time.monotonic() - began)
             say("The files of a task that was taken over may have changed while it ran. Resuming once more.")
 
 

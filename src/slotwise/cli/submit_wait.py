@@ -1,7 +1,6 @@
 """`submit` and `wait`."""
 
 import sys
-from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -60,13 +59,12 @@ def submit(
         document = read_task_file(what[0], str(Path.cwd()))
     document = with_flags(document, fail_fast, cpus=cpus, memory=memory, time=time, retries=retries)
     accepted = Connection.find(state, url).submit(document)
-    warnings = accepted.pop("warnings")
-    tell(accepted.pop("notes"), warnings)
+    tell(accepted.pop("warnings"))
     say(
         f"{counted(accepted['tasks'], 'task')} in batch {accepted['batch']}, from id {accepted['first_task']}"
     )
     if wait_for_end:
-        wait_and_exit(state, url, None, accepted["batch"], as_json, accepted, warnings)
+        wait_and_exit(state, url, None, accepted["batch"], as_json, accepted)
     print(accepted["batch"]) if not as_json else show_json(accepted)
 
 
@@ -90,7 +88,6 @@ def wait_and_exit(
     batch: int | None,
     as_json: bool,
     known: dict[str, int],
-    warnings: Sequence[str] = (),
 ) -> None:
     from slotwise.cli.progress import FAILURES_SHOWN, ProgressLine, conclude
     from slotwise.cli.source import Source
@@ -113,6 +110,5 @@ def wait_and_exit(
     failures = (
         source.ask(lambda source: source.progress(FAILURES_SHOWN))["failures"] if counts["failed"] else []
     )
-    tell(warnings)
     summary = {**known, "tasks": counts, "failures": failures, "moved_aside": found["moved_aside"]}
     raise typer.Exit(conclude(summary, progress.elapsed, as_json=as_json))

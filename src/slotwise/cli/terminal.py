@@ -5,7 +5,6 @@ import shutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from itertools import chain
 from typing import Any
 
 STATUS_ORDER = ("succeeded", "failed", "skipped", "cancelled", "running", "waiting", "held")
@@ -24,8 +23,8 @@ def say(text: str) -> None:
         print(plain(text), file=sys.stderr, flush=True)
 
 
-def tell(*warnings: Iterable[str]) -> None:
-    for warning in chain(*warnings):
+def tell(warnings: Iterable[str]) -> None:
+    for warning in warnings:
         say(f"warning: {warning}")
 
 

@@ -13,7 +13,7 @@ from typing import Any, Literal, Self
 from slotwise.client.connection import Connection, lines_of
 from slotwise.client.logs import read_output
 from slotwise.client.on_demand import StrPath, connect_or_start
-from slotwise.client.values import task_keys
+from slotwise.client.values import as_utf8, task_keys
 from slotwise.client.waiting import unfinished, until_ended
 from slotwise.model.errors import InputError
 
@@ -95,9 +95,9 @@ class Client:
         if strange := [task for task in listed if not hasattr(task, "command")]:
             raise InputError(f"`submit` takes a Task or several, not {type(strange[0]).__name__}")
         tables = [task_keys(vars(task)) for task in listed]
-        document = {"workdir": str(Path.cwd()), "tasks": tables, "fail_fast": fail_fast}
+        document = {"workdir": as_utf8(str(Path.cwd())), "tasks": tables, "fail_fast": fail_fast}
         accepted = self._connection.submit(document, key)
-        for warning in (*accepted["notes"], *accepted["warnings"]):
+        for warning in accepted["warnings"]:
             warnings.warn(warning, stacklevel=2)
         batch = Batch(accepted["batch"])
         batch.tasks = range(accepted["first_task"], accepted["first_task"] + accepted["tasks"])

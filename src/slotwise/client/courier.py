@@ -17,6 +17,7 @@ import msgspec
 
 from slotwise.client.connection import Connection, new_key
 from slotwise.client.pickles import Pickled, outcome, own_environment
+from slotwise.client.values import as_utf8
 from slotwise.model.errors import DeniedError, InputError, UnreachableError
 from slotwise.model.tasks import Call
 from slotwise.model.units import MB
@@ -98,7 +99,7 @@ class Courier:
     def check(self, keys: Mapping[str, object]) -> int:
         """Raises InputError if calls with these keys would be refused. Returns the most CPUs there are."""
         nothing = Pickled(b"", frozenset())
-        body = _request([Letter("call", nothing, nothing, keys, str(Path.cwd()), [])], {})
+        body = _request([Letter("call", nothing, nothing, keys, as_utf8(str(Path.cwd())), [])], {})
         return int(self._connection.post("/v1/calls/check", body)["cpus"])
 
     def post(self, letter: Letter) -> CallFuture:
@@ -365,10 +366,10 @@ def _request(letters: list[Letter], environment: dict[str, str]) -> bytes:
         call = Call(
             function=functions[letter.function.data],
             arguments=len(pickles),
-            python=sys.executable,
-            package=__file__,
+            python=as_utf8(sys.executable),
+            package=as_utf8(__file__),
             modules=tuple(sorted(letter.function.modules | letter.arguments.modules)),
-            path=tuple(letter.path),
+            path=tuple(map(as_utf8, letter.path)),
             environment=environment,
             needs_workdir="workdir" in first.keys,
         )

@@ -17,7 +17,7 @@ from typing import Any, ParamSpec, Self, TypeVar
 from slotwise.client.courier import CallFuture, Courier, Letter
 from slotwise.client.on_demand import StrPath, connect_or_start
 from slotwise.client.pickles import Pickled, name_of, own_path, pickled, pickled_function
-from slotwise.client.values import task_keys
+from slotwise.client.values import as_utf8, task_keys
 from slotwise.model.calls import LARGEST_PICKLE
 from slotwise.model.errors import InputError
 from slotwise.model.units import format_size
@@ -110,7 +110,9 @@ class Executor(futures.Executor):
         """As in the standard library, what cannot be pickled fails its own future."""
         self._courier.refuse_if_closed()
         try:
-            letter = Letter(name, function(), pickled(arguments), self._keys, str(Path.cwd()), own_path()[0])
+            letter = Letter(
+                name, function(), pickled(arguments), self._keys, as_utf8(str(Path.cwd())), own_path()[0]
+            )
             if letter.size > LARGEST_PICKLE:
                 raise InputError(
                     f"{name} and its arguments come to {format_size(letter.size)}, past the limit of "

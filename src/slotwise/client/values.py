@@ -29,13 +29,22 @@ def task_keys(keys: Mapping[str, object]) -> dict[str, object]:
     return table
 
 
+def as_utf8(text: str) -> str:
+    """In an ASCII locale, Python keeps each byte of a path's accented letter as a surrogate."""
+    if text.isascii():
+        return text
+    return text.encode(errors="surrogateescape").decode(errors="surrogateescape")
+
+
 def _plain(value: object) -> object:
     if isinstance(value, float) and not math.isfinite(value):
         raise ValueError(f"{value} is not a number that a task can take")
-    if value is None or isinstance(value, str | int | float):
+    if isinstance(value, str):
+        return as_utf8(value)
+    if value is None or isinstance(value, int | float):
         return value
     if isinstance(value, os.PathLike):
-        return os.fsdecode(value)
+        return as_utf8(os.fsdecode(value))
     if isinstance(value, timedelta):
         return value.total_seconds()
     if isinstance(value, Real):  # NumPy's, for one.

@@ -237,9 +237,6 @@ class Submission:
     fail_fast: bool = False
     workdir: str = "/"
     """Where it was submitted."""
-    notes: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
-    """Both are told at submission. Warnings are told again with the result."""
     pickles: Sequence[bytes] = ()
     """For its calls. Here they are only bytes."""
 

@@ -61,7 +61,8 @@ def record_earlier_files(store: Store) -> None:
         """Returns a stamp that is like the present one only if nothing has changed since the task ran."""
         now, (then, modified) = look(pattern), task.stamps.get(pattern, (None, 0))
         if not now.digest:
-            return None if then else now
+            # They may be where only workers see them, or in a project that has moved since.
+            return None if then or not os.path.isdir(task.command.workdir) else now
         is_same = then in (None, old_digest(pattern)) and now.modified <= max(finished, modified)
         return now if is_same else replace(now, digest="changed")
 

@@ -1,7 +1,7 @@
 """Takes in, cancels and reorders tasks, a part at a time, so that the service goes on meanwhile."""
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from itertools import islice
 
@@ -53,7 +53,9 @@ class Intake:
         """The ids of batches that the store may have and the scheduler does not have yet."""
         self._arrived = threading.Condition(self._store.lock)
 
-    def submit(self, submission: Submission, origin: Origin) -> int:
+    def submit(
+        self, submission: Submission, origin: Origin, warn: Callable[[str], None] = lambda text: None
+    ) -> int:
         """Store a batch, all or nothing, and return its id; or the id that it already has."""
         if why := self._dispatcher.stood_down:
             raise InputError(f"this service takes no tasks, because {why}.")
@@ -74,6 +76,9 @@ class Intake:
             finally:
                 with self._store.lock:
                     self._entering.discard(writer.ids)
+            if displaced:
+                (id, why), more = next(iter(displaced.items())), len(displaced) - 1
+                warn(f"task {id} is cancelled, because {why}." + (f" So are {more:,} more." if more else ""))
             return writer.batch
 
     def cancel(self, ids: Sequence[int], reason: str) -> int:

@@ -27,6 +27,8 @@ class Session:
     link: Link | None = None
     job_seen: bool = False
     """The provider has listed its job."""
+    may_be_cut_off: bool = False
+    """The provider gave its job up without seeing it end, as Slurm does with a node that has gone silent."""
     skew: float = 0
     """Seconds by which the agent's clock is behind."""
     heard: int = 0

@@ -109,7 +109,10 @@ class TaskWorkload:
         jobs = {job.id: job for job in reading.jobs}
         for session in self._sessions(pool):
             job = jobs.get(session.member.job or "")
-            gone = job.state is JobState.ENDED if job else reading.lists_all_jobs and bool(session.member.job)
+            if job:
+                session.may_be_cut_off = job.state is JobState.STOPPING and job.ending is not None
+            is_unlisted = reading.lists_all_jobs and bool(session.member.job) and not session.may_be_cut_off
+            gone = job.state is JobState.ENDED if job else is_unlisted
             session.job_seen |= job is not None
             # A listing is believed only where the agent's silence agrees with it.
             if gone and session.link is None and session.heard_at <= began:
