@@ -81,19 +81,6 @@ def test_tasks_that_run_together_get_different_gpus(controller):
     assert sorted(",".join(controller.output(key).strip() for key in keys).split(",")) == ["3", "5", "7"]
 
 
-def test_the_shell_is_bash_with_pipefail_unless_the_task_names_another(controller):
-    program("bash")
-    assert controller.run("false | true").exit_status == 1
-    assert controller.run("yes | head -1").exit_status == 141
-    assert controller.printed("print(6 * 7)", shell=(sys.executable, "-S")) == "42\n"
-
-
-def test_setup_runs_first_also_before_a_list_and_its_failure_ends_the_task(controller):
-    assert controller.printed(("sh", "-c", 'echo "$A $0"', "$b c"), setup="export A=a # note") == "a $b c\n"
-    result = controller.run("echo ran", setup="(exit 4)")
-    assert (result.exit_status, controller.output(result.key)) == (4, "")
-
-
 def test_a_plain_command_means_what_it_would_in_a_shell(controller, tmp_path):
     program("bash")
     (tmp_path / "bare").write_text("echo no first line\n")

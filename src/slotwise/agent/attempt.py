@@ -77,7 +77,8 @@ class Attempt:
             )
         elif now >= self.term_at:
             self.term_at = inf
-            signal_all(self.members, signal.SIGTERM)
+            # The shell comes first: a strict one that saw its child die would exit without running its trap.
+            signal_all(sorted(self.members, key=lambda pid: pid != self.pid), signal.SIGTERM)
             signal_all(self.members, signal.SIGCONT)
 
     def result(self, oom_kills: int) -> Result:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from slotwise.agent.shell import FAILED_LINE
 from slotwise.model.messages import Assignment
 from slotwise.model.tasks import KNOWN_MESSAGES
 from slotwise.model.units import KB
@@ -47,7 +48,7 @@ class LastWords:
     def memory_line(self) -> str:
         """The last line that tells of a lack of memory, if any does."""
         patterns = _compiled(self._patterns)
-        lines = self._read().decode(errors="replace").splitlines() if patterns else []
+        lines = FAILED_LINE.sub("", self._read().decode(errors="replace")).splitlines() if patterns else []
         line = next((line for line in reversed(lines) if any(each.search(line) for each in patterns)), "")
         return "".join(filter(str.isprintable, line)).strip()[:_LONGEST_LINE]
 

@@ -3,7 +3,6 @@
 import errno
 import os
 import re
-import shlex
 import shutil
 import signal
 import tempfile
@@ -11,6 +10,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from slotwise.agent.environment import search_path
+from slotwise.agent.shell import Shell
 from slotwise.model.calls import RESULT_DESCRIPTOR, RESULT_STREAM
 from slotwise.model.tasks import Command
 
@@ -27,7 +27,6 @@ _SHELL_WORDS = frozenset(
         true type typeset ulimit umask unalias unset until wait while""",
     )
 )
-_EXIT_IF_FAILED = "case $? in 0) ;; *) exit $? ;; esac"
 _SCRIPT_DESCRIPTOR = 9  # The highest that every shell can name.
 # Python ignores the first two, and nohup or `&` the others; a task would inherit that.
 DEFAULT_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGHUP, signal.SIGQUIT)
@@ -47,8 +46,7 @@ class LaunchError(Exception):
 
 class Launcher:
     def __init__(self) -> None:
-        bash = shutil.which("bash")
-        self._shell = (bash, "-o", "pipefail") if bash else ("/bin/sh",)
+        self._shell = Shell()
         self._no_input = os.open(os.devnull, os.O_RDONLY)
         self._home = os.open(".", getattr(os, "O_PATH", os.O_RDONLY))
 
@@ -98,8 +96,7 @@ class Launcher:
                     # A shell runs a script with no #! line, and may find room where the kernel did not.
                     if error.errno not in (errno.ENOEXEC, errno.E2BIG):
                         raise
-        shell = command.shell or self._shell
-        script = _script(command)
+        shell, script = self._shell.words(command), self._shell.script(command)
         try:
             return _spawn([*shell, "-c", script], variables, redirects)
         except OSError as error:
@@ -119,14 +116,6 @@ def _is_plain(line: str, variables: dict[bytes, bytes]) -> bool:
         return False
     exported = b"BASH_FUNC_" + match[1].encode()
     return exported + b"%%" not in variables and exported + b"()" not in variables
-
-
-def _script(command: Command) -> str:
-    line = command.run if isinstance(command.run, str) else f"exec {shlex.join(command.run)}"
-    if not command.setup:
-        return line
-    check = [_EXIT_IF_FAILED] if command.has_posix_shell else []
-    return "\n".join([command.setup, *check, line])
 
 
 def _spawn(words: Sequence[str], variables: dict[bytes, bytes], redirects: _Redirects) -> int:

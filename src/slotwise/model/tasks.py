@@ -157,7 +157,7 @@ class Command(Struct, frozen=True, omit_defaults=True, gc=False):
     workdir: str
     env: dict[str, str] = {}
     shell: tuple[str, ...] = ()
-    """The program and options before `-c`. Empty: `bash -o pipefail`, or `sh` if there is no bash."""
+    """The program and options before `-c`. Empty: `bash -e -o pipefail`, or `sh -e` if there is no bash."""
     setup: str = ""
     stdout: str | None = None
     stderr: str | None = None
