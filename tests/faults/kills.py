@@ -27,8 +27,7 @@ scaling = { idle_timeout = "1s" }
 # Every process of an attempt holds the task's lock, so one that cannot take it has an earlier self alive.
 COMMAND = """
 exec 9> locks/{n}
-flock -n -E 99 9
-[ $? = 99 ] && echo {n} >> overlaps
+flock -n -E 99 9 || {{ [ $? = 99 ] && echo {n} >> overlaps; }} || true
 sleep {seconds}
 echo {n} >> finished
 """

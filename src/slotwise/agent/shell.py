@@ -27,9 +27,10 @@ _slotwise_failed() {
         place="line $line of " text=": ${_slotwise_lines[line - 1]:0:200}";
     fi;
     printf 'slotwise: %s`%s` exited with status %d%s\n' "$place" "$_slotwise_key" "$status" "$text" >&3;
+    return "$status";
 };
 set -E;
-trap '{ _slotwise_failed "$BASH_COMMAND"; } 3>&2 2>/dev/null' ERR;
+trap '{ _slotwise_failed "$BASH_COMMAND"; } 3>&2 2>/dev/null || exit $?' ERR;
 """
 
 
