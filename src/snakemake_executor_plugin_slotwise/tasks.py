@@ -11,6 +11,7 @@ _LEAST_MEMORY_MB = 150  # Each job runs under a Snakemake of its own, which take
 _MOST_TIME_FACTOR = 8  # Three doublings. Memory ends at the largest worker, but time has no such end.
 _OF_THE_CALLER = re.compile(
     r"(SLOTWISE|SLURM|KUBERNETES|NVIDIA|YT_SECURE_VAULT|YT_JOB).*|CUDA_VISIBLE_DEVICES|HOSTNAME|(OLD)?PWD|SHLVL|_"
+    r"|TMPDIR|TMP|TEMP"
 )
 """Variables that describe where Snakemake runs, and would mislead a job elsewhere."""
 _NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)

@@ -4,6 +4,8 @@ import os
 import shlex
 import sys
 import sysconfig
+import tempfile
+from pathlib import Path
 
 import psutil
 import pytest
@@ -150,9 +152,52 @@ def test_pages_shared_between_forked_children_count_once(controller):
     assert 60 * MB < result.peak_memory < 100 * MB
 
 
+def mapping(path, access, touch, then="time.sleep(0.3)"):
+    """Maps a file of 200 MB as `m`, and runs `touch` at the offset `at` of each page."""
+    with path.open("wb") as file:
+        file.truncate(200 * MB)
+    return python(
+        f"import mmap, os, time; file = open({str(path)!r}, 'r+b')\n"
+        f"m = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_{access})\n"
+        f"for at in range(0, len(m), 4096): {touch}\n{then}"
+    )
+
+
+@pytest.fixture
+def on_disk():
+    """/tmp may be in memory."""
+    with tempfile.NamedTemporaryFile(dir="/var/tmp") as file:
+        yield Path(file.name)
+
+
+@pytest.mark.parametrize(
+    ("then", "least", "most"),
+    [
+        ("", 0, 30),
+        ("time.sleep(0.3)", 1, 30),
+        ("x = b'x' * (50 << 20); os.fork(); m[::4096]; time.sleep(0.3)", 50, 80),
+    ],
+)
+def test_a_mapped_file_counts_for_neither_the_limit_nor_the_peak(controller, on_disk, then, least, most):
+    result = controller.run(mapping(on_disk, "READ", "m[at]", then), memory=100 * MB)
+    assert result.exit_status == 0
+    assert least * MB <= (result.peak_memory or 0) < most * MB
+
+
+def test_changed_private_pages_and_shared_memory_count(controller, on_disk):
+    assert controller.run(mapping(on_disk, "COPY", "m[at] = 1"), memory=100 * MB).cause is Cause.MEMORY
+    with tempfile.NamedTemporaryFile(dir="/dev/shm") as file:
+        shared = mapping(Path(file.name), "WRITE", "m[at] = 1")
+        assert controller.run(shared, memory=100 * MB).cause is Cause.MEMORY
+    # Neither is over the limit alone.
+    half = python("import mmap, time; m = mmap.mmap(-1, 60 << 20); m[::4096] = bytes(15360); time.sleep(300)")
+    assert controller.run(f"{half} & {half}", memory=100 * MB).cause is Cause.MEMORY
+
+
 def test_a_short_tasks_peak_is_its_own_or_unknown(controller):
     assert (controller.run(("true",)).peak_memory or 0) < 10 * MB
-    result = controller.run(hold(100, 0))
+    pages = "m = mmap.mmap(-1, 100 << 20, mmap.MAP_PRIVATE); m.madvise(mmap.MADV_NOHUGEPAGE)"
+    result = controller.run(python(f"import mmap; {pages}; m[::4096] = bytes(25600)"))
     assert 100 * MB < result.peak_memory < 130 * MB
     assert result.cpu_time > 0
 

@@ -8,6 +8,7 @@ import random
 import signal
 import sqlite3
 import sys
+import tempfile
 import threading
 import time
 from contextlib import closing
@@ -255,6 +256,22 @@ def test_forked_calls_share_no_state_and_no_random_numbers(pool):
     forked, touched, numbers, ids = zip(*pool.map(draw, range(6)), strict=True)
     assert all(forked) and not any(touched)
     assert all(len(set(column)) == 6 for column in (*zip(*numbers, strict=True), ids))
+
+
+def test_each_call_has_its_own_temporary_folder_and_not_the_callers(served, tmp_path, monkeypatch):
+    def folder():
+        return "fork_server" in sys.argv[0], tempfile.gettempdir(), os.environ["TMPDIR"]
+
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    with Executor(state=served.state) as pool:
+        seen = [pool.submit(folder).result()]
+        wait_until(lambda: pool.submit(folder).result()[0], "a fork server")
+        seen += [pool.submit(folder).result() for _ in range(2)]
+    _, folders, variables = zip(*seen, strict=True)
+    assert folders == variables and len(set(folders)) == 3
+    wait_until(lambda: not any(Path(each).exists() for each in folders))
+    with Executor(state=served.state, env={"TMPDIR": str(tmp_path)}) as pool:
+        assert pool.submit(folder).result()[1] == str(tmp_path)
 
 
 def test_a_forked_call_is_held_to_its_limits_with_all_that_it_starts(pool, tmp_path):

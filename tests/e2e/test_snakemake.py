@@ -18,7 +18,8 @@ def test_an_unchanged_snakefile_runs_with_larger_retries_that_its_rules_see(proj
     wait_until(lambda: not project.processes(), "the service and its workers to end")
 
 
-def test_failures_point_at_their_logs_and_retries_do_not_multiply(project):
+def test_failures_point_at_their_logs_and_retries_do_not_multiply(project, tmp_path):
+    project.environment["TMPDIR"] = str(tmp_path)
     project.write("pools.toml", '[pools.main]\ncpus = 2\nmemory = "600MB"')
     project.write(
         "Snakefile",
@@ -32,7 +33,7 @@ def test_failures_point_at_their_logs_and_retries_do_not_multiply(project):
         rule broken:
             output: "broken"
             resources: mem_mb=200
-            shell: "echo what went wrong >&2; exit 3"
+            shell: "echo what went wrong >&2; echo $TMPDIR >> folders; exit 3"
         """,
     )
     run = snakemake(
@@ -51,6 +52,7 @@ def test_failures_point_at_their_logs_and_retries_do_not_multiply(project):
     log = f".snakemake/slotwise_logs/{project.trace('broken')[0]['task_id']}.log"
     assert log in run.log() and "all that the largest worker has" in run.log()
     assert "what went wrong" in (project / "work" / log).read_text()
+    assert len(set((project / "work/folders").read_text().split())) == 2
 
 
 def test_ctrl_c_cancels_its_jobs_on_a_service_that_goes_on(project):

@@ -31,6 +31,8 @@ class Attempt:
     oom_kills_before: int
     grace: float
     last_words: LastWords
+    folder: str | None
+    """Its temporary folder, unless its `env` names one."""
 
     watched: bool = False
     """Its pipes are in the selector."""

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from slotwise.agent.environment import TEMPORARY
 from slotwise.agent.launch import DEFAULT_SIGNALS
 from slotwise.agent.marks import Marks
 from slotwise.model.tasks import Call, Command
@@ -40,10 +41,11 @@ def runnable(command: Command) -> Command:
     call = command.call
     is_like_caller = Path(call.python).exists() and Path(call.package).exists()
     has_workdir = call.needs_workdir or Path(command.workdir).is_dir()
+    callers = {name: value for name, value in call.environment.items() if name.encode() not in TEMPORARY}
     return replace(
         command,
         run=(call.python if is_like_caller else sys.executable, *_RUN_MODULE, _CALL, *call.path),
-        env=call.environment | command.env if is_like_caller else command.env,
+        env=callers | command.env if is_like_caller else command.env,
         workdir=command.workdir if has_workdir else tempfile.gettempdir(),
     )
 
@@ -99,7 +101,7 @@ class ForkServers:
             self._marks.put_on_process(pid, serial)
             own = {
                 os.fsdecode(name): os.fsdecode(variables[name])
-                for name in _OF_AN_ATTEMPT
+                for name in (*_OF_AN_ATTEMPT, *TEMPORARY)
                 if name in variables
             }
             os.write(ours, json.dumps(own).encode())

@@ -11,6 +11,8 @@ from slotwise.model.units import MB
 # The agent's secrets, and what it may have inherited from a task of another slotwise.
 _WITHHELD = {"SLOTWISE_AGENT_TOKEN", "SLOTWISE_TOKEN", "SLOTWISE_MEMORY_MB", "SLOTWISE_TIME", ORIGINAL_LIMIT}
 _WITHHELD_PREFIX = "YT_SECURE_VAULT"
+TEMPORARY = (b"TMPDIR", b"TMP", b"TEMP")
+"""The variables that name the temporary folder."""
 _THREADS = (
     b"OMP_NUM_THREADS",
     b"OPENBLAS_NUM_THREADS",
@@ -60,6 +62,14 @@ class Environments:
             path = os.pathsep.join([search_path(variables), sysconfig.get_path("scripts")])
             variables |= _encoded(self._service | {"SLOTWISE_TOKEN": assignment.token, "PATH": path})
         return variables
+
+
+def with_temporary_folder(
+    variables: dict[bytes, bytes], folder: str, env: Mapping[str, str]
+) -> dict[bytes, bytes]:
+    """TMP and TEMP follow TMPDIR where they are set, unless the task's own `env` sets them."""
+    followers = (name for name in TEMPORARY if name in variables and name.decode() not in env)
+    return variables | dict.fromkeys((b"TMPDIR", *followers), os.fsencode(folder))
 
 
 def search_path(variables: Mapping[bytes, bytes]) -> str:

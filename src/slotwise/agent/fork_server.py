@@ -10,6 +10,7 @@ import json
 import os
 import socket
 import sys
+import tempfile
 import threading
 from contextlib import suppress
 
@@ -58,6 +59,7 @@ def _become_call(settings: int, *streams: int) -> None:
     os.dup2(nothing := os.open(os.devnull, os.O_RDONLY), 0)
     os.close(nothing)
     os.environ.update(variables)
+    tempfile.tempdir = None  # An import may have had it remember the server's.
     os.chdir(variables["PWD"])
     for name in sys.modules.keys() & _SEEDED:
         sys.modules[name].seed()

@@ -1,5 +1,6 @@
 """The keeper: a process that kills an agent's tasks when the agent is dead, or frozen past its lease.
 
+After a dead agent it also removes the tasks' temporary folders.
 The agent writes each new end of its lease to the keeper's standard input, which closes when it dies.
 Tasks are found by their marks, so the keeper needs no word of them and none starts too late to be known.
 """
@@ -13,8 +14,10 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from math import inf
+from pathlib import Path
 
 from slotwise.agent.marks import Marks
+from slotwise.agent.scratch import remove_all
 from slotwise.agent.trees import marked, signal_all
 
 _DEADLINE = struct.Struct("d")
@@ -26,10 +29,18 @@ _RESTART_PAUSE = 1.0  # Seconds, so that a keeper that cannot start does not spi
 class Keeper:
     """The agent's hold on its keeper."""
 
-    def __init__(self, marks: Marks, environment: Mapping[bytes, bytes]) -> None:
+    def __init__(self, marks: Marks, scratch: Path, environment: Mapping[bytes, bytes]) -> None:
         self.pid: int | None = None
         self.restart_at = -inf
-        self._command = [sys.executable, "-P", "-m", __name__, str(marks.owner), str(os.getpid())]
+        self._command = [
+            sys.executable,
+            "-P",
+            "-m",
+            __name__,
+            str(marks.owner),
+            str(os.getpid()),
+            str(scratch),
+        ]
         self._environment = environment
         self._pipe = -1
         self._deadline = inf
@@ -117,3 +128,4 @@ def _keep(marks: Marks, agent: int) -> None:
 
 if __name__ == "__main__":
     _keep(Marks(int(sys.argv[1])), int(sys.argv[2]))
+    remove_all(Path(sys.argv[3]))

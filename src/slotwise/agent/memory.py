@@ -1,4 +1,7 @@
-"""Measuring the memory of a process tree."""
+"""Measuring the memory of a process tree.
+
+Anonymous and shared memory count. Pages that a file backs do not, since a cgroup would reclaim them.
+"""
 
 import re
 import resource
@@ -6,18 +9,25 @@ import sys
 import time
 from collections.abc import Iterable
 from math import inf
-from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
-from slotwise.agent.cgroups import read_text
 from slotwise.model.units import KB, MB
 
 _RUSAGE_UNIT = 1 if sys.platform == "darwin" else KB
+_SIZE = re.compile(rb"\n(\w+):\s+(\d+) kB")
 _LOADED = 512 * KB
 """A smaller process was caught while its program was still being loaded, which measures nothing."""
 _EXACT_SHARE = 0.05
 """The part of the time that exact readings of one tree may take, unless its limit is in sight."""
+
+
+class Resident(NamedTuple):
+    """The bytes of one process that are in memory."""
+
+    held: int
+    file_backed: int
 
 
 class Gauge:
@@ -34,12 +44,16 @@ class Gauge:
         self.limit = inf if limit is None else limit
         self.used = 0
         """At the last reading."""
+        self.most_file_backed = 0
+        """Of any one process, at any reading."""
         self._shared = 0
         self._exact_after = -inf
 
     def read(self, pids: Iterable[int]) -> int:
         """Bytes that these processes are known to hold."""
-        sizes = {pid: size for pid in pids if (size := resident(pid)) >= _LOADED}
+        loaded = {pid: size for pid in pids if sum(size := resident(pid)) >= _LOADED}
+        sizes = {pid: size.held for pid, size in loaded.items()}
+        self.most_file_backed = max([self.most_file_backed, *(size.file_backed for size in loaded.values())])
         self.largest = max(((size, pid) for pid, size in sizes.items()), default=(0, 0))
         used, total = self.largest[0], sum(sizes.values())
         if total > max(used, self.peak) and used <= self.limit:
@@ -67,37 +81,55 @@ class ExitPeaks:
     def __init__(self) -> None:
         self._inherited = 0
 
-    def of(self, usage: resource.struct_rusage) -> int:
-        """0 where it says nothing."""
+    def of(self, usage: resource.struct_rusage, file_backed: int) -> int:
+        """0 where it says nothing. The figure includes mapped files, of which samples saw `file_backed`."""
         peak = usage.ru_maxrss * _RUSAGE_UNIT
         if peak > self._inherited:
             # The kernel's counts are kept per CPU, and add up only roughly.
             self._inherited = _own_peak() + 2 * MB
-        return peak if peak > self._inherited else 0
+        # A file may also have been mapped between samples. The kernel maps a file's pages 16 or more to a
+        # fault and anonymous ones singly, so a peak that took few faults may be a file's.
+        faulted = (usage.ru_minflt + usage.ru_majflt) * resource.getpagesize()
+        return min(peak - file_backed, faulted) if self._inherited < peak < 2 * faulted else 0
 
 
-def resident(pid: int) -> int:
-    try:
-        return psutil.Process(pid).memory_info().rss
+def resident(pid: int) -> Resident:
+    sizes = _sizes(f"/proc/{pid}/status")
+    if b"RssAnon" in sizes:
+        return Resident(sizes[b"RssAnon"] + sizes[b"RssShmem"], sizes[b"RssFile"])
+    try:  # Only Linux tells the kinds apart.
+        return Resident(psutil.Process(pid).memory_info().rss, 0)
     except psutil.Error:
-        return 0
+        return Resident(0, 0)
 
 
 def _proportional(pids: Iterable[int]) -> int:
-    total = 0
-    for pid in pids:
-        try:
-            memory = psutil.Process(pid).memory_full_info()
-            total += getattr(memory, "pss", memory.uss)
-        except psutil.AccessDenied:
-            total += resident(pid)
-        except psutil.Error:
-            continue
-    return total
+    return sum(map(_share, pids))
+
+
+def _share(pid: int) -> int:
+    """What a process holds, with each page divided among those that share it."""
+    sizes = _sizes(f"/proc/{pid}/smaps_rollup")
+    if b"Pss_Anon" in sizes:
+        return sizes[b"Pss_Anon"] + sizes[b"Pss_Shmem"]
+    try:  # Before Linux 5.3 there are only two upper bounds: one with files, and one with shared pages whole.
+        memory = psutil.Process(pid).memory_full_info()
+        return min(getattr(memory, "pss", memory.uss), resident(pid).held)
+    except psutil.Error:
+        return resident(pid).held
+
+
+def _sizes(path: str) -> dict[bytes, int]:
+    """The sizes that a file of /proc lists, in bytes. It is empty if the kernel will not show the file."""
+    try:
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (each sample of each process comes here)
+            return {name: int(size) * KB for name, size in _SIZE.findall(file.read())}
+    except OSError:
+        return {}
 
 
 def _own_peak() -> int:
     # The agent's own ru_maxrss is inherited too, perhaps from a far larger controller.
-    if line := re.search(r"VmHWM:\s*(\d+)", read_text(Path("/proc/self/status"))):
-        return int(line[1]) * KB
+    if peak := _sizes("/proc/self/status").get(b"VmHWM"):
+        return peak
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RUSAGE_UNIT

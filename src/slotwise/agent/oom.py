@@ -39,7 +39,7 @@ class OomKills:
             return next(iter(gauges))
         # The kernel takes the largest process.
         (size, pid), key = max((gauge.largest, key) for key, gauge in gauges.items())
-        return key if size and not resident(pid) else None
+        return key if size and not resident(pid).held else None
 
     def _is_shared(self) -> bool:
         """Whether the cgroup holds strangers, one of whom the victim may have been."""

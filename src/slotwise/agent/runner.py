@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from slotwise.agent.attempt import Attempt
 from slotwise.agent.calls import ForkServers, runnable
-from slotwise.agent.environment import Environments
+from slotwise.agent.environment import Environments, with_temporary_folder
 from slotwise.agent.headroom import Headroom
 from slotwise.agent.keeper import Keeper, sweep
 from slotwise.agent.last_words import LastWords
@@ -22,6 +22,7 @@ from slotwise.agent.launch import NOT_RUNNABLE, Launcher, LaunchError
 from slotwise.agent.marks import OWNER_BITS, Marks
 from slotwise.agent.memory import ExitPeaks, Gauge
 from slotwise.agent.oom import OomKills
+from slotwise.agent.scratch import Scratch
 from slotwise.agent.shortage import Descriptors, is_shortage
 from slotwise.agent.trees import Census, Orphanage, signal_all
 from slotwise.model.messages import Assignment, Result
@@ -44,6 +45,10 @@ _LARGEST_PIPE = 16 * _PIPE_SIZE  # What Linux lets a process raise it to.
 SHORTAGE_PATIENCE = 30
 """Seconds for which a start is tried again with nothing else running. The attempt then counts as lost."""
 _RETRY_PAUSE = 0.1  # Seconds.
+
+
+class _NoFolderError(LaunchError):
+    """Whatever keeps the worker from making a temporary folder, the task is not to blame."""
 
 
 class _Postponed(NamedTuple):
@@ -70,7 +75,8 @@ class ProcessRunner:
         self._oom_kills, self._exit_peaks = OomKills(), ExitPeaks()
         self._headroom = Headroom()
         self._fork_servers = ForkServers(self._marks, adopts=self._orphanage.adopts)
-        self._keeper = Keeper(self._marks, environments.base)
+        self._scratch = Scratch(self._marks.owner)
+        self._keeper = Keeper(self._marks, self._scratch.stem, environments.base)
         self._serial = 0
         self._attempts: dict[int, Attempt] = {}
         self._leaders: dict[int, Attempt] = {}
@@ -93,7 +99,7 @@ class ProcessRunner:
             key, reason = assignment.key, str(error).encode(errors="replace")[:1000].decode(errors="ignore")
             now, was_postponed = time.monotonic(), self._postponed.pop(assignment.key, None)
             since = was_postponed.since if was_postponed and not self._attempts else now
-            if not is_shortage(error):
+            if not (isinstance(error, _NoFolderError) or is_shortage(error)):
                 self._wrote(key, 2, f"slotwise: {reason}\n".encode())
                 self._unstarted.append(Result(key, error.status, 0, evidence=reason))
             elif now - since > SHORTAGE_PATIENCE:
@@ -113,7 +119,13 @@ class ProcessRunner:
             # A kill while nothing ran is no task's.
             self._oom_kills.risen()
         began, last_words = time.monotonic(), LastWords(assignment)
-        pid, pipes = self._launch(assignment, gpus)
+        folder = None if "TMPDIR" in assignment.command.env else self._new_folder()
+        try:
+            pid, pipes = self._launch(assignment, gpus, folder)
+        except LaunchError:
+            if folder:
+                self._scratch.discard(folder)
+            raise
         pipes = {self._descriptors.set_aside(pipe): stream for pipe, stream in pipes.items()}
         del self._free_gpus[: given.gpus]
         gauge, look_at = Gauge(given.memory), began + FIRST_LOOK
@@ -130,6 +142,7 @@ class ProcessRunner:
             oom_kills_before=self._oom_kills.count,
             grace=assignment.grace,
             last_words=last_words,
+            folder=folder,
         )
         self._look_at = min(self._look_at, look_at)
 
@@ -199,9 +212,19 @@ class ProcessRunner:
         if self._attempts:
             sweep(self._marks, os.getpid())
             self._reap()
+        self._scratch.close()
         self._keeper.dismiss()
 
-    def _launch(self, assignment: Assignment, gpus: list[str]) -> tuple[int, dict[int, int]]:
+    def _new_folder(self) -> str:
+        try:
+            return self._scratch.make()
+        except OSError as error:
+            reason = f"cannot make a folder in {self._scratch.stem.parent}: {error.strerror}"
+            raise _NoFolderError(reason, NOT_RUNNABLE) from error
+
+    def _launch(
+        self, assignment: Assignment, gpus: list[str], folder: str | None
+    ) -> tuple[int, dict[int, int]]:
         if assignment.command.call:
             assignment = replace(assignment, command=runnable(assignment.command))
         try:
@@ -210,6 +233,9 @@ class ProcessRunner:
             raise LaunchError(f"cannot set the environment: {error}", NOT_RUNNABLE) from error
         with self._descriptors.as_for_tasks():
             server = self._fork_servers.ready_for(assignment.command, variables)
+            # Only now, since a server outlives this attempt's folder.
+            env = assignment.command.env
+            variables = with_temporary_folder(variables, folder or env["TMPDIR"], env)
             fork = partial(self._fork_servers.fork, server, self._serial, variables) if server else None
             self._marks.put_on(self._serial, variables)
             try:
@@ -236,7 +262,8 @@ class ProcessRunner:
                 self._fork_servers.reaped(pid, status)
             if attempt := attempt or self._holder_of(pid):
                 attempt.cpu_time += usage.ru_utime + usage.ru_stime
-                attempt.gauge.peak = max(attempt.gauge.peak, self._exit_peaks.of(usage))
+                gauge = attempt.gauge
+                gauge.peak = max(gauge.peak, self._exit_peaks.of(usage, gauge.most_file_backed))
 
     def _holder_of(self, pid: int) -> Attempt | None:
         return next((attempt for attempt in self._attempts.values() if pid in attempt.members), None)
@@ -334,6 +361,8 @@ class ProcessRunner:
         self._exited.remove(attempt)
         del self._attempts[attempt.key]
         self._free_gpus += attempt.gpus
+        if attempt.folder:
+            self._scratch.discard(attempt.folder)
         return attempt.result(self._oom_kills.count)
 
 

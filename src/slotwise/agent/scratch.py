@@ -1,0 +1,63 @@
+"""Each attempt's own temporary folder."""
+
+import os
+import shutil
+import stat
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+
+class Scratch:
+    """One agent's folders. Their names begin alike, so that its keeper can find them."""
+
+    def __init__(self, owner: int) -> None:
+        try:
+            parent = tempfile.gettempdir()
+        except FileNotFoundError:  # None has room just now.
+            parent = os.environ.get("TMPDIR") or "/tmp"
+        self.stem = Path(parent, f"sw{owner:08x}").absolute()
+        """Short, because tasks make sockets there, whose paths may have only about 100 bytes."""
+        self._remover = ThreadPoolExecutor(1)
+
+    def make(self) -> str:
+        return tempfile.mkdtemp(prefix=self.stem.name, dir=self.stem.parent)
+
+    def discard(self, folder: str) -> None:
+        """Removes an empty folder at once, and any other on a thread."""
+        try:
+            os.rmdir(folder)  # noqa: PTH106 (a Path would double the cost)
+        except OSError:
+            with suppress(RuntimeError):  # No thread is allowed for now. The next one finds it in the queue.
+                self._remover.submit(_remove, Path(folder))
+
+    def close(self) -> None:
+        self._remover.shutdown()
+        remove_all(self.stem)
+
+
+def remove_all(stem: Path) -> None:
+    for folder in stem.parent.glob(f"{stem.name}*"):
+        with suppress(OSError):
+            if folder.lstat().st_uid == os.geteuid():  # Another user can give a folder such a name.
+                _remove(folder)
+
+
+def _remove(folder: Path) -> None:
+    """Removes as much as it can, and follows no link."""
+    with suppress(OSError, RecursionError):
+        if not stat.S_ISDIR(folder.lstat().st_mode):
+            folder.unlink()
+            return
+        _unlock(folder)
+        for parent, names, _ in os.walk(folder):
+            for name in names:
+                _unlock(Path(parent, name))
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _unlock(folder: Path) -> None:
+    with suppress(OSError):
+        if stat.S_ISDIR(folder.lstat().st_mode):
+            folder.chmod(stat.S_IRWXU)
