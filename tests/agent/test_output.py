@@ -37,8 +37,10 @@ def test_a_full_disk_cuts_the_stream_and_fails_nothing():
     capture = Capture(100, Full)
     capture.write(b"one")
     capture.write(b"two")
+    assert capture.take(100) == [(6, b"")]
+    capture.write(b"three")
     capture.end()
-    assert (capture.unsent, capture.take(100)) == (0, [])
+    assert (capture.take(100), capture.unsent, capture.take(100)) == ([(11, b"")], 0, [])
 
 
 def test_a_flood_is_followed_past_its_head_without_flooding_the_store():

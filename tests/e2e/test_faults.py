@@ -74,6 +74,29 @@ def test_a_full_disk_refuses_new_work_keeps_the_old_and_recovers(project, disk, 
     assert project.json("audit")["ok"]
 
 
+def test_output_that_a_nearly_full_disk_dropped_is_marked(project, disk):
+    project.serve()
+    client, command = project.client(), f"printf early; {until('go')}; printf 12345; printf 123 >&2; false"
+    client.submit(Task(command, workdir=str(project.folder)))
+    wait_until(lambda: client.logs(1), "the task's output")
+    (disk / "ballast").write_bytes(bytes(shutil.disk_usage(disk).free - 8 * 1024**2))
+    project.write("go", "")
+    waited = project.slotwise("wait", 1, status=1)
+    marks = "\n[slotwise: 5 B cut]\n", "\n[slotwise: 3 B cut]\n"
+    printed = project.slotwise("logs", 1)
+    assert (printed.stdout, printed.stderr) == (f"early{marks[0]}", marks[1])
+    assert client.logs(1) == "".join(["early", *marks])
+    assert all(mark.strip() in waited.stdout + waited.stderr for mark in marks)
+
+
+def test_output_that_a_workers_full_disk_dropped_is_marked(project, disk):
+    project.environment["TMPDIR"] = str(disk)
+    project.write("tasks.txt", f"head -c 30M /dev/zero > {disk}/ballast || head -c 3M /dev/zero\n")
+    project.write("slotwise.toml", '[records]\noutput_per_task = "8MB"\n[pools.main]\ncpus = 1\n')
+    printed = project.slotwise("run", "tasks.txt", "--print", "--state", "elsewhere").stdout
+    assert printed.lstrip("\0").startswith("\n[slotwise: ") and printed.endswith(" MB cut]\n")
+
+
 COMMANDS = ("serve", "run tasks.txt", "plan", "status", "why 1", "logs 1", "trace", "audit", "report", "wait")
 
 

@@ -1,7 +1,10 @@
 """Single faults, step by step: a store that SQLite will not let grow, and races with an agent."""
 
+from functools import partial
+
 import pytest
 
+from slotwise.client.logs import read_output
 from slotwise.config.settings import Settings
 from slotwise.controller.controller import Controller
 from slotwise.model.jobs import Ending
@@ -9,8 +12,10 @@ from slotwise.model.messages import PROTOCOL, Hello, Output, Report, Result, Sta
 from slotwise.model.resources import CPU, Resources
 from slotwise.model.tasks import Cause
 from slotwise.records.audit.findings import audit_store
+from slotwise.records.output import page, tail
 from slotwise.store.batches import Origin, tally
 from slotwise.store.database import Store, StoreError
+from slotwise.store.reserve import DiskReserve
 from slotwise.taskfiles.submissions import build_submission
 from tests.faults.world import Disk, World
 from tests.standins.cloud import Cloud
@@ -83,6 +88,30 @@ def test_output_that_is_repeated_meanwhile_does_not_pile_up(site):
     site.limit(1000)
     site.store.commit()
     assert site.store.row("SELECT max(number), length(data) FROM output") == (1, len(LARGE))
+
+
+@pytest.mark.parametrize(
+    ("steps", "shown"),
+    [
+        ("+0 -2 -4", "ab<4>"),
+        ("-0 -2", "<4>"),
+        ("+0 -2 +4", "ab<2>ef"),
+        ("-0 +4", "<4>ef"),
+        # The agent repeats what no commit has stored, and by then there may be room, or no longer be any.
+        ("-0 -2 +0 +2", "abcd"),
+        ("+0 +2 -0", "abcd"),
+    ],
+)
+def test_dropped_output_is_marked_and_hides_nothing_that_was_kept(site, monkeypatch, steps, shown):
+    for number, step in enumerate(steps.split(), 1):
+        monkeypatch.setattr(DiskReserve, "admits_output", lambda *_, has_room=step[0] == "+": has_room)
+        at = int(step[1])
+        site.report(number, output=(Output(1, 1, at, b"abcdef"[at : at + 2]),))
+    shown = shown.replace("<", "\n[slotwise: ").replace(">", " B cut]\n")
+    pieces = read_output(partial(page, site.store, 1), None, follow=False)
+    assert b"".join(data for _, data in pieces).decode() == shown
+    assert tail(site.store, 1) == shown.rstrip()
+    assert site.store.row("SELECT count(*) FROM output WHERE length(data) = 0")[0] <= 1
 
 
 def test_a_task_that_starts_just_as_it_is_held_can_still_be_released(site):

@@ -13,7 +13,8 @@ class Capture:
     """What is taken as it is written has gaps only where the tail has outrun the taker.
 
     The file holds the head and then the tail as a ring, so it never grows past `limit`. If the file
-    fails, as on a full disk, the rest of the stream is cut: that is no reason to fail the task.
+    fails, as on a full disk, the rest of the stream is cut: that is no reason to fail the task. An empty
+    piece then says how far the stream has come.
     """
 
     def __init__(self, limit: int, storage: Storage) -> None:
@@ -21,11 +22,13 @@ class Capture:
         self._tail = limit - self._head
         self._file: IO[bytes] | None = storage()
         self._written = self._taken = 0
-        self._ended = False
+        self._ended = self._has_failed = False
 
     @property
     def unsent(self) -> int:
-        """How many bytes can be taken now."""
+        """How many bytes can be taken now, or be declared cut."""
+        if self._has_failed:
+            return self._written - self._taken
         return sum(stop - start for start, stop in self._spans())
 
     @property
@@ -46,7 +49,7 @@ class Capture:
                     self._file.seek(position)
                     self._file.write(data[offset - start : offset - start + size])
         except OSError:
-            self._close()
+            self._fail()
 
     def end(self) -> None:
         self._ended = True
@@ -64,7 +67,10 @@ class Capture:
                 pieces.append((offset, self._file.read(size)))
                 self._taken, most = offset + size, most - size
         except OSError:
-            self._close()
+            self._fail()
+        if self._has_failed and self.unsent:
+            pieces.append((self._written, b""))
+            self._taken = self._written
         if self._ended and not self.unsent:
             self._close()
         return pieces
@@ -87,6 +93,10 @@ class Capture:
             size = min(stop - start, self._head + self._tail - position)
             yield start, position, size
             start += size
+
+    def _fail(self) -> None:
+        self._has_failed = True
+        self._close()
 
     def _close(self) -> None:
         if self._file is not None:

@@ -180,7 +180,7 @@ class Output(Struct, frozen=True, array_like=True):
     stream: int
     """1 or 2, or a call's `RESULT_STREAM`."""
     offset: int
-    """Where in the stream `data` begins. A gap is output that was cut."""
+    """Where in the stream `data` begins. A gap is output that was cut, also before an empty piece."""
     data: bytes
 
 

@@ -3,11 +3,13 @@
 from base64 import b64encode
 from typing import Any
 
+from slotwise.client.logs import cut_mark
 from slotwise.model.errors import InputError
 from slotwise.model.units import MB, counted
 from slotwise.store.database import Store
 
 _PAGE_BYTES = 4 * MB  # Bounds what one request holds in memory.
+_TAIL_PIECES = 50  # Each has half a second of output, so these nearly always hold its lines.
 _TAIL_BYTES, _TAIL_LINES = 4096, 10  # Enough for the end of a traceback.
 
 
@@ -46,19 +48,30 @@ def page(store: Store, task: int, attempt: int | None, after: int) -> dict[str, 
 
 def tail(store: Store, task: int) -> str:
     """The last lines of the last attempt: of standard output, and then of standard error."""
-    lines: list[str] = []
-    for stream in (1, 2):
-        text, start = b"", None
-        for position, length, data in store.rows(
+    texts = (_stream_tail(store, task, stream)[-_TAIL_BYTES:].decode(errors="replace") for stream in (1, 2))
+    return "\n".join(line for text in texts for line in text.splitlines()[-_TAIL_LINES:])
+
+
+def _stream_tail(store: Store, task: int, stream: int) -> bytes:
+    pieces = list(
+        store.rows(
             "SELECT position, length(data), substr(data, -?3) FROM output WHERE task = ?1 AND stream = ?2"
-            " AND attempt = (SELECT max(attempt) FROM attempts WHERE task = ?1) ORDER BY position DESC "
-            "LIMIT 50",
+            " AND attempt = (SELECT max(attempt) FROM attempts WHERE task = ?1)"
+            " ORDER BY position DESC LIMIT ?4",
             task,
             stream,
             _TAIL_BYTES,
-        ):
-            if len(text) >= _TAIL_BYTES or start not in (None, position + length):
-                break
-            text, start = data + text, position
-        lines += text[-_TAIL_BYTES:].decode(errors="replace").splitlines()[-_TAIL_LINES:]
-    return "\n".join(lines)
+            _TAIL_PIECES,
+        )
+    )
+    text, end = b"", pieces[-1][0] if len(pieces) == _TAIL_PIECES else 0
+    for position, length, data in reversed(pieces):
+        # An empty piece says how far a stream came, so only the last has anything to add.
+        if length or position == pieces[0][0]:
+            if position > end:
+                text += cut_mark(position - end)
+            # A piece that was sent again may overlap the one before.
+            if (new := position + length - max(position, end)) > 0:
+                text += data[-new:]
+            end = max(end, position + length)
+    return text

@@ -201,10 +201,18 @@ class Ledger:
         self._update(entry, progress=as_json(entry.progress))
 
     def output(self, entry: Entry, stream: int, position: int, data: bytes, limit: int) -> None:
+        """An empty piece says that the stream reached `position`, though what came before was dropped."""
         if stream == RESULT_STREAM:
-            write_result(self._store, entry.id, entry.attempts, position, data)
+            if data:
+                write_result(self._store, entry.id, entry.attempts, position, data)
             return
         store, where, end = self._store, (entry.id, entry.attempts, stream), position + len(data)
+        if not data:
+            store.write("INSERT OR IGNORE INTO output VALUES (NULL, ?, ?, ?, ?, x'')", *where, position)
+            # Only the furthest matters, and room is short.
+            earlier = "task = ? AND attempt = ? AND stream = ? AND position < ? AND length(data) = 0"
+            store.write(f"DELETE FROM output WHERE {earlier}", *where, position)
+            return
         store.write("INSERT OR REPLACE INTO output VALUES (NULL, ?, ?, ?, ?, ?)", *where, position, data)
         if end > limit:
             # What was sent so that it could be followed goes once it is neither head nor tail.

@@ -8,7 +8,7 @@ from itertools import islice
 import structlog
 
 from slotwise.model.jobs import Ending
-from slotwise.model.messages import PROTOCOL, Greeting, Hello, Orders, Report, Result, Welcome
+from slotwise.model.messages import PROTOCOL, Greeting, Hello, Orders, Output, Report, Result, Welcome
 from slotwise.model.resources import Resources
 from slotwise.model.tasks import MEMORY_KILL_STATUS, Cause, Outcome
 from slotwise.model.units import clipped
@@ -103,17 +103,9 @@ class Agents:
         for saving in report.saving:
             if entry := holds.get(saving.key):
                 dispatcher.saving(entry, saving.mark)
-        limit = dispatcher.settings.records.output_per_task
         for piece in report.output:
-            place = piece.key, piece.stream, piece.offset
-            if (
-                (entry := holds.get(piece.key))
-                and entry.started is not None
-                and place not in session.unstored
-                and dispatcher.disk.admits_output(len(piece.data))
-            ):
-                session.unstored.add(place)
-                dispatcher.ledger.output(entry, piece.stream, piece.offset, piece.data, limit)
+            if (entry := holds.get(piece.key)) and entry.started is not None:
+                self._store_output(session, entry, piece)
         for result in report.results:
             if (entry := holds.get(result.key)) and entry.started is not None:
                 outcome, when = self._outcome(result), entry.started + result.run_time
@@ -196,6 +188,17 @@ class Agents:
         since = self._clock.monotonic() - _REDIAL_SECONDS
         self._redialling = {id: found for id, found in self._redialling.items() if found[0] > since}
         return [warning for _, warning in islice(self._redialling.values(), _MOST_WARNINGS)]
+
+    def _store_output(self, session: Session, entry: Entry, piece: Output) -> None:
+        dispatcher, size = self._dispatcher, len(piece.data)
+        if (place := (piece.key, piece.stream, piece.offset, size)) in session.unstored:
+            return
+        if size and not dispatcher.disk.admits_output(size):
+            self._store_output(session, entry, Output(piece.key, piece.stream, piece.offset + size, b""))
+            return
+        session.unstored.add(place)
+        limit = dispatcher.settings.records.output_per_task
+        dispatcher.ledger.output(entry, piece.stream, piece.offset, piece.data, limit)
 
     def _note_greeting(self, session: Session, hello: Hello) -> None:
         now, id = self._clock.monotonic(), session.member.id

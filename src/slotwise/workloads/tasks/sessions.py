@@ -43,7 +43,7 @@ class Session:
     """The monotonic times of the last few."""
     recall: set[int] = field(default_factory=set)
     cancel: set[int] = field(default_factory=set)
-    unstored: set[tuple[int, int, int]] = field(default_factory=set)
+    unstored: set[tuple[int, int, int, int]] = field(default_factory=set)
     """Pieces of output that await a commit. Each report repeats them until then."""
 
     def orders(self, issued: int, *, committed: bool) -> Iterator[Orders]:
