@@ -2,7 +2,7 @@
 
 import pytest
 
-from slotwise.model.jobs import Ending
+from slotwise.model.jobs import Ending, JobState
 from slotwise.model.resources import CPU, Resources
 from slotwise.model.units import GB
 from slotwise.providers.protocol import OverloadedError, UnavailableError
@@ -222,3 +222,23 @@ def test_after_a_tick_that_raises_the_pool_is_stale_and_the_next_tick_runs(site)
     site["main"].fault = None
     site.submit()
     site.succeed(1, within=60)
+
+
+def test_a_task_on_a_node_that_the_provider_lost_touch_with_waits_out_its_lease(site):
+    site.configure({"lease": 600}, main={})
+    site.submit(seconds=1000)
+    site.until(lambda: site.cloud.runs)
+    (machine,) = site["main"].live()
+    site.controller.tasks.disconnected(machine.session, machine)
+    machine.state, machine.ending, machine.session, machine.delay = (
+        JobState.STOPPING,
+        Ending.PREEMPTED,
+        None,
+        1e9,
+    )
+    site.run(300)
+
+    del site["main"].machines[machine.id]
+    site.until(lambda: len(site.cloud.runs) == 2)
+
+    assert site.cloud.runs[1].start - site.cloud.runs[0].start > 600
