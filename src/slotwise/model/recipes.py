@@ -15,20 +15,19 @@ DEFINING_KEYS = {
     "command": "run",
     **{key: key for key in ("workdir", "env", "setup", "shell", "stdout", "stderr")},
 }
-"""With its name, these keys are a task. Each has its field of `Command`. Editing another reruns nothing."""
+"""These keys are a task. Each has its field of `Command`. Editing another reruns nothing."""
 _encode = msgspec.msgpack.Encoder(order="deterministic").encode
 
 
 class Linked(NamedTuple):
-    name: str
     command: Command
     member_of: tuple[int, ...]
     awaits: tuple[int, ...]
 
 
-def recipe(name: str, command: Command) -> bytes:
+def recipe(command: Command) -> bytes:
     """Returns a digest of the defining keys but `workdir`. It is stored, so it must never change."""
-    parts = name, command.run, command.env, command.setup, command.shell, command.stdout, command.stderr
+    parts = command.run, command.env, command.setup, command.shell, command.stdout, command.stderr
     return hashlib.blake2b(_encode(parts), digest_size=16).digest()
 
 
@@ -40,7 +39,7 @@ def bases(tasks: Sequence[Linked]) -> list[int]:
     root = os.path.commonpath(list({task.command.workdir for task in tasks}))
     relative, gates = cache(os.path.relpath), Counter[int]()
     for task in (task for task in tasks if task.member_of):
-        text = recipe(task.name, task.command) + relative(task.command.workdir, root).encode()
+        text = recipe(task.command) + relative(task.command.workdir, root).encode()
         mark = int.from_bytes(hashlib.blake2b(text, digest_size=8).digest())
         for gate in task.member_of:
             gates[gate] += mark

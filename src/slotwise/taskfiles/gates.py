@@ -26,9 +26,7 @@ def link(drafts: list[Draft]) -> None:
             for name in draft.after_each:
                 draft.awaits += gates.after_each(name, draft)
         # The links that files give are left out of the basis, since the stamps of those files stand for them.
-        linked = [
-            Linked(each.request.kind, each.command, each.member_of, each.awaits) for each in drafts if named
-        ]
+        linked = [Linked(each.command, each.member_of, each.awaits) for each in drafts if named]
         for draft, basis in zip(drafts, bases(linked) if named else (), strict=False):
             draft.basis = basis
         for position, draft in enumerate(drafts if writers.any else ()):

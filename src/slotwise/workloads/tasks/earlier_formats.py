@@ -22,7 +22,7 @@ from slotwise.taskfiles.claims import claims_of
 
 _TASKS = f"""
     SELECT json_array(
-        tasks.id, name, json(command), json(coalesce(member_of, '[]')), json(coalesce(awaits, '[]')),
+        tasks.id, json(command), json(coalesce(member_of, '[]')), json(coalesce(awaits, '[]')),
         json(coalesce(inputs, '[]')), json(coalesce(stamps, '{{}}')), status = 'succeeded' AND NOT outdated,
         iif(batch IN ({REPLACED}), NULL, run_file), parent, attempts.pool, host
     ), finished
@@ -36,7 +36,6 @@ _TASKS = f"""
 
 class _Task(Struct, array_like=True):
     id: int
-    name: str
     command: Command
     member_of: tuple[int, ...]
     awaits: tuple[int, ...]
@@ -69,7 +68,7 @@ def record_earlier_files(store: Store) -> None:
     with store.all_or_nothing():
         for (batch,) in list(store.rows("SELECT id FROM batches WHERE accepted ORDER BY id")):
             rows = [(msgspec.json.decode(row, type=_Task), end) for row, end in store.rows(_TASKS, batch)]
-            linked = [Linked(task.name, task.command, task.member_of, task.awaits) for task, _ in rows]
+            linked = [Linked(task.command, task.member_of, task.awaits) for task, _ in rows]
             for (task, finished), basis in zip(rows, bases(linked) if rows else (), strict=True):
                 command, claims = task.command, claims_of(task.command, places)
                 store.write_many("INSERT INTO claims VALUES (?, ?, ?)", [(task.id, *each) for each in claims])
@@ -84,7 +83,7 @@ def record_earlier_files(store: Store) -> None:
                 stamps = {command.short(each): stamp_then(task, each, finished) for each in patterns}
                 success = Success(
                     task=task.id,
-                    recipe=recipe(task.name, command),
+                    recipe=recipe(command),
                     workdir=command.workdir,
                     basis=basis,
                     began=finished,

@@ -90,7 +90,7 @@ class FileRecords:
         if has_succeeded and _is_recorded(entry, sent) and (has_files or sent.order.run_file):
             success = Success(
                 task=entry.id,
-                recipe=recipe(entry.request.kind, command),
+                recipe=recipe(command),
                 workdir=command.workdir,
                 basis=sent.order.basis,
                 began=sent.time,
@@ -120,7 +120,7 @@ class FileRecords:
         if not makers or (sent.order.follows_others and tally(self._store, [entry.batch])[Status.SUCCEEDED]):
             return None
         command = sent.order.command
-        own = recipe(entry.request.kind, command), command.workdir, sent.order.basis
+        own = recipe(command), command.workdir, sent.order.basis
         for success in successes_by_id(self._store, makers).values():
             if (success.recipe, success.workdir, success.basis) == own:
                 paths = (claim.path for claim, each in sent.outputs.items() if each.made_by == success.task)

@@ -111,24 +111,22 @@ class Resumption:
         return (earlier.progress or Progress()).saved == self._reached.get(position, Progress()).saved
 
     def _matches(self, earlier: Iterator[EarlierTask]) -> Iterator[tuple[int, EarlierTask]]:
-        """Tasks that are alike are paired by their values first, and then in order."""
+        """Tasks that are alike are paired by their names and values first, and then in order."""
         free: defaultdict[Hashable, deque[int]] = defaultdict(deque)
         for position, task in enumerate(self._tasks):
-            free[_identity(task.request.kind, task.command), _values(task.each)].append(position)
+            free[_identity(task.command), task.request.kind, _values(task.each)].append(position)
         unpaired = []
         for each in earlier:
-            if positions := free.get((_identity(each.name, each.command), _values(each.each))):
+            if positions := free.get((_identity(each.command), each.name, _values(each.each))):
                 yield positions.popleft(), each
             else:
                 unpaired.append(each)
         left = sorted(position for positions in free.values() for position in positions) if unpaired else ()
         free.clear()
         for position in left:
-            free[_identity(self._tasks[position].request.kind, self._tasks[position].command)].append(
-                position
-            )
+            free[_identity(self._tasks[position].command)].append(position)
         for each in unpaired:
-            if positions := free.get(_identity(each.name, each.command)):
+            if positions := free.get(_identity(each.command)):
                 yield positions.popleft(), each
             else:
                 self._unmatched.append(each)
@@ -142,9 +140,7 @@ class Resumption:
         for at, task in enumerate(self._tasks):
             own = of_run.pop(self._earlier[at].id, None) if at in self._earlier else None
             made = (makers.get(self._outputs.get(claim.path, Output()).made_by or 0) for claim in task.claims)
-            alike = [
-                each for each in made if each and each[1:3] == _identity(task.request.kind, task.command)
-            ]
+            alike = [each for each in made if each and each[1:3] == _identity(task.command)]
             if success := max(alike, default=own):
                 found[at] = success
         free: defaultdict[Hashable, deque[Success]] = defaultdict(deque)
@@ -152,11 +148,7 @@ class Resumption:
             free[success.recipe, success.workdir].append(success)
         for at, task in enumerate(self._tasks) if free else ():
             was_left = at in self._earlier and self._earlier[at].status != Status.SUCCEEDED
-            if (
-                at not in found
-                and not was_left
-                and (left := free.get(_identity(task.request.kind, task.command)))
-            ):
+            if at not in found and not was_left and (left := free.get(_identity(task.command))):
                 found[at] = left.popleft()
         return found
 
@@ -263,8 +255,8 @@ class Resumption:
         self.reasons[position] = reason
 
 
-def _identity(name: str, command: Command) -> tuple[bytes, str]:
-    return recipe(name, command), command.workdir
+def _identity(command: Command) -> tuple[bytes, str]:
+    return recipe(command), command.workdir
 
 
 def _values(each: Mapping[str, str]) -> tuple[tuple[str, str], ...]:
