@@ -63,6 +63,7 @@ def archived_inputs_keep_their_results(project):
     said, ran = run(project, status=1)
     assert (ran, results(project), aside(project)) == ([], before, {})
     assert "input raw/a.txt is missing" in said
+    assert (run(project, "--resume")[1], results(project)) == ([], before)
 
 
 def a_forgotten_module_leaves_all_as_it_was(project):

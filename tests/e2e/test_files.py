@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.e2e.files_table import aside, begin, results, run
+from tests.e2e.files_table import begin, results, run
 from tests.project import until
 
 
@@ -29,10 +29,23 @@ def test_a_stale_result_stays_aside_after_a_failure_which_says_where(project):
     assert "command not found" in (project / "logs/a.txt").read_text()
 
 
-def test_a_file_that_a_failed_task_moved_into_its_output_is_kept(project):
-    os.utime(project.write("only-copy", "data"), (1, 1))
-    run(project, file=project.tasks({"command": "mv only-copy out; false", "outputs": "out"}), status=1)
-    assert aside(project)["failed-out"].read_text() == "data"
+def test_a_file_that_a_task_only_moved_into_its_output_is_kept(project):
+    for text, status in ("first", 0), ("second", 1), ("third", 0):
+        os.utime(project.write("only-copy", text), (1, 1))
+        run(
+            project,
+            file=project.tasks({"command": f"mv only-copy out; exit {status}", "outputs": "out"}),
+            status=status,
+        )
+    assert sorted(path.read_text() for path in project.folder.glob("*out")) == ["first", "second", "third"]
+
+
+def test_a_result_is_not_kept_when_another_file_has_moved_its_input_aside(project):
+    reader = project.tasks({"command": "cp a b", "inputs": "a", "outputs": "b"}, name="reader.jsonl")
+    run(project, file=project.tasks({"command": "echo > a", "outputs": "a"}))
+    run(project, file=reader)
+    run(project, file=project.tasks({"command": "false", "outputs": "a"}), status=1)
+    run(project, "--resume", file=reader, status=1)
 
 
 def test_the_last_good_result_comes_back_after_an_attempt_that_killed_its_worker(project):

@@ -1,5 +1,7 @@
 """Results that the last release made, after an upgrade."""
 
+import shutil
+
 import pytest
 
 from tests.e2e.files_table import PIPELINE, aside, begin, results, run
@@ -31,8 +33,10 @@ def test_they_are_kept_and_are_slotwises_own(project):
     assert aside(project) == {}
 
 
-def test_they_are_kept_after_a_move(project):
-    project.move()
+def test_they_are_kept_in_a_copy_whatever_becomes_of_the_original(project):
+    original = project.folder
+    project.move(shutil.copytree)
+    (original / "raw/a.txt").write_text("changed")
     assert run(project, "--resume")[1] == []
 
 

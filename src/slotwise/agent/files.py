@@ -14,10 +14,10 @@ from contextlib import contextmanager, suppress
 from msgspec.structs import replace
 
 from slotwise.agent.shortage import is_shortage
-from slotwise.agent.stamps import digest, fingerprint, reached_by, stamp, walk
 from slotwise.model.files import Aside, OutputRecord, Stamp, aside_path
 from slotwise.model.messages import Assignment, Files, Result
 from slotwise.model.paths import Places, is_special, is_within, literal
+from slotwise.model.stamps import digest, fingerprint, reached_by, stamp, walk
 from slotwise.model.tasks import Cause
 from slotwise.model.units import KB
 
@@ -108,6 +108,7 @@ class AttemptFiles:
     def _move_outputs_aside(self) -> None:
         standing = [path for path in self._records if os.path.lexists(path)]
         read = [entry.path for each in self._files.inputs for entry in reached_by(each)] if standing else []
+        read = list(filter(os.path.exists, read))
         moved: list[str] = []
         try:
             for path in standing if self._is_leased() else ():
@@ -137,7 +138,7 @@ class AttemptFiles:
         built = [script for script in self._files.scripts if not self._stamps[script].digest]
         stamps = self._stamps | {each: stamp(each) for each in (*built, *map(glob.escape, command.results))}
         records = {
-            path: OutputRecord(fingerprint(path), "", True, self._tidy(path, {record.made, record.failed}))
+            path: OutputRecord(self._if_own(path), "", True, self._tidy(path, {record.made, record.failed}))
             for path, record in self._records.items()
         }
         return self._with(
@@ -177,18 +178,25 @@ class AttemptFiles:
 
     def _clear(self, path: str, *, makes_way: bool) -> str:
         """Clear away what the failed attempt left. Returns the digest of any of its own text that is kept."""
-        command, entries = self._command, list(walk([path], follow=False))
-        # A file that is older than the attempt was moved there, and may be the only copy.
-        is_own = all(entry.status.st_mtime >= self._began for entry in entries)
+        command, kept = self._command, self._if_own(path)
         texts = [each for each in command.streams if is_within(each, path) and os.path.isfile(each)]
-        if is_own and not any(map(os.path.getsize, texts)):
+        if not os.path.lexists(path) or (kept and not any(map(os.path.getsize, texts))):
             _delete(path)
             return ""
-        kept = fingerprint(path) if is_own else ""
         is_log = command.stderr and path == command.streams[-1] and path not in command.outputs
         if makes_way or not is_log:
             _rename(path, aside_path(path, self._files.tag + _FAILED))
         return kept
+
+    def _if_own(self, path: str) -> str:
+        """Returns its digest, unless a file in it is older than the attempt, and may be the only copy."""
+        times = (entry.status.st_mtime for entry in walk([path], follow=False))
+        # Some file systems keep whole seconds only.
+        return (
+            fingerprint(path)
+            if all(when >= self._began or when == int(self._began) for when in times)
+            else ""
+        )
 
     def _tidy(self, path: str, ours: set[str]) -> tuple[str, ...]:
         """Delete what stands aside with one of these digests. Returns the tags of the rest."""

@@ -48,8 +48,7 @@ def preview(
 ) -> Preview:
     """`file` is the task file that the submission came from."""
     store = _copy_of_store(folder)
-    record_earlier_files(store)
-    follow_state_folder(store, str(folder))
+    record_earlier_files(store, *follow_state_folder(store, str(folder)))
     controller = Controller(store, time, folder.absolute())
     tasks, live = controller.tasks, _live_status(folder)
     # What overload or `-j` has set is known only to the running service.

@@ -74,8 +74,7 @@ class Service:
                     )
                 log.warning("this copy of a state folder is now a folder of its own", folder=str(state))
                 why_not = ""
-            record_earlier_files(self.store)
-            follow_state_folder(self.store, str(state))
+            record_earlier_files(self.store, *follow_state_folder(self.store, str(state)))
             self.tokens = Tokens(self.folder)
             self.listener = (listen_aside if why_not else listen)(settings.controller, self.store)
             undo.callback(self.listener.socket.close)

@@ -18,15 +18,20 @@ _PATHS = {
 }
 
 
-def follow_state_folder(store: Store, state: str) -> None:
-    """The folder that holds the state folder has moved, if the project's files have come along."""
+def follow_state_folder(store: Store, state: str) -> tuple[str, str]:
+    """The folder that holds the state folder has moved, if the project's files have come along.
+
+    Returns where the project was, and where it is.
+    """
     old, new = store.get("project"), os.path.realpath(os.path.dirname(os.path.abspath(state)))
-    if old != new:
-        with store.all_or_nothing():
-            files = [file for (file,) in store.rows(_RUN_FILES) if old and file and is_within(file, old)]
-            if old and _has_any([*files, *_outputs_in(store, old)], old, new):
-                _rewrite(store, old, new)
-            store.put("project", new)
+    if old == new:
+        return old, new
+    with store.all_or_nothing():
+        files = [file for (file,) in store.rows(_RUN_FILES) if old and file and is_within(file, old)]
+        if has_moved := old and _has_any([*files, *_outputs_in(store, old)], old, new):
+            _rewrite(store, old, new)
+        store.put("project", new)
+    return old if has_moved else new, new
 
 
 def follow_run_file(store: Store, file: str, workdir: str) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from slotwise.model.files import Claim
 from slotwise.model.paths import PathTree, Places, alternatives, and_parents, is_special, split_pattern
 from slotwise.model.scripts import scripts_of
+from slotwise.model.stamps import reached_by
 from slotwise.model.tasks import Command
 from slotwise.parsing.keys import BadKey
 from slotwise.parsing.limits import LINKS
@@ -20,9 +21,11 @@ def claims_of(command: Command, places: Places) -> tuple[Claim, ...]:
 
 
 def starts_of(pattern: str, places: Places) -> Iterator[tuple[str, list[str]]]:
-    """Yields the pattern split, once for each place that its beginning leads through."""
+    """Yields the pattern split, once for each place that its beginning or a link in it leads through."""
     for start, parts in map(split_pattern, alternatives(pattern)):
         yield from ((place, parts) for place in places.on_the_way(start))
+    for link in (entry.path for entry in reached_by(pattern) if entry.is_link):
+        yield from ((place, []) for place in places.on_the_way(link))
 
 
 class Writers:
@@ -49,13 +52,20 @@ class Writers:
         """Yields each pattern that the task reads and others write, with their positions. Raises BadKey."""
         draft = self._drafts[position]
         for pattern in (*draft.inputs, *scripts_of(draft.command)):
-            if own := self._writers(pattern).get(position):
+            if (own := self._writers(pattern).get(position)) and pattern in draft.inputs:
                 raise BadKey(
                     f"the task writes {own}, which is or overlaps its input {draft.command.short(pattern)}; "
                     "write to another path, or name the inputs more narrowly",
                     "inputs",
                 )
-            yield pattern, self._found[pattern]
+            found = self._found[pattern]
+            if position in found:
+                # Wildcards that enter its own folder also enter those of the other rows of its `each`.
+                found = {
+                    at: path for at, path in found.items() if path or self._drafts[at].entry != draft.entry
+                }
+                found[position] = ""
+            yield pattern, found
 
     def _writers(self, pattern: str) -> dict[int, str]:
         """By position, each with the path if the pattern is certain to reach it."""

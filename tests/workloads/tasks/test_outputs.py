@@ -6,6 +6,7 @@ import pytest
 
 from slotwise.model.errors import InputError
 from slotwise.model.scripts import scripts_of
+from slotwise.model.stamps import stamp
 from slotwise.model.tasks import Command
 from slotwise.taskfiles.submissions import build_submission
 from slotwise.workloads.tasks import check_outputs
@@ -98,6 +99,7 @@ def test_devices_and_named_pipes_may_be_shared(check, tmp_path):
         ({"outputs": "a/S1/"}, {"inputs": "a/*/counts"}, True),
         ({"outputs": "a/b/c.bam"}, {"inputs": "**/*.bam"}, True),
         ({"outputs": "a/x"}, {"inputs": "link/x"}, True),
+        ({"outputs": "a"}, {"inputs": "li*"}, True),
         ({"outputs": "fit.sh"}, {"command": "bash fit.sh"}, True),
         ({"outputs": "a/S1.bai"}, {"inputs": "a/*.bam"}, False),
         ({"outputs": "a/S1.txt"}, {"inputs": "a/*/counts"}, False),
@@ -115,15 +117,37 @@ def test_a_task_comes_after_those_that_write_what_it_reads(tmp_path, writer, rea
     ("command", "scripts"),
     [
         ("bash fit.sh data.csv > out.sh", ["fit.sh"]),
-        ("bash -e fit.sh; bash -o pipefail other", ["fit.sh", "pipefail", "other"]),
-        ("N=3 timeout 5m ./fit -i data/x | python3.11 -u 'my plot.py' in.csv", ["fit", "my plot.py"]),
-        ("source env.sh\ncd sub && conda run -n r Rscript a.R", ["env.sh", "sub/a.R"]),
+        ("bash -e fit.sh; bash -o pipefail other", ["fit.sh", "other"]),
+        (
+            "N=3 timeout 5m ./fit -i data/x | python3.11 -u 'my plot.py' in.csv",
+            ["fit", "my plot.py", "plot.py"],
+        ),
+        ("source env.sh\ncd sub && conda run -n r Rscript a.R", ["env.sh", "a.R", "sub/a.R"]),
         ("awk -f sum.awk x; python -m pkg.fit; java -Xmx1g -jar t.jar", ["sum.awk", "pkg/fit.py", "t.jar"]),
         (["/usr/bin/env", "perl", "x.pl"], ["x.pl"]),
-        ("python -c 'print(1)'; perl -ne print x.txt; cat fit.sh; /bin/true # ./no", []),
+        ("python -c 'print(1)'; perl -ne print x.txt; cat x.txt; /bin/true # ./no", []),
+        ('S=a.sh; echo "$(bash b.sh)"; perl -I . c.pl; uv run d.py', ["a.sh", "b.sh", "c.pl", "d.py"]),
+        ("srun -p short ./fit ./data.csv; flock lk ./other", ["fit", "other"]),
         ("cc -o a a.c && ./a", []),
     ],
 )
 def test_the_files_that_a_command_runs_are_found(command, scripts):
     run = command if isinstance(command, str) else tuple(command)
     assert scripts_of(Command(run, "/p")) == tuple(f"/p/{name}" for name in scripts)
+
+
+def test_rows_whose_wildcards_could_enter_each_others_folders_do_not_wait(tmp_path):
+    task = {"command": "true", "inputs": "**/{s}.fq", "outputs": "res/{s}/", "each": {"s": ["a", "b"]}}
+    assert [each.awaits for each in build_submission({"workdir": str(tmp_path), "tasks": [task]}).tasks] == [
+        (),
+        (),
+    ]
+
+
+def test_a_pattern_ends_in_circles_of_links(tmp_path):
+    for folder, peer in "ab", "ba":
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "peer").symlink_to(f"../{peer}")
+        (tmp_path / folder / "up").symlink_to("..")
+    (tmp_path / "b/x.txt").touch()
+    assert stamp(f"{tmp_path}/a/**/*.txt").files > 0

@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import cache
 
-from slotwise.agent.stamps import stamp
 from slotwise.config.settings import Settings
 from slotwise.model.files import Stamp
 from slotwise.model.paths import literal
+from slotwise.model.stamps import stamp
 from slotwise.model.tasks import Command, Growth, Request, Submission, TaskSpec
 from slotwise.store.successes import Success
 
@@ -57,7 +57,7 @@ class ChangedFiles:
                 and not now.files
                 and (then.files or (then.digest and not now.digest) if then else not now.digest)
             ):
-                gone.append(self.short(literal(pattern)))
+                gone.append(literal(pattern).rstrip("/"))
             elif now and now.differs(then, since):
                 changes.append(self.short(literal(pattern)))
         return f"input {changes[0]} changed" if changes else ""

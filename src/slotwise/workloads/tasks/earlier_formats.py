@@ -2,18 +2,19 @@
 
 import glob
 import os
+from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from slotwise.agent.stamps import digest, fingerprint, stamp
 from slotwise.model.files import OutputRecord, Stamp
-from slotwise.model.paths import Places
+from slotwise.model.paths import Places, is_within
 from slotwise.model.recipes import Linked, bases, recipe
 from slotwise.model.scripts import scripts_of
+from slotwise.model.stamps import digest, fingerprint, stamp
 from slotwise.model.tasks import Command
 from slotwise.store.database import Store
 from slotwise.store.selection import REPLACED
@@ -50,19 +51,21 @@ class _Task(Struct, array_like=True):
     host: str | None
 
 
-def record_earlier_files(store: Store) -> None:
-    """Does nothing but once for a store. Blocks on the file system."""
+def record_earlier_files(store: Store, old_folder: str, folder: str) -> None:
+    """Acts only once for a store, whose project may have just moved. Blocks on the file system."""
     if not store.get("files_unrecorded"):
         return
     places, look, old_digest = Places(), cache(stamp), cache(_old_digest)
+    escaped = glob.escape(folder), glob.escape(old_folder)
+    as_it_was = partial(_moved, folder, old_folder)
 
     def stamp_then(task: _Task, pattern: str, finished: float) -> Stamp | None:
         """Returns a stamp that is like the present one only if nothing has changed since the task ran."""
-        now, (then, modified) = look(pattern), task.stamps.get(pattern, (None, 0))
+        now, (then, modified) = look(pattern), task.stamps.get(_moved(*escaped, pattern), (None, 0))
         if not now.digest:
             # They may be where only workers see them, or in a project that has moved since.
             return None if then or not os.path.isdir(task.command.workdir) else now
-        is_same = then in (None, old_digest(pattern)) and now.modified <= max(finished, modified)
+        is_same = then in (None, old_digest(pattern, as_it_was)) and now.modified <= max(finished, modified)
         return now if is_same else replace(now, digest="changed")
 
     with store.all_or_nothing():
@@ -104,7 +107,11 @@ def record_earlier_files(store: Store) -> None:
         store.forget("files_unrecorded")
 
 
-def _old_digest(pattern: str) -> str:
+def _moved(old: str, new: str, path: str) -> str:
+    return new + path.removeprefix(old) if is_within(path, old) else path
+
+
+def _old_digest(pattern: str, as_it_was: Callable[[str], str]) -> str:
     """Returns the digest that formats 4 to 7 stored."""
     lines = []
     for path in {*glob.iglob(pattern, recursive=True), *filter(os.path.lexists, [pattern])}:
@@ -115,4 +122,4 @@ def _old_digest(pattern: str) -> str:
         for file in files:
             with suppress(OSError):
                 lines.append(f"{file} {(found := os.stat(file)).st_size} {found.st_mtime_ns}")
-    return digest(lines)
+    return digest(map(as_it_was, lines))

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from slotwise.agent.stamps import fingerprint
 from slotwise.model.errors import InputError
 from slotwise.model.paths import PathTree, Places
 from slotwise.model.scripts import scripts_of
+from slotwise.model.stamps import fingerprint
 from slotwise.model.tasks import Submission, TaskSpec
 from slotwise.parsing.limits import LINKS
 from slotwise.scheduling.gates import gate_of_task

@@ -78,7 +78,7 @@ class Resumption:
     def missing_inputs(self) -> list[str]:
         """Returns the inputs that have gone, of tasks that are kept all the same."""
         kept = (paths for at, paths in self._gone_inputs.items() if at not in self.reasons)
-        return list(dict.fromkeys(path for paths in kept for path in paths))
+        return list(dict.fromkeys(self.files.short(path) for paths in kept for path in paths))
 
     def results_left(self) -> list[str]:
         """The files of the last run that no task of this one has."""
@@ -157,7 +157,7 @@ class Resumption:
         if earlier:
             self._note_progress(position, earlier)
             # It was asked for again since it succeeded, and that run has yet to be done.
-            if earlier.status != Status.SUCCEEDED and not (success and success.task > earlier.id):
+            if earlier.status != Status.SUCCEEDED and not (success and self._outlasts(success, position)):
                 self.reasons[position], success = _why_not_done(earlier), earlier.under_way()
         if success is None:
             self.reasons.setdefault(position, "")
@@ -172,6 +172,14 @@ class Resumption:
             self._standing[position] = success
         if self.files.unseen_looks > unseen_before:
             self.doubted.add(position)
+
+    def _outlasts(self, success: Success, position: int) -> bool:
+        """Says whether the success may stand although the last run did not finish the task."""
+        earlier, gone = self._earlier[position], list[str]()
+        if earlier.status == Status.FAILED:
+            self.files.of_inputs(self._tasks[position].inputs, success, gone)
+        # One that was skipped runs if what it comes after does, and one whose inputs are gone cannot run.
+        return success.task > earlier.id or earlier.status == Status.SKIPPED or bool(gone)
 
     def _change(self, position: int, success: Success) -> str:
         task, files, gone = self._tasks[position], self.files, list[str]()
@@ -201,6 +209,10 @@ class Resumption:
             )
         if gone:
             self._gone_inputs[position] = gone
+            stale = (
+                path for path, each in outputs_at(self._store, gone).items() if not each.record.is_settled
+            )
+            changes += (f"input {files.short(path)} is out of date, and was moved aside" for path in stale)
         return next(filter(None, changes), "")
 
     def _note_progress(self, position: int, earlier: EarlierTask) -> None:

@@ -21,17 +21,21 @@ _OUT_OF_REACH = (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.EPERM, errno.E
 class Entry(NamedTuple):
     path: str
     status: os.stat_result
-    """Of what it leads to, where links are followed."""
+    """Of what it leads to, where links are followed and it leads anywhere."""
     is_link: bool
+
+    @property
+    def is_folder(self) -> bool:
+        return stat.S_ISDIR(self.status.st_mode)
 
 
 def stamp(pattern: str) -> Stamp:
     """A folder stands for all that is in it, and a link for all that it leads to."""
     start = split_pattern(pattern.partition("{")[0] + "*" if "{" in pattern else pattern)[0]
-    entries = list(reached_by(pattern))
+    entries = [entry for entry in reached_by(pattern) if not stat.S_ISLNK(entry.status.st_mode)]
     if not entries:
         return Stamp()
-    files = [entry.status for entry in entries if not stat.S_ISDIR(entry.status.st_mode)]
+    files = [entry.status for entry in entries if not entry.is_folder]
     folders = {parent for entry in entries for parent in and_parents(os.path.dirname(entry.path))}
     links = [*(entry.path for entry in entries if entry.is_link), *filter(os.path.islink, folders)]
     hops = [hop for link in links for hop in _hops(link)]
@@ -45,9 +49,22 @@ def stamp(pattern: str) -> Stamp:
 
 
 def reached_by(pattern: str) -> Iterator[Entry]:
-    """Yields all that a task could read through the pattern."""
-    found = {path for each in alternatives(pattern) for path in glob.iglob(each, recursive=True)}
-    return walk(sorted({path.rstrip("/") or "/" for path in (*found, literal(pattern))}), follow=True)
+    """Yields all that a task could read through the pattern, and the links in it that lead nowhere."""
+    found = {path for each in alternatives(pattern) for path in _matches(each)}
+    return walk(sorted({*found, literal(pattern).rstrip("/") or "/"}), follow=True)
+
+
+def _matches(pattern: str) -> list[str]:
+    """The standard library's `**` would follow a circle of links almost for ever."""
+    start, parts = split_pattern(pattern)
+    paths = [start or "/"]
+    for part in parts:
+        if part == "**":
+            below = ((top, entry) for top in paths for entry in walk([top], follow=True))
+            paths = [each.path for top, each in below if each.is_folder and "/." not in each.path[len(top) :]]
+        else:
+            paths = [os.path.join(top, name) for top in paths for name in glob.iglob(part, root_dir=top)]
+    return paths
 
 
 def fingerprint(path: str) -> str:
@@ -63,8 +80,8 @@ def walk(paths: list[str], *, follow: bool) -> Iterator[Entry]:
         if (path := unvisited.pop()) in yielded or not (status := _if_in_reach(os.lstat, path)):
             continue
         is_link = stat.S_ISLNK(status.st_mode)
-        if is_link and follow and not (status := _if_in_reach(os.stat, path)):
-            continue
+        if is_link and follow:
+            status = _if_in_reach(os.stat, path) or status
         yielded.add(path)
         yield Entry(path, status, is_link)
         # Links can lead in a circle, so each folder is entered once.
