@@ -2,6 +2,7 @@
 
 import sys
 import time
+from typing import Any
 
 CALLS, SECONDS = 1000, 0.05
 
@@ -18,14 +19,38 @@ def compute(number: int) -> int:
     return number
 
 
+def share(contender: str) -> None:
+    """200 calls that all read one array of 50 MB."""
+    import numpy
+
+    def total(array: numpy.ndarray, number: int) -> float:
+        return float(array.sum()) + number
+
+    array, numbers = numpy.random.default_rng(0).random(50 * 1024**2 // 8), range(200)
+    if contender == "dask":
+        with dask_client() as client:
+            results = client.gather(client.map(total, [client.scatter(array, broadcast=True)] * 200, numbers))
+    else:
+        import slotwise
+
+        with slotwise.Executor(memory="256MB") as pool:
+            results = list(pool.map(total, [array] * 200, numbers))
+    whole = total(array, 0)
+    assert results == [whole + number for number in numbers]
+
+
+def dask_client() -> Any:
+    from distributed import Client
+
+    return Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0")
+
+
 def run(contender: str, work: str) -> None:
+    if work == "share":
+        return share(contender)
     function = {"sleep": sleep, "compute": compute}[work]
     if contender == "dask":
-        from distributed import Client
-
-        with Client(
-            n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
-        ) as client:
+        with dask_client() as client:
             results = client.gather(client.map(function, range(CALLS)))
     else:
         from concurrent.futures import ProcessPoolExecutor

@@ -61,7 +61,9 @@ def test_the_list_can_be_extended_or_emptied():
 
 def test_what_an_earlier_attempt_left_in_the_file_does_not_count(tmp_path):
     (tmp_path / "log").write_text("MemoryError\n")
-    words = last_words(workdir=tmp_path, stderr="log", files=Files((), "", saved="a mark"))
+    words = last_words(
+        workdir=tmp_path, stderr="log", files=Files((), (), True, {}, "", None, "", saved="a mark")
+    )
     assert words.memory_line() == ""
     (tmp_path / "log").write_text("MemoryError\nMemoryError: again\n")
     assert words.memory_line() == "MemoryError: again"

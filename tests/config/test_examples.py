@@ -93,7 +93,10 @@ def test_the_manuals_task_files_load(name, tmp_path):
     (tmp_path / "samples.csv").write_text(blocks("task-files.md", "csv")[0])
     cells = re.findall(r"\| `(\w+ = [^`]+)` \|(?: [^`|]+\|)?$", page(name), re.M)
     assert len(cells) > 5
-    snippets = [f'[labels.big]\n[[task]]\ncommand = "true"\n{cell}' for cell in cells]
+    snippets = [
+        f'[defaults]\neach = "samples.csv"\n[labels.big]\n[[task]]\ncommand = "true"\n{cell}'
+        for cell in cells
+    ]
     files = blocks(name, "toml|jsonl|text") if name == "task-files.md" else []
     for text in files + snippets:
         (tmp_path / "tasks").write_text(text)

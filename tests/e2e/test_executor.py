@@ -18,7 +18,7 @@ import psutil
 import pytest
 
 from slotwise import Executor, InputError, Task, TaskError
-from slotwise.client import pickles
+from slotwise.client import caller
 from slotwise.client.connection import Connection
 from slotwise.model.calls import LARGEST_PICKLE
 from slotwise.model.units import MB
@@ -243,7 +243,7 @@ def test_forked_calls_share_no_state_and_no_random_numbers(pool):
     named = random.random, numpy.random.rand
 
     def draw(_):
-        was_forked, was_touched = "fork_server" in sys.argv[0], hasattr(numpy, "touched")
+        was_forked, was_touched = "slotwise.agent.fork_server" in sys.orig_argv, hasattr(numpy, "touched")
         numpy.touched = True
         return (
             was_forked,
@@ -260,7 +260,7 @@ def test_forked_calls_share_no_state_and_no_random_numbers(pool):
 
 def test_each_call_has_its_own_temporary_folder_and_not_the_callers(served, tmp_path, monkeypatch):
     def folder():
-        return "fork_server" in sys.argv[0], tempfile.gettempdir(), os.environ["TMPDIR"]
+        return "slotwise.agent.fork_server" in sys.orig_argv, tempfile.gettempdir(), os.environ["TMPDIR"]
 
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     with Executor(state=served.state) as pool:
@@ -280,7 +280,7 @@ def test_a_forked_call_is_held_to_its_limits_with_all_that_it_starts(pool, tmp_p
             os.setsid()
             path.write_text(str(os.getpid()))
         time.sleep(60 if path else 0)
-        return "fork_server" in sys.argv[0]
+        return "slotwise.agent.fork_server" in sys.orig_argv
 
     wait_until(lambda: pool.submit(stray, None).result(), "a fork server")
     assert pool.options(time="0.5s").submit(stray, tmp_path / "pid").exception().cause == "time"
@@ -288,7 +288,7 @@ def test_a_forked_call_is_held_to_its_limits_with_all_that_it_starts(pool, tmp_p
 
 
 def test_another_python_is_named_plainly(pool, monkeypatch):
-    monkeypatch.setattr(pickles, "PYTHON", "cpython 3.99")
+    monkeypatch.setattr(caller, "PYTHON", "cpython 3.99")
     with pytest.raises(TaskError, match=r"this worker runs cpython 3\.\d+ .* the caller cpython 3\.99"):
         pool.submit(abs, 1).result()
 
@@ -388,7 +388,6 @@ def test_futures_wait_for_a_restarted_serve_and_leave_it_the_folder(project):
 def test_what_was_never_collected_goes_with_retention(project):
     project.configure(CONFIGURATION.replace("[records]", '[records]\nkeep = "2s"'))
     project.serve()
-    with Executor(state=project.state) as pool:
-        assert isinstance(pool.submit(int, "x").exception(), ValueError)
+    project.python("import os, slotwise; slotwise.Executor().submit(os.kill, os.getpid(), 9).result()").wait()
     wait_until(lambda: not stored(project, "tasks"), "retention")
     assert stored(project, "call_inputs") == stored(project, "call_results") == 0

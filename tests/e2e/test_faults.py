@@ -9,7 +9,8 @@ from contextlib import closing
 
 import pytest
 
-from slotwise import Task, UnreachableError
+from slotwise import Executor, Task, UnreachableError
+from slotwise.model.units import MB
 from tests.faults.kills import run_with_kills
 from tests.project import Project, is_alive, until
 from tests.store.damage import DAMAGES, contents
@@ -161,3 +162,15 @@ def test_a_task_waits_for_room_on_its_workers_disk_instead_of_failing(project, d
     (disk / "last").unlink()
     assert run.wait() == 0
     assert (disk / "out").read_text() == "hi\n"
+
+
+def test_calls_go_on_when_their_arguments_and_results_would_fill_the_disk(project, disk):
+    project.configure('[controller]\nperiod = "0.2s"\n[pools.main]\ncpus = 2\n')
+    subprocess.run(["mount", "-o", "remount,size=48m", disk], check=True)
+    project.serve()
+    with Executor(state=project.state) as pool:
+        assert list(pool.map(len, [os.urandom(5 * MB) for _ in range(12)])) == [5 * MB] * 12
+        assert [len(pool.submit(bytes, 6 * MB).result()) for _ in range(8)] == [6 * MB] * 8
+        too_large = pool.submit(len, bytes(60 * MB)), pool.submit(bytes, 60 * MB)
+        assert all("full" in str(future.exception(60)) for future in too_large)
+    assert [task["status"] for task in project.trace(too_large[1].task_id)] == ["failed"]

@@ -70,7 +70,7 @@ class Task:
 
 
 def _call(task, position):
-    return Call(0, 1 + position, "python", "slotwise") if task.kind == "call" else None
+    return Call(1, 2 + position, "python", "slotwise") if task.kind == "call" else None
 
 
 class Work:
@@ -107,8 +107,8 @@ class Work:
         if task.output:
             self.paths.started(task)
         if call := assignment.command.call:
-            stored = b"".join(read_input(Store(disk), assignment.task, call)[1])
-            require(stored == b"function" + task.name.encode(), "a call gets its own arguments", stored)
+            stored = read_input(Store(disk), assignment.task, call)
+            require(stored == b"callerfunction" + task.name.encode(), "a call gets its own arguments", stored)
             process.machine.agent.wrote(assignment.key, RESULT_STREAM, self._value(task, assignment.attempt))
         if task.children:
             origin = Origin(f"{task.name}.{task.runs}", task.name, assignment.task, assignment.attempt)
@@ -256,7 +256,7 @@ class Work:
             )
             for gate, task in enumerate(tasks)
         ]
-        pickles = [b"function", *(task.name.encode() for task in tasks)]
+        pickles = [b"caller", b"function", *(task.name.encode() for task in tasks)]
         try:
             batch = self._site.controller.tasks.submit(Submission(specs, pickles=pickles), origin)
         except InputError as error:

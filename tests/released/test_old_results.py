@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from tests.e2e.files_table import PIPELINE, aside, begin, results, run
+from tests.e2e.test_callers import SECRET, copies_of_secret
 
 
 @pytest.fixture
@@ -43,3 +44,14 @@ def test_they_are_kept_in_a_copy_whatever_becomes_of_the_original(project):
 def test_a_change_from_before_the_upgrade_is_noticed(project):
     project.write("raw/a.txt", "changed\n")
     assert run(project, "--resume")[1] == ["a", "last", "report"]
+
+
+def test_the_environments_that_it_stored_with_calls_are_erased(project, release):
+    script = "import slotwise\nwith slotwise.Executor() as pool: list(pool.map(abs, range(5)))"
+    assert project.python(script, env=project.environment | release | {"CLOUD_KEY": SECRET}).wait() == 0
+    assert copies_of_secret(project) >= 5
+
+    project.serve()
+
+    assert copies_of_secret(project) == 0
+    assert [task["status"] for task in project.trace("abs")] == ["succeeded"] * 5

@@ -8,6 +8,7 @@ from math import inf
 from slotwise.agent.last_words import LastWords
 from slotwise.agent.memory import Gauge
 from slotwise.agent.trees import signal_all
+from slotwise.model.calls import exception_named_in
 from slotwise.model.messages import Result
 from slotwise.model.resources import Resources
 from slotwise.model.tasks import MEMORY_KILL_STATUS, TIME_KILL_STATUS, Cause
@@ -46,6 +47,8 @@ class Attempt:
     cpu_time: float = 0
     cause: Cause | None = None
     evidence: str = ""
+    result_tail: bytes = b""
+    """The end of what a call gave back."""
     lost_a_process: bool = False
     """To the kernel's out-of-memory killer."""
 
@@ -102,4 +105,5 @@ class Attempt:
             cause,
             evidence,
             memory_line=self.last_words.memory_line() if status and cause is None else "",
+            raised=exception_named_in(self.result_tail) if self.exit_status == 1 else "",
         )

@@ -1,30 +1,36 @@
 """The process of one call: `python -m slotwise.agent.call PATH...`. It imports little, to start fast."""
 
 import atexit
-import errno
-import http.client
 import os
 import pickle
-import shutil
-import ssl
 import sys
-import tempfile
 import threading
-import time
 import traceback
+import warnings
 from contextlib import suppress
-from typing import IO, Any, NoReturn
-from urllib.parse import urlsplit
+from types import ModuleType
+from typing import Any, NoReturn
 
 import cloudpickle
 
-from slotwise.model.calls import INPUT_ROUTE, LARGEST_PICKLE, PYTHON, RESULT_DESCRIPTOR, Caller, Trailer
+from slotwise.agent.call_input import Input, RefusedError
+from slotwise.agent.call_modules import CallersModules
+from slotwise.model import generators
+from slotwise.model.calls import (
+    ARGV_VARIABLE,
+    LARGEST_PICKLE,
+    PYTHON,
+    RESULT_DESCRIPTOR,
+    Caller,
+    Raised,
+    Trailer,
+)
 from slotwise.model.errors import InputError
-from slotwise.model.units import MB, format_size
+from slotwise.model.units import format_size
 
 _OUT_OF_MEMORY, _NOT_RUNNABLE = 137, 126  # As the agent reports these itself.
-_PATIENCE, _PAUSE = 60, 0.5  # Seconds for an answer, and between tries.
-_LONGEST_TRACEBACK = 64 * 1024  # Characters. It fits the trailer's megabyte, however it is escaped.
+_MOST_WARNINGS, _LONGEST_WARNING = 50, 2000  # These also fit the trailer.
+_LONGEST_TRACEBACK = 64 * 1024  # Characters. It fits the trailer's room, however it is escaped.
 
 
 class _Result:
@@ -34,6 +40,8 @@ class _Result:
         os.set_inheritable(RESULT_DESCRIPTOR, False)
         self._pipe = os.fdopen(RESULT_DESCRIPTOR, "wb")
         self._start = self._written = 0
+        self._warnings: list[Raised] = []
+        self._show, warnings.showwarning = warnings.showwarning, self._warn  # type: ignore[assignment]
 
     def dump(self, value: object) -> None:
         self._start = self._written
@@ -49,9 +57,17 @@ class _Result:
         self._pipe.write(data)
         self._written += size
 
-    def finish(self, kind: Any, text: str = "") -> None:
-        self._pipe.write(Trailer(kind, self._start, text[-_LONGEST_TRACEBACK:]).packed())
+    def finish(self, kind: Any, text: str = "", exception: str = "") -> None:
+        self._pipe.write(
+            Trailer(kind, self._start, text[-_LONGEST_TRACEBACK:], self._warnings).packed(exception)
+        )
         self._pipe.close()
+
+    def _warn(self, message: Any, category: type[Warning], filename: str, lineno: int, *rest: Any) -> None:
+        if len(self._warnings) < _MOST_WARNINGS:
+            categories = [(each.__module__, each.__name__) for each in category.__mro__]
+            self._warnings.append(Raised(str(message)[:_LONGEST_WARNING], categories, filename, lineno))
+        self._show(message, category, filename, lineno, *rest)
 
 
 def main() -> NoReturn:
@@ -68,26 +84,32 @@ def main() -> NoReturn:
 def _run_call() -> int:
     """Returns the exit status."""
     result, pid = _Result(), os.getpid()
-    with tempfile.SpooledTemporaryFile(MB) as file:
-        if problem := _fetch_input(file) or _imitate_caller(Caller(*pickle.load(file))):
-            print(f"slotwise: {problem}", file=sys.stderr)
-            result.finish("problem", problem)
-            return _NOT_RUNNABLE
-        try:
-            function, arguments = pickle.load(file), pickle.load(file)
-            file.close()
-            if isinstance(arguments, list):  # A chunk of a `map`.
-                value = [function(*each) for each in arguments]
-            else:
-                value = function(*arguments[0], **arguments[1])
-            if os.getpid() == pid:
-                result.dump(value)
-                result.finish("value")
-            return 0
-        except BaseException as error:
-            if os.getpid() != pid:  # The function forked, and this is its child.
-                raise
-            return _report_exception(error, result)
+    try:
+        source = Input()
+        caller, *packed = (pickle.load(source.pickles) for _ in range(3))
+        _imitate(caller, source)
+        (initializer, initargs, function), arguments = map(source.load, packed)
+        generators.seed_global_generators(source.ticket.seed)
+        # The caller's own filters decide what is shown. Python's would hide these before they got there.
+        warnings.filterwarnings("default", category=DeprecationWarning)
+        if initializer:
+            initializer(*initargs)
+        if isinstance(arguments, list):  # A chunk of a `map`.
+            value = [function(*each) for each in arguments]
+        else:
+            value = function(*arguments[0], **arguments[1])
+        if os.getpid() == pid:
+            result.dump(value)
+            result.finish("value")
+        return 0
+    except RefusedError as problem:
+        print(f"slotwise: {problem}", file=sys.stderr)
+        result.finish("problem", str(problem))
+        return _NOT_RUNNABLE
+    except BaseException as error:
+        if os.getpid() != pid:  # The function forked, and this is its child.
+            raise
+        return _report_exception(error, result)
 
 
 def _report_exception(error: BaseException, result: _Result) -> int:
@@ -96,9 +118,11 @@ def _report_exception(error: BaseException, result: _Result) -> int:
     )
     try:
         result.dump(_picklable(error))
-        result.finish("exception", text)
+        result.finish("exception", text, type(error).__name__)
     except Exception:
-        result.finish("problem", f"it raised an exception that cannot be pickled:\n{text}")
+        result.finish(
+            "problem", f"it raised an exception that cannot be pickled:\n{text}", type(error).__name__
+        )
     os.write(2, text.encode(errors="replace"))
     return _OUT_OF_MEMORY if isinstance(error, MemoryError) else 1
 
@@ -123,48 +147,27 @@ class _WithoutInit:
         return type(error).__new__, (type(error), *error.args), vars(error) | state
 
 
-def _imitate_caller(caller: Caller) -> str:
-    """Returns why it cannot."""
+def _imitate(caller: Caller, source: Input) -> None:
     if caller.python != PYTHON:
-        return (
+        raise RefusedError(
             f"this worker runs {PYTHON} ({sys.executable}), and the caller {caller.python}. "
             "A function cannot travel between them, so install the same Python on both."
         )
+    ticket, folders = source.ticket, sys.argv[1:]
+    sys.path[:0], sys.argv[:], generators.call_number = folders, caller.argv, ticket.number
     sys.path += caller.later_path
-    for name in () if caller.is_supervisor else ("SLOTWISE_URL", "SLOTWISE_TOKEN", "SLOTWISE_AUTHORITY"):
+    # This module must stay alive, and its names out of the way of the script's.
+    sys.modules["__slotwise_main__"], sys.modules["__main__"] = (
+        sys.modules["__main__"],
+        ModuleType("__main__"),
+    )
+    sys.meta_path.insert(
+        0, CallersModules(source.load(caller.modules), source.load, folders, ticket.submitted)
+    )
+    own = () if ticket.is_supervisor else ("SLOTWISE_URL", "SLOTWISE_TOKEN", "SLOTWISE_AUTHORITY")
+    for name in (*own, ARGV_VARIABLE):
         os.environ.pop(name, None)
-    return ""
-
-
-def _fetch_input(file: IO[bytes]) -> str:
-    """Returns why it cannot. It waits out an outage: if that outlasts the lease, the agent ends it."""
-    address, authority = urlsplit(os.environ["SLOTWISE_URL"]), os.environ.get("SLOTWISE_AUTHORITY")
-    headers = {"Authorization": f"Bearer {os.environ['SLOTWISE_TOKEN']}"}
-    while True:
-        connection = http.client.HTTPConnection(address.netloc, timeout=_PATIENCE)
-        if address.scheme == "https":
-            trust = ssl.create_default_context(cadata=authority)
-            connection = http.client.HTTPSConnection(address.netloc, timeout=_PATIENCE, context=trust)
-        try:
-            connection.request("GET", address.path.rstrip("/") + INPUT_ROUTE, headers=headers)
-            answer = connection.getresponse()
-            if answer.status == http.client.OK:
-                shutil.copyfileobj(answer, file)
-                file.flush()
-                if not answer.length:
-                    return ""
-            elif answer.status < http.client.INTERNAL_SERVER_ERROR:
-                return f"the service refused the call its arguments: {answer.read().decode(errors='replace')}"
-        except (OSError, http.client.HTTPException) as error:
-            if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
-                print(f"slotwise: no room for the arguments in {tempfile.gettempdir()}", file=sys.stderr)
-                os._exit(os.EX_TEMPFAIL)  # As overload, which costs the call no retry.
-        finally:
-            connection.close()
-            file.seek(0)
-        time.sleep(_PAUSE)
 
 
 if __name__ == "__main__":
-    sys.path[:0], sys.argv[1:] = sys.argv[1:], []
     main()

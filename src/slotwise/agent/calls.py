@@ -16,6 +16,8 @@ from msgspec.structs import replace
 from slotwise.agent.environment import TEMPORARY
 from slotwise.agent.launch import DEFAULT_SIGNALS
 from slotwise.agent.marks import Marks
+from slotwise.model.calls import ARGV_VARIABLE, CACHE_VARIABLE
+from slotwise.model.messages import Assignment
 from slotwise.model.tasks import Call, Command
 
 _CALL, _SERVER = "slotwise.agent.call", "slotwise.agent.fork_server"
@@ -35,19 +37,20 @@ _NO_ATTEMPT = 0
 """A server's serial number. The keeper ends it with the tasks, and it counts as none of them."""
 
 
-def runnable(command: Command) -> Command:
-    """A call's command, for this worker."""
-    assert command.call
-    call = command.call
+def runnable(assignment: Assignment, cache: str) -> Assignment:
+    """Returns a call's assignment for this worker. `cache` is a folder for the objects it fetches."""
+    command, call, variables = assignment.command, assignment.command.call, assignment.environment
+    assert call
     is_like_caller = Path(call.python).exists() and Path(call.package).exists()
     has_workdir = call.needs_workdir or Path(command.workdir).is_dir()
-    callers = {name: value for name, value in call.environment.items() if name.encode() not in TEMPORARY}
-    return replace(
+    command = replace(
         command,
         run=(call.python if is_like_caller else sys.executable, *_RUN_MODULE, _CALL, *call.path),
-        env=callers | command.env if is_like_caller else command.env,
+        env=command.env | {CACHE_VARIABLE: cache},
         workdir=command.workdir if has_workdir else tempfile.gettempdir(),
     )
+    taken = variables.keys() if is_like_caller else variables.keys() & {ARGV_VARIABLE}
+    return replace(assignment, command=command, environment={name: variables[name] for name in taken})
 
 
 @dataclass(slots=True)
@@ -70,7 +73,7 @@ class ForkServers:
 
     def ready_for(self, command: Command, variables: dict[bytes, bytes]) -> Hashable | None:
         """What to give `fork`, if a server is ready. A second call like the first starts one."""
-        if not (command.call and self._can_fork) or command.setup:
+        if not (command.call and self._can_fork) or command.setup or ARGV_VARIABLE.encode() not in variables:
             return None
         shared = {name: value for name, value in variables.items() if name not in _OF_AN_ATTEMPT}
         key = command.run, command.call.modules, frozenset(shared.items())

@@ -4,12 +4,20 @@ import os
 import sysconfig
 from collections.abc import Mapping, Sequence
 
+from slotwise.model.environments import INHERITED, set_up_by_pool
 from slotwise.model.messages import Assignment
 from slotwise.model.open_files import ORIGINAL_LIMIT
 from slotwise.model.units import MB
 
 # The agent's secrets, and what it may have inherited from a task of another slotwise.
-_WITHHELD = {"SLOTWISE_AGENT_TOKEN", "SLOTWISE_TOKEN", "SLOTWISE_MEMORY_MB", "SLOTWISE_TIME", ORIGINAL_LIMIT}
+_WITHHELD = {
+    "SLOTWISE_AGENT_TOKEN",
+    "SLOTWISE_TOKEN",
+    "SLOTWISE_MEMORY_MB",
+    "SLOTWISE_TIME",
+    ORIGINAL_LIMIT,
+    INHERITED,
+}
 _WITHHELD_PREFIX = "YT_SECURE_VAULT"
 TEMPORARY = (b"TMPDIR", b"TMP", b"TEMP")
 """The variables that name the temporary folder."""
@@ -35,6 +43,7 @@ class Environments:
     def inherit(self, inherited: Mapping[str, str]) -> None:
         # The provider finds a job's processes by its id, so that stays.
         job = {name: value for name, value in self.base.items() if name == b"SLOTWISE_JOB_ID"}
+        self._set_up = set_up_by_pool(inherited)
         passed_on = (
             name for name in inherited if name not in _WITHHELD and not name.startswith(_WITHHELD_PREFIX)
         )
@@ -43,7 +52,10 @@ class Environments:
     def of(self, assignment: Assignment, gpus: Sequence[str] | None) -> dict[bytes, bytes]:
         """`gpus` is None on a worker that has none to hand out."""
         given, command = assignment.given, assignment.command
-        variables = self.base | _encoded(command.env) if command.env else self.base.copy()
+        callers = {name: value for name, value in assignment.environment.items() if name not in self._set_up}
+        variables = (
+            self.base | _encoded(callers | command.env) if callers or command.env else self.base.copy()
+        )
         variables[b"PWD"] = os.fsencode(command.workdir)
         variables[b"SLOTWISE_TASK_ID"] = b"%d" % assignment.task
         variables[b"SLOTWISE_ATTEMPT"] = b"%d" % assignment.attempt

@@ -10,8 +10,6 @@ from functools import partial
 from math import inf
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from slotwise.agent.attempt import Attempt
 from slotwise.agent.calls import ForkServers, runnable
 from slotwise.agent.environment import Environments, with_temporary_folder
@@ -25,6 +23,7 @@ from slotwise.agent.oom import OomKills
 from slotwise.agent.scratch import Scratch
 from slotwise.agent.shortage import Descriptors, is_shortage
 from slotwise.agent.trees import Census, Orphanage, signal_all
+from slotwise.model.calls import RESULT_STREAM
 from slotwise.model.messages import Assignment, Result
 from slotwise.model.tasks import MEMORY_KILL_STATUS, Cause
 from slotwise.model.units import KB, format_duration
@@ -226,7 +225,7 @@ class ProcessRunner:
         self, assignment: Assignment, gpus: list[str], folder: str | None
     ) -> tuple[int, dict[int, int]]:
         if assignment.command.call:
-            assignment = replace(assignment, command=runnable(assignment.command))
+            assignment = runnable(assignment, str(self._scratch.cache))
         try:
             variables = self._environments.of(assignment, gpus if self._has_gpus else None)
         except UnicodeError as error:
@@ -340,6 +339,8 @@ class ProcessRunner:
             self._wrote(attempt.key, attempt.pipes[pipe], data)
             if attempt.pipes[pipe] == 2:
                 attempt.last_words.add(data)
+            elif attempt.pipes[pipe] == RESULT_STREAM:
+                attempt.result_tail = (attempt.result_tail + data[-KB:])[-KB:]
         else:
             self._close_pipe(attempt, pipe)
         return bool(data)

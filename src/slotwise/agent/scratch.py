@@ -1,6 +1,7 @@
 """Each attempt's own temporary folder."""
 
 import os
+import secrets
 import shutil
 import stat
 import tempfile
@@ -19,6 +20,8 @@ class Scratch:
             parent = os.environ.get("TMPDIR") or "/tmp"
         self.stem = Path(parent, f"sw{owner:08x}").absolute()
         """Short, because tasks make sockets there, whose paths may have only about 100 bytes."""
+        self.cache = Path(f"{self.stem}{secrets.token_hex(8)}")
+        """For what all its calls share. The first that needs it makes it."""
         self._remover = ThreadPoolExecutor(1)
 
     def make(self) -> str:

@@ -11,6 +11,8 @@ from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from slotwise.model.calls import CLIENT_HEADER, OBJECTS_ROUTE
+from slotwise.model.errors import InputError
 from slotwise.model.tasks import Status
 from slotwise.model.units import MB, format_size
 from slotwise.parsing.limits import REQUEST_BYTES
@@ -34,7 +36,7 @@ class Guard:
             return await self._app(scope, receive, send)
         connection = HTTPConnection(scope)
         bearer = self._bearer(connection)
-        limit = REQUEST_BYTES if scope["path"] in ("/v1/batches", "/v1/calls") else MB
+        limit = REQUEST_BYTES if scope["path"] in ("/v1/batches", "/v1/calls", OBJECTS_ROUTE) else MB
         too_large = f"the request is larger than the limit of {format_size(limit)}. Split it."
         if bearer is None:
             detail = "a valid token is needed: the state folder's `token`, or `read-token` to look only"
@@ -45,6 +47,8 @@ class Guard:
             refusal = JSONResponse({"detail": too_large}, 413)
         else:
             scope["bearer"], received = bearer, 0
+            if bearer.role is Role.FULL:
+                self._service.clients.heard(connection.headers.get(CLIENT_HEADER, ""))
 
             async def receive_within_limit() -> Message:
                 nonlocal received
@@ -102,6 +106,10 @@ async def _service(connection: HTTPConnection) -> Service:
 
 def _reader(service: "TheService") -> Iterator[Store]:
     with closing(Store.read_only(service.folder.path)) as store:
+        if not store.is_same_file(service.store):
+            raise InputError(
+                f"{service.folder.path} was deleted and made again, and is no longer this service's"
+            )
         yield store
 
 

@@ -10,7 +10,7 @@ from fastapi.responses import JSONResponse
 from slotwise.api import calls, dashboard, status_drain, tasks, trace_audit_metrics
 from slotwise.api.access import OPEN_ROUTES, Guard
 from slotwise.api.copies import CopiesRoute
-from slotwise.model.errors import InputError, SlotwiseError
+from slotwise.model.errors import FullDiskError, InputError, SlotwiseError
 from slotwise.model.version import VERSION
 from slotwise.service.service import Service
 from slotwise.taskfiles.submissions import document_schema
@@ -41,7 +41,11 @@ def build_app(service: Service) -> FastAPI:
     @app.exception_handler(SlotwiseError)
     async def expected(request: Request, error: SlotwiseError) -> JSONResponse:
         message = str(error).encode(errors="replace").decode()
-        return JSONResponse({"detail": message}, 400 if isinstance(error, InputError) else 503)
+        # An Executor must tell a full disk from an outage, which it would wait out.
+        is_full = isinstance(error, FullDiskError) and request.url.path.startswith("/v1/calls")
+        return JSONResponse(
+            {"detail": message}, 400 if isinstance(error, InputError) else 507 if is_full else 503
+        )
 
     @app.exception_handler(RequestValidationError)
     async def malformed(request: Request, error: RequestValidationError) -> JSONResponse:

@@ -1,23 +1,26 @@
 """The routes behind `slotwise.Executor`. They pass bytes along, and unpickle nothing."""
 
+import json
+from contextlib import suppress
+from dataclasses import replace
 from typing import Annotated
 
 import msgspec
 from fastapi import APIRouter, Header, Request
-from fastapi.responses import Response, StreamingResponse
+from fastapi.responses import FileResponse, Response
 from pydantic import BaseModel
 from starlette.concurrency import run_in_threadpool
 
 from slotwise.api.access import Reader, Submitter, TheService, selection_for
-from slotwise.api.tasks import accept
-from slotwise.model.calls import INPUT_ROUTE
+from slotwise.api.tasks import accept, origin_of
+from slotwise.model.calls import INPUT_ROUTE, OBJECTS_ROUTE, TICKET_HEADER, Ticket
 from slotwise.model.errors import InputError
 from slotwise.model.resources import CPU
 from slotwise.service.service import Service
 from slotwise.service.tokens import Bearer
 from slotwise.store.batches import as_json, tally, unfinished
-from slotwise.store.calls import PIECE, delete_pickles, read_input, read_result
-from slotwise.store.database import Store
+from slotwise.store.calls import PIECE, delete_inputs, delete_results, read_input, read_result
+from slotwise.store.database import Store, StoreError
 from slotwise.store.ledger import Ledger
 from slotwise.taskfiles.calls import build_calls
 
@@ -28,8 +31,8 @@ _RESULTS_AT_A_TIME = 8 * PIECE  # Bytes. A larger result goes alone.
 
 class Results(BaseModel):
     tasks: list[int]
-    finished_with: list[int]
-    """Batches whose results the client has all had."""
+    had: list[int]
+    """Tasks whose ends the client has dealt with."""
 
 
 class Withdrawal(BaseModel):
@@ -43,18 +46,47 @@ async def submit(
     service: TheService,
     bearer: Submitter,
     idempotency_key: Annotated[str | None, Header(max_length=1000)] = None,
+    slotwise_client: Annotated[str | None, Header(max_length=1000)] = None,
     transient: bool = False,
-) -> dict[str, int]:
-    return await run_in_threadpool(_submit, service, bearer, await request.body(), idempotency_key, transient)
+    seed: str = "",
+) -> dict[str, object]:
+    """If it lacks some objects, it accepts nothing and names them."""
+    body = await request.body()
+
+    def accept_calls() -> dict[str, object]:
+        submission = build_calls(body)
+        if missing := service.controller.tasks.objects.missing(submission.objects):
+            return {"missing": missing}
+        # A supervisor's calls outlive its attempt, and are there for the next.
+        client = slotwise_client if bearer.task is None else None
+        origin = replace(origin_of(bearer, body, idempotency_key, transient), client=client, seed=seed)
+        accepted = accept(service, submission, origin)
+        if client:
+            service.clients.watch(client)
+        # Only a supervisor is given a batch from before it began to listen.
+        ended = (
+            0 if bearer.task is None else accepted.tasks - unfinished(tally(service.store, [accepted.batch]))
+        )
+        return {"batch": accepted.batch, "first_task": accepted.first_task, "ended": ended}
+
+    return await run_in_threadpool(accept_calls)
 
 
-def _submit(
-    service: Service, bearer: Bearer, body: bytes, key: str | None, transient: bool
-) -> dict[str, int]:
-    accepted = accept(service, bearer, build_calls, body, key, transient)
-    # Only a supervisor is given a batch from before it began to listen.
-    ended = 0 if bearer.task is None else accepted.tasks - unfinished(tally(service.store, [accepted.batch]))
-    return {"batch": accepted.batch, "first_task": accepted.first_task, "ended": ended}
+@router.post(OBJECTS_ROUTE)
+async def add_objects(request: Request, service: TheService, _: Submitter) -> None:
+    try:
+        objects = msgspec.msgpack.decode(await request.body(), type=list[bytes])
+    except msgspec.DecodeError as error:
+        raise InputError(f"the request is not an Executor's: {error}") from None
+    for data in objects:
+        await run_in_threadpool(service.controller.tasks.add_object, data)
+
+
+@router.get(OBJECTS_ROUTE + "/{digest}")
+def read_object(digest: str, service: TheService, _: Submitter) -> Response:
+    if (path := service.controller.tasks.objects.path(digest)) is None:
+        raise InputError("its arguments are no longer kept")
+    return FileResponse(path)
 
 
 @router.post("/v1/calls/check")
@@ -74,34 +106,43 @@ def own_input(service: TheService, bearer: Submitter) -> Response:
     """For the process of a call. It reads the service's own connection, which spares opening one."""
     if bearer.task is None or (call := Ledger(service.store).command(bearer.task).call) is None:
         raise InputError("only the token of a call has an input")
-    size, pieces = read_input(service.store, bearer.task, call)
-    if size <= PIECE:
-        return Response(b"".join(pieces))
-    return StreamingResponse(pieces, headers={"Content-Length": str(size)})
+    if not (pickles := read_input(service.store, bearer.task, call)):
+        raise InputError("its arguments are no longer kept")
+    seed, submitted, is_supervisor = service.store.row(
+        "SELECT seed, batches.submitted, json_extract(body, '$.supervisor') FROM tasks"
+        " JOIN batches ON batches.id = tasks.batch JOIN requests ON requests.id = request WHERE tasks.id = ?",
+        bearer.task,
+    )
+    ticket = Ticket(
+        call.number, seed, submitted, str(service.controller.tasks.objects.folder), bool(is_supervisor)
+    )
+    return Response(pickles, headers={TICKET_HEADER: json.dumps(ticket)})
 
 
 @router.post("/v1/calls/results")
 def results(asked: Results, service: TheService, bearer: Submitter, store: Reader) -> Response:
     """MessagePack, by task. The client asks again for those that are left out."""
     found, size = dict.fromkeys(asked.tasks, b""), 0
-    for task in _visible(bearer, store, "tasks.id", asked.tasks):
+    for task in _visible(bearer, store, asked.tasks):
         if size < _RESULTS_AT_A_TIME:
             found[task] = read_result(store, task)
             size += len(found[task])
         else:
             del found[task]
-    for batch in _visible(bearer, store, "batch", asked.finished_with):
-        counts = tally(store, [batch])
-        # A supervisor that is retried gets its batches back, and needs their results again.
-        if counts["succeeded"] == sum(counts.values()) and bearer.task is None:
-            list(delete_pickles(service.store, batch))
+    # A supervisor that is retried gets its batches back, and needs their results again.
+    if bearer.task is None and asked.had:
+        with suppress(StoreError):  # Retention deletes them, if a full disk allows nothing now.
+            delete_results(service.store, asked.had)
+            for batch in _visible(bearer, store, asked.had, "batch"):
+                if not unfinished(tally(store, [batch])):
+                    delete_inputs(service.store, batch)
     return Response(msgspec.msgpack.encode(found))
 
 
 @router.post("/v1/calls/cancel")
 def cancel(asked: Withdrawal, service: TheService, bearer: Submitter, store: Reader) -> list[int]:
     """The tasks that were cancelled."""
-    ids, tasks = _visible(bearer, store, "tasks.id", asked.tasks), service.controller.tasks
+    ids, tasks = _visible(bearer, store, asked.tasks), service.controller.tasks
     if not asked.even_if_started:
         return tasks.withdraw(ids, "its future was cancelled")
     tasks.cancel(ids, "its caller was interrupted")
@@ -113,10 +154,10 @@ def running(service: TheService, _: Submitter) -> list[int]:
     return service.controller.tasks.running_ids()
 
 
-def _visible(bearer: Bearer, store: Store, column: str, values: list[int]) -> list[int]:
-    """Those of the values that exist, and that the bearer may see."""
+def _visible(bearer: Bearer, store: Store, values: list[int], column: str = "id") -> list[int]:
+    """Returns a column of those of the tasks that exist, and that the bearer may see."""
     condition, parameters = selection_for(bearer, store, (), None).condition()
-    among = f"{column} IN (SELECT value FROM json_each(?))"
+    among = "id IN (SELECT value FROM json_each(?))"
     rows = store.rows(
         f"SELECT DISTINCT {column} FROM tasks WHERE {among} AND {condition}", as_json(values), *parameters
     )

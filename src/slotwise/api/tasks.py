@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import time
-from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -85,7 +84,8 @@ async def submit(
 ) -> Accepted:
     """Accept all the tasks or none. They are on disk before the answer, and a repeated key adds nothing."""
     body = await request.body()
-    return await run_in_threadpool(accept, service, bearer, _from_json, body, idempotency_key, transient)
+    origin = await run_in_threadpool(origin_of, bearer, body, idempotency_key, transient)
+    return await run_in_threadpool(lambda: accept(service, _from_json(body), origin))
 
 
 def _from_json(body: bytes) -> Submission:
@@ -95,21 +95,19 @@ def _from_json(body: bytes) -> Submission:
         raise InputError(f"the request is not a JSON document that can be read: {error}") from None
 
 
-def accept(
-    service: Service,
-    bearer: Bearer,
-    build: Callable[[bytes], Submission],
-    body: bytes,
-    key: str | None,
-    transient: bool,
-) -> Accepted:
+def origin_of(bearer: Bearer, body: bytes, key: str | None, transient: bool) -> Origin:
+    digest = hashlib.sha256(body).hexdigest()
+    return Origin(
+        key and f"{bearer.task or ''}:{key}", digest, bearer.task, bearer.attempt, transient=transient
+    )
+
+
+def accept(service: Service, submission: Submission, origin: Origin) -> Accepted:
     if service.controller.dry_run:
         raise InputError(
             "this service is a dry run, which takes no tasks. "
             "See what would start with `slotwise plan TASKS`."
         )
-    submission, key = build(body), key and f"{bearer.task or ''}:{key}"
-    origin = Origin(key, hashlib.sha256(body).hexdigest(), bearer.task, bearer.attempt, transient=transient)
     warnings: list[str] = []
     batch = service.controller.tasks.submit(submission, origin, warnings.append)
     return Accepted(

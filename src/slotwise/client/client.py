@@ -15,6 +15,7 @@ from slotwise.client.logs import read_output
 from slotwise.client.on_demand import StrPath, connect_or_start
 from slotwise.client.values import as_utf8, task_keys
 from slotwise.client.waiting import unfinished, until_ended
+from slotwise.model.environments import portable
 from slotwise.model.errors import InputError
 
 Growing = str | float | Sequence[str | float] | Mapping[str, str | float]
@@ -88,15 +89,24 @@ class Client:
         self._connection.close()
 
     def submit(
-        self, tasks: Task | Iterable[Task], *, fail_fast: bool = False, key: str | None = None
+        self,
+        tasks: Task | Iterable[Task],
+        *,
+        fail_fast: bool = False,
+        key: str | None = None,
+        environment: Mapping[str, str] | None = None,
     ) -> Batch:
-        """Submit all or none, and return the batch's id. Repeating a `key` returns the same batch."""
+        """Submit all or none, and return the batch's id. Repeating a `key` returns the same batch.
+
+        The tasks get `environment`, such as `os.environ`, under what their pool sets up. It is kept out of
+        the record, and deleted when they have ended.
+        """
         listed = list(tasks) if isinstance(tasks, Iterable) and not isinstance(tasks, str) else [tasks]
         if strange := [task for task in listed if not hasattr(task, "command")]:
             raise InputError(f"`submit` takes a Task or several, not {type(strange[0]).__name__}")
         tables = [task_keys(vars(task)) for task in listed]
         document = {"workdir": as_utf8(str(Path.cwd())), "tasks": tables, "fail_fast": fail_fast}
-        accepted = self._connection.submit(document, key)
+        accepted = self._connection.submit(document | {"environment": portable(environment or {})}, key)
         for warning in accepted["warnings"]:
             warnings.warn(warning, stacklevel=2)
         batch = Batch(accepted["batch"])

@@ -4,6 +4,7 @@ import fcntl
 import http.client
 import json
 import os
+import re
 import socket
 import ssl
 import time
@@ -12,12 +13,14 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
-from slotwise.model.errors import DeniedError, InputError, UnreachableError
+from slotwise.model.calls import CLIENT_HEADER
+from slotwise.model.errors import DeniedError, FullDiskError, InputError, UnreachableError
 from slotwise.model.ownership import DEFAULT_STATE, LOCK_FILE, TOKEN_FILE, Owner
 
 _CONNECT_SECONDS = 10  # TCP has tried four times by then.
 _ANSWER_SECONDS = 600
 """Storing or cancelling the largest submission takes minutes on a slow disk."""
+_LOOPBACK = re.compile(r"(localhost|127(\.\d+){3}|\[::1\])(:|/|$)")
 _PATIENCE = 3  # Seconds: a restart of the service, but no long wait at a wrong URL.
 _SUPERVISOR_PATIENCE = 24 * 3600
 """A supervisor waits out an outage. If that outlasts the lease, its agent ends it."""
@@ -30,6 +33,8 @@ class NotRunningError(UnreachableError):
 class Connection:
     is_transient = False
     """What it submits is of no use once it has gone."""
+    client = ""
+    """Its name, by which the service can tell when it has gone."""
 
     def __init__(
         self,
@@ -40,10 +45,14 @@ class Connection:
         timeout: float = _ANSWER_SECONDS,
     ) -> None:
         try:
-            self._address = urlsplit(url if "://" in url else f"http://{url}")
+            self._address = urlsplit(
+                url if "://" in url else f"{'http' if _LOOPBACK.match(url) else 'https'}://{url}"
+            )
             self._port = self._address.port
         except ValueError:
-            raise InputError("the service's URL is not well formed; write it like http://host:8470") from None
+            raise InputError(
+                "the service's URL is not well formed; write it like https://host:8470"
+            ) from None
         if self._address.scheme not in ("http", "https") or not self._address.hostname:
             raise InputError("the service's URL must start with http:// or https:// and name a host")
         if not (token.isascii() and token.isprintable()):
@@ -52,7 +61,7 @@ class Connection:
             )
         self.url = f"{self._address.scheme}://{self._address.netloc.rpartition('@')[2]}"
         self._token, self._authority, self._patience = token, authority, patience
-        self._timeout = timeout
+        self._timeout, self.client = timeout, self.client or new_key()
 
     @classmethod
     def find(
@@ -76,11 +85,14 @@ class Connection:
 
     def submit(self, document: object, key: str | None = None, route: str = "/v1/batches") -> Any:
         key = new_key() if key is None else key.encode("unicode_escape").decode()
-        query = "?transient=true" if self.is_transient else ""
+        query = f"{'&' if '?' in route else '?'}transient=true" if self.is_transient else ""
         return self.post(route + query, document, {"Idempotency-Key": key})
 
     def close(self) -> None:
         """Each request has a socket of its own, so there is none to close here."""
+
+    def leave_to_parent(self) -> None:
+        """For a forked child: give up its share in what the parent holds."""
 
     def stream(self, route: str, **query: object) -> Iterator[bytes]:
         given = {key: value for key, value in query.items() if value is not None}
@@ -96,7 +108,12 @@ class Connection:
                 connection.connect()
                 connection.sock.settimeout(self._timeout)
                 path = self._address.path.rstrip("/") + route
-                connection.request(method, path, body, {"Authorization": f"Bearer {self._token}", **headers})
+                connection.request(
+                    method,
+                    path,
+                    body,
+                    {"Authorization": f"Bearer {self._token}", CLIENT_HEADER: self.client, **headers},
+                )
                 response = connection.getresponse()
                 first = response.read(65536)
                 break
@@ -141,6 +158,8 @@ class Connection:
             message = str(json.loads(body)["detail"])
         except (ValueError, KeyError, TypeError):
             return UnreachableError(f"{self.url} answered {status}, and not as slotwise does. Check the URL.")
+        if status == 507:
+            return FullDiskError(message)
         if status in (401, 403):
             return DeniedError(message)
         return InputError(message) if status in (400, 413, 422) else UnreachableError(message)

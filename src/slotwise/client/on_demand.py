@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import socket
 import subprocess
 import sys
 import threading
@@ -10,9 +11,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from slotwise.client.connection import Connection, NotRunningError, living_owner, locate, names_a_url
-from slotwise.model.errors import DeniedError, InputError, UnreachableError
-from slotwise.model.ownership import CLIENTS_FILE, DEFAULT_STATE, Owner
+from slotwise.client.connection import Connection, NotRunningError, living_owner, locate, names_a_url, new_key
+from slotwise.model.errors import DeniedError, FullDiskError, InputError, UnreachableError
+from slotwise.model.ownership import CLIENT_LOCKS, CLIENTS_FILE, DEFAULT_STATE, Owner
 
 LOG_FILE = "service.log"
 _LOOK_SECONDS = 0.02  # A start takes about a second.
@@ -46,6 +47,10 @@ class _Holding(Connection):
             self._hold = (self._folder / CLIENTS_FILE).open("a+b")
             # It waits here for a service that has just lost its last client.
             fcntl.flock(self._hold, fcntl.LOCK_SH)
+            (self._folder / CLIENT_LOCKS).mkdir(exist_ok=True)
+            self._own_lock = (self._folder / CLIENT_LOCKS / (name := new_key())).open("wb")
+            fcntl.flock(self._own_lock, fcntl.LOCK_EX)
+            self.client = f"{name}@{socket.gethostname()}"
         except OSError as error:
             raise InputError(
                 f"cannot use {folder} as the state folder: {error.strerror}. Name another."
@@ -53,7 +58,7 @@ class _Holding(Connection):
         try:
             self._attach()
         except BaseException:
-            self._hold.close()
+            self.close()
             raise
 
     def close(self) -> None:
@@ -62,6 +67,8 @@ class _Holding(Connection):
             if self._hold.closed:
                 return
             is_last = False
+            Path(self._own_lock.name).unlink(missing_ok=True)
+            self._own_lock.close()
             with self._hold, suppress(BlockingIOError):
                 # Said outright, since a child that this process has forked shares the lock.
                 fcntl.flock(self._hold, fcntl.LOCK_UN)
@@ -72,13 +79,19 @@ class _Holding(Connection):
         while is_last and time.monotonic() < deadline and (owner := self._living()) and owner.on_demand:
             time.sleep(_LOOK_SECONDS)
 
+    def leave_to_parent(self) -> None:
+        self._hold.close()
+        self._own_lock.close()
+
     def _call(
         self, method: str, route: str, body: bytes | None, headers: Mapping[str, str]
     ) -> Iterator[bytes]:
         try:
             first = next(chunks := super()._call(method, route, body, headers))
         except UnreachableError as error:
-            if isinstance(error, DeniedError) or not self._attach():
+            if not (self._hold.closed or Path(self._own_lock.name).exists()):
+                raise DeniedError(f"{self._folder} was deleted, with the tasks in it") from error
+            if isinstance(error, DeniedError | FullDiskError) or not self._attach():
                 raise
             first = next(chunks := super()._call(method, route, body, headers))
         yield first

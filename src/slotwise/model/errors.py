@@ -29,3 +29,7 @@ class TaskError(SlotwiseError):
     task_id: int
     cause: str | None
     """That of its last attempt, as in the trace."""
+
+
+class FullDiskError(UnreachableError):
+    """The state folder's disk has no room for what was sent."""

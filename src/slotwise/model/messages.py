@@ -106,6 +106,8 @@ class Assignment(Struct, frozen=True):
     """The sizes through which its memory may rise while it runs. Without them it is held to `given`."""
     grace: float = GRACE
     memory_messages: tuple[str, ...] = ()
+    environment: dict[str, str] = {}
+    """The caller's."""
 
     @property
     def weight(self) -> int:
@@ -173,6 +175,8 @@ class Result(Struct, frozen=True, array_like=True):
     outputs: dict[str, OutputRecord] | None = None
     """How the attempt has left them. None if the agent could not see to them."""
     aside: tuple[Aside, ...] = ()
+    raised: str = ""
+    """The type of the exception that a call raised."""
 
 
 class Output(Struct, frozen=True, array_like=True):

@@ -4,7 +4,7 @@ import glob
 import math
 import posixpath
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -135,7 +135,7 @@ class Call(Struct, frozen=True):
 
     function: int
     arguments: int
-    """These two are positions in its submission's `pickles`."""
+    """These two are positions in its submission's `pickles`. The first of those describes the caller."""
     python: str
     package: str
     """The caller's interpreter and its slotwise. A worker that lacks either uses its own."""
@@ -143,10 +143,10 @@ class Call(Struct, frozen=True):
     """Installed ones that it will import."""
     path: tuple[str, ...] = ()
     """Where the caller finds its own modules, ahead of the installed ones."""
-    environment: dict[str, str] = {}
-    """The caller's, for a worker that has its interpreter too."""
     needs_workdir: bool = False
     """Otherwise a worker that lacks the folder runs it in a temporary one."""
+    number: int = 0
+    """Its place among its Executor's calls."""
 
 
 class Command(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -239,6 +239,10 @@ class Submission:
     """Where it was submitted."""
     pickles: Sequence[bytes] = ()
     """For its calls. Here they are only bytes."""
+    objects: Sequence[str] = ()
+    """The digests of the large objects that those refer to."""
+    environment: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """The caller's."""
 
 
 class Progress(NamedTuple):
@@ -282,5 +286,7 @@ class Outcome:
     """It had grown, and was stopped so that another could. It had not outgrown what it was given."""
     outlasted: float = 0
     """How long it had run, if it was lost to the end of its worker's lifetime."""
+    raised: str = ""
+    """The type of the exception that a call raised."""
     is_self_limited: bool = False
     """It ran out of memory by its own account, and perhaps under a cap of its own."""

@@ -40,10 +40,12 @@ def cause_of(exit_status: int | None, settings: SchedulerSettings) -> Cause | No
     return Cause.OVERLOAD if exit_status in settings.overload_statuses else Cause.EXIT
 
 
-def _exit(status: int | None) -> str:
+def _exit(outcome: Outcome) -> str:
     """A shell gives 128 + N for a death by signal N."""
-    if not status:
-        return "did not start" if status is None else "exited with status 0, but lacks an output"
+    if outcome.raised:
+        return f"raised {outcome.raised}"
+    if not (status := outcome.exit_status):
+        return "did not start" if status is None else "exited with status 0, but left no whole result"
     name = _SIGNALS.get(status - 128)
     return f"exited with status {status}" + (f" ({name})" if name else "")
 
@@ -250,7 +252,7 @@ class Escalation:
         size = getattr(given, resource) if resource else None
         growth = (getattr(request, resource) or Growth((size,))) if size else None
         show = format_size if resource == "memory" else format_duration
-        what = f"ran out of {resource}" if resource else _exit(outcome.exit_status)
+        what = f"ran out of {resource}" if resource else _exit(outcome)
         what += f" at {show(size)}" if size else ""
 
         most = self._ceiling(request, given, resource) if size else None

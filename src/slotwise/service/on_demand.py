@@ -6,6 +6,7 @@ import os
 import structlog
 
 from slotwise.model.ownership import CLIENTS_FILE
+from slotwise.service.clients import GONE
 from slotwise.service.run import release_all_workers
 from slotwise.service.service import Service
 from slotwise.store.batches import open_transient_batches, with_descendants
@@ -30,7 +31,7 @@ def serve_while_wanted(service: Service) -> None:
         tasks.pause(True)
         if batches := open_transient_batches(store):
             left = Selection(within=with_descendants(store, batches)).ids(store, "finished IS NULL")
-            tasks.cancel(left, "its client had gone")
+            tasks.cancel(left, GONE)
         if not tasks.running:
             if pools := release_all_workers(service, lambda: False):
                 log.warning("could not release all workers; the next service will", pools=", ".join(pools))

@@ -17,11 +17,13 @@ from slotwise.model.errors import DeniedError, InputError, SlotwiseError
 from slotwise.model.events import Event
 from slotwise.model.open_files import raise_limit
 from slotwise.model.ownership import HEARTBEAT_SECONDS, Owner
+from slotwise.service.clients import GONE, Clients
 from slotwise.service.copies import Copies, Signed, served_elsewhere
 from slotwise.service.listener import listen, listen_aside
 from slotwise.service.ticker import Ticker
 from slotwise.service.tokens import Tokens
 from slotwise.service.upkeep import finish, schedule_upkeep
+from slotwise.store.batches import mark_cancelled
 from slotwise.store.controllers import REPLAYS, record_alive, record_start, record_stop
 from slotwise.store.database import Store, StoreError
 from slotwise.store.folder import StateFolder
@@ -75,7 +77,7 @@ class Service:
                 log.warning("this copy of a state folder is now a folder of its own", folder=str(state))
                 why_not = ""
             record_earlier_files(self.store, *follow_state_folder(self.store, str(state)))
-            self.tokens = Tokens(self.folder)
+            self.tokens, self.clients = Tokens(self.folder), Clients(self.folder.path, self.store)
             self.listener = (listen_aside if why_not else listen)(settings.controller, self.store)
             undo.callback(self.listener.socket.close)
             self.controller = Controller(self.store, time, self.folder.path, dry_run=dry_run)
@@ -117,11 +119,14 @@ class Service:
             on_demand,
         )
         self._number = record_start(self.store, str(owner), time.time(), dry_run=self.controller.dry_run)
+        with self.store.all_or_nothing():
+            mark_cancelled(self.store, dict.fromkeys(self._abandoned_calls(), GONE))
         self.controller.start(self.settings)
         self.folder.announce(owner)
         self._schedule_pools(())
         self._ticker.every("upkeep", _UPKEEP_SECONDS, self.controller.tasks.upkeep)
         self._ticker.every("inputs", _UPKEEP_SECONDS, self.controller.tasks.measure_inputs)
+        self._ticker.every("clients", _UPKEEP_SECONDS, self._tidy_after_clients)
         self._ticker.every("heartbeat", HEARTBEAT_SECONDS, self._beat)
         self._ticker.every("removed pools", HEARTBEAT_SECONDS, self.controller.settle_removed_pools)
         self._ticker.every("copies", HEARTBEAT_SECONDS, self._look_for_rival)
@@ -194,6 +199,18 @@ class Service:
                 self._ticker.every(f"watch {name}", _WATCH_SECONDS, partial(self.controller.watch, name))
             else:
                 self._ticker.remove(f"watch {name}")
+
+    def _abandoned_calls(self) -> list[int]:
+        return (
+            []
+            if self.controller.tasks.stood_down
+            else self.clients.abandoned_tasks(self.settings.controller.lease)
+        )
+
+    def _tidy_after_clients(self) -> None:
+        if abandoned := self._abandoned_calls():
+            self.controller.tasks.cancel(abandoned, GONE)
+        self.controller.tasks.objects.sweep()
 
     def _look_for_rival(self) -> None:
         """The folder that this one came from may be out of sight, and be served again at any time."""

@@ -42,6 +42,10 @@ class Origin:
     parent_attempt: int | None = None
     run_file: str | None = None
     transient: bool = False
+    client: str | None = None
+    seed: str | None = None
+    environment: str | None = None
+    """The digest of the caller's."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,10 +105,12 @@ class BatchWriter:
         store.put("last_task", self.ids.stop - 1)
         store.write_essential(
             "INSERT INTO batches (id, source, submitted, fail_fast,"
-            " key, digest, parent, parent_attempt, run_file, transient)"
-            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            " key, digest, parent, parent_attempt, run_file, transient, client, seed, environment)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             [(self.batch, submission.source, self._now, submission.fail_fast, *astuple(origin))],
         )
+        needed = {*submission.objects, *filter(None, [origin.environment])}
+        store.write_many("INSERT INTO batch_objects VALUES (?, ?)", [(self.batch, each) for each in needed])
         self._requests = store_requests(store, self.batch, (task.request for task in submission.tasks))
 
     @property
@@ -256,7 +262,7 @@ def delete_batch(store: Store, batch: int) -> Iterator[None]:
     while True:
         with store.all_or_nothing():
             if store.row(some, batch) is None:
-                for table in ("requests", "tallies", "kind_tallies"):
+                for table in ("requests", "tallies", "kind_tallies", "batch_objects"):
                     store.write(f"DELETE FROM {table} WHERE batch = ?", batch)
                 store.write("DELETE FROM batches WHERE id = ?", batch)
                 return

@@ -27,19 +27,15 @@ def write_inputs(store: Store, rows: list[Row]) -> None:
     store.write_many("INSERT INTO call_inputs VALUES (?, ?, ?, ?)", rows)
 
 
-def read_input(store: Store, task: int, call: Call) -> tuple[int, Iterator[bytes]]:
-    """Its size, and its pieces."""
-    pieces = list(
-        store.rows(
-            "SELECT rowid, length(data) FROM call_inputs WHERE batch = (SELECT batch FROM tasks WHERE id = ?)"
-            " AND number IN (?, ?) ORDER BY number = ?3, position",
-            task,
-            call.function,
-            call.arguments,
-        )
+def read_input(store: Store, task: int, call: Call) -> bytes:
+    """Its caller's pickle, its function's and its arguments'. Nothing, once they have been deleted."""
+    query = (
+        "SELECT data FROM call_inputs WHERE batch = (SELECT batch FROM tasks WHERE id = ?) AND number = ?"
+        " ORDER BY position"
     )
-    read = "SELECT data FROM call_inputs WHERE rowid = ?"
-    return sum(size for _, size in pieces), (store.row(read, rowid)[0] for rowid, _ in pieces)
+    return b"".join(
+        data for number in (0, call.function, call.arguments) for (data,) in store.rows(query, task, number)
+    )
 
 
 def write_result(store: Store, task: int, attempt: int, position: int, data: bytes) -> None:
@@ -60,6 +56,16 @@ def read_result(store: Store, task: int) -> bytes:
             return b""
         result += data
     return bytes(result)
+
+
+def delete_results(store: Store, tasks: Sequence[int]) -> None:
+    with store.all_or_nothing():
+        store.write_many("DELETE FROM call_results WHERE task = ?", [(task,) for task in tasks])
+
+
+def delete_inputs(store: Store, batch: int) -> None:
+    with store.all_or_nothing():
+        store.write("DELETE FROM call_inputs WHERE batch = ?", batch)
 
 
 def delete_pickles(store: Store, batch: int) -> Iterator[None]:

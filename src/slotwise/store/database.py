@@ -1,5 +1,6 @@
 """Opens the SQLite database, brings it up to date, and commits writes in groups."""
 
+import os
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -46,6 +47,7 @@ class Store:
         """Why the last commit failed."""
         self._db = connection
         self._pending: list[tuple[str, list[Row]]] = []
+        self._file = path and path.stat()
 
     @classmethod
     def open(cls, folder: Path, *, wal: bool = True) -> "Store":
@@ -61,6 +63,7 @@ class Store:
             db.execute("PRAGMA synchronous = FULL")
             db.execute(f"PRAGMA journal_size_limit = {_LOG_KEPT}")
             migrate(db)
+            _erase_free_pages(db)
             db.execute(f"PRAGMA busy_timeout = {_BRIEF_MS}")
         return cls(db, path)
 
@@ -90,6 +93,10 @@ class Store:
         db = _connect(None)
         migrate(db)
         return cls(db)
+
+    def is_same_file(self, other: "Store") -> bool:
+        """The state folder may have been deleted and made again between the opening of the two."""
+        return bool(self._file and other._file and os.path.samestat(self._file, other._file))
 
     def copy(self) -> "Store":
         """An up-to-date copy in memory."""
@@ -250,6 +257,15 @@ def _connect(path: Path | None, mode: str = "rw") -> sqlite3.Connection:
     db = sqlite3.connect(address, uri=True, timeout=10, isolation_level=None, check_same_thread=False)
     db.execute("PRAGMA recursive_triggers = ON")
     return db
+
+
+def _erase_free_pages(db: sqlite3.Connection) -> None:
+    """Once, where a migration has asked for it. With no room for that, the next start tries again."""
+    if db.execute("SELECT 1 FROM meta WHERE key = 'needs_vacuum'").fetchone():
+        with suppress(sqlite3.OperationalError):
+            db.execute("VACUUM")
+            db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            db.execute("DELETE FROM meta WHERE key = 'needs_vacuum'")
 
 
 def _create(path: Path) -> None:

@@ -67,6 +67,8 @@ class Order(NamedTuple):
     basis: int
     follows_others: bool
     """Of its own batch."""
+    environment: str | None
+    """The digest of its caller's."""
 
 
 class Ledger:
@@ -132,14 +134,19 @@ class Ledger:
         return _decode_command(self._store.row("SELECT command FROM tasks WHERE id = ?", task)[0])
 
     def order(self, task: int) -> Order:
-        command, inputs, run_file, basis, awaits = self._store.row(
-            "SELECT command, inputs, (SELECT run_file FROM batches WHERE id = batch), basis, awaits"
-            " FROM tasks WHERE id = ?",
+        command, inputs, run_file, basis, awaits, environment = self._store.row(
+            "SELECT command, inputs, run_file, basis, awaits, environment"
+            " FROM tasks JOIN batches ON batches.id = batch WHERE tasks.id = ?",
             task,
         )
         patterns = tuple(msgspec.json.decode(inputs)) if inputs else ()
         return Order(
-            _decode_command(command), patterns, run_file, basis, max(decode_gates(awaits), default=-1) >= 0
+            _decode_command(command),
+            patterns,
+            run_file,
+            basis,
+            max(decode_gates(awaits), default=-1) >= 0,
+            environment,
         )
 
     def inputs(self, task: int) -> list[str]:

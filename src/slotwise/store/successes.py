@@ -69,6 +69,13 @@ def unsettle(store: Store, place: str) -> None:
     )
 
 
+def write_earlier_task(store: Store, task: int, claims: Collection[Claim], basis: int) -> None:
+    """For a task that an earlier format stored without these."""
+    store.write_many("INSERT INTO claims VALUES (?, ?, ?)", [(task, *each) for each in claims])
+    if basis:
+        store.update("tasks", {"id": task}, basis=basis)
+
+
 def release_successes(store: Store, file: str, kept: Collection[int]) -> None:
     """A new run of the file has replaced all but these."""
     store.write(

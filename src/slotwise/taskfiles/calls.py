@@ -16,9 +16,11 @@ class _Document(Struct, forbid_unknown_fields=True):
     workdir: str
     keys: dict[str, Any]
     """Task keys, for all the calls."""
-    calls: list[tuple[str, Call]]
-    """Each with its function's name."""
-    pickles: list[bytes]
+    calls: list[tuple[str, str, Call]]
+    """Each with its function's name, and its place in its `map` if it has one."""
+    pickles: list[bytes] = []
+    objects: list[str] = []
+    environment: dict[str, str] = {}
 
 
 def build_calls(body: bytes) -> Submission:
@@ -29,7 +31,7 @@ def build_calls(body: bytes) -> Submission:
         raise InputError(f"the request is not an Executor's: {error}") from None
     if misplaced := document.keys.keys() & {"command", "each", "after", "after_each"}:
         raise InputError(f"the Executor: a call takes no `{min(misplaced)}`; leave it out")
-    names = list(dict.fromkeys(name for name, _ in document.calls))
+    names = list(dict.fromkeys(name for name, _, _ in document.calls))
     tasks = [{"name": document.keys.get("name", name), "command": [f"{name}(…)"]} for name in names]
     checked = build_submission(
         {"source": "the Executor", "workdir": document.workdir, "defaults": document.keys, "tasks": tasks}
@@ -38,7 +40,17 @@ def build_calls(body: bytes) -> Submission:
         raise InputError("the Executor: all its calls would write the same `outputs`, `stdout` or `stderr`")
     patterns = dict(zip(names, checked.tasks, strict=True))
     calls = [
-        replace(patterns[name], command=replace(patterns[name].command, call=call))
-        for name, call in document.calls
+        replace(
+            patterns[name],
+            command=replace(patterns[name].command, call=call, limits_threads=True),
+            each={"item": items} if items else {},
+        )
+        for name, items, call in document.calls
     ]
-    return dataclasses.replace(checked, tasks=calls, pickles=document.pickles)
+    return dataclasses.replace(
+        checked,
+        tasks=calls,
+        pickles=document.pickles,
+        objects=document.objects,
+        environment=document.environment,
+    )

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Required
 from pydantic import ConfigDict, Field, SkipValidation, TypeAdapter, with_config
 from typing_extensions import TypedDict
 
+from slotwise.model.environments import portable
 from slotwise.model.errors import InputError
 from slotwise.model.tasks import Submission, TaskSpec
 from slotwise.model.units import format_size
@@ -50,6 +51,8 @@ class Document(TypedDict, total=False):
     """The line of the source that each task starts on, for messages."""
     fail_fast: bool
     """Cancel the rest when one task has failed for good."""
+    environment: dict[Text, Text]
+    """Variables for all the tasks, under what their pool sets up. They are kept only until the tasks end."""
 
 
 _DOCUMENT = TypeAdapter(Document)
@@ -68,7 +71,13 @@ def build_submission(document: object) -> Submission:
     # Popping frees each draft as its task is made.
     drafts.reverse()
     tasks = [_task(drafts.pop()) for _ in range(len(drafts))]
-    return Submission(tasks, source, checked.get("fail_fast", False), folder)
+    return Submission(
+        tasks,
+        source,
+        checked.get("fail_fast", False),
+        folder,
+        environment=portable(checked.get("environment", {})),
+    )
 
 
 def document_schema() -> dict[str, Any]:

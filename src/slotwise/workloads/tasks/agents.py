@@ -7,6 +7,7 @@ from itertools import islice
 
 import structlog
 
+from slotwise.model.calls import RESULT_STREAM
 from slotwise.model.jobs import Ending
 from slotwise.model.messages import PROTOCOL, Greeting, Hello, Orders, Output, Report, Result, Welcome
 from slotwise.model.resources import Resources
@@ -25,6 +26,7 @@ _LONGEST_HEARTBEAT = 5  # Seconds. An idle agent then costs next to nothing.
 SILENCE = 3 * _LONGEST_HEARTBEAT
 """Seconds after which an agent is taken to be cut off: it gets no work, and its room does not count."""
 _MANY_REDIALS, _REDIAL_SECONDS = 5, 120  # More than a restart or two of the controller explains.
+_TRIES_FOR_ROOM = 3  # With the delays after overload, about five seconds.
 _MOST_WARNINGS = 20  # A screenful.
 _TOLERATED_SKEW = 2.0  # Seconds. Less may be only the greeting's way here.
 
@@ -109,6 +111,9 @@ class Agents:
         for result in report.results:
             if (entry := holds.get(result.key)) and entry.started is not None:
                 outcome, when = self._outcome(result), entry.started + result.run_time
+                if result.key in session.lost_results:
+                    session.lost_results.remove(result.key)
+                    outcome = _without_result(outcome, entry)
                 dispatcher.end(session, result.key, self._cut_off(session, entry, outcome, when), when)
         holding, now = set(report.holding), self._clock.time()
         for key in [key for key in holds if key <= report.seen and key not in holding]:
@@ -196,6 +201,8 @@ class Agents:
         if size and not dispatcher.disk.admits_output(size):
             self._store_output(session, entry, Output(piece.key, piece.stream, piece.offset + size, b""))
             return
+        if piece.stream == RESULT_STREAM and not size:
+            session.lost_results.add(piece.key)
         session.unstored.add(place)
         limit = dispatcher.settings.records.output_per_task
         dispatcher.ledger.output(entry, piece.stream, piece.offset, piece.data, limit)
@@ -254,9 +261,18 @@ class Agents:
             stamps=result.stamps,
             outputs=result.outputs,
             aside=result.aside,
+            raised=result.raised,
             gave_way=result.gave_way,
             is_self_limited=is_self_limited,
         )
+
+
+def _without_result(outcome: Outcome, entry: Entry) -> Outcome:
+    """Room comes as the caller collects other results, so the call is tried again a few times."""
+    cause = Cause.OVERLOAD if entry.progress.overloads < _TRIES_FOR_ROOM else Cause.EXIT
+    return (
+        outcome if outcome.cause else replace(outcome, cause=cause, evidence="a full disk had no room for it")
+    )
 
 
 def _heartbeat(lease: float) -> float:

@@ -25,6 +25,7 @@ from slotwise.scheduling.sizing import Sizer
 from slotwise.store.batches import delete_unaccepted_batches
 from slotwise.store.database import Store, StoreError
 from slotwise.store.ledger import Ledger, Restored
+from slotwise.store.objects import Objects
 from slotwise.store.reserve import DiskReserve
 from slotwise.store.roster import Roster
 from slotwise.workloads.tasks.file_records import FileRecords, Sent
@@ -61,7 +62,7 @@ class Dispatcher:
 
     def __init__(self, store: Store, roster: Roster, clock: Clock, folder: Path) -> None:
         self.store, self.roster, self.clock, self.folder = store, roster, clock, str(folder.absolute())
-        self.ledger, self.disk = Ledger(store), DiskReserve(store)
+        self.ledger, self.disk, self.objects = Ledger(store), DiskReserve(store), Objects(store)
         self._files, self._sent = FileRecords(store, self.folder), dict[int, Sent]()
         self.settings = Settings.model_construct()
         self.scheduler = Scheduler(
@@ -304,6 +305,11 @@ class Dispatcher:
             self.unreadable = str(error)
             self.scheduler.returned(entry, now)
             return
+        environment = self.objects.environment(sent.order.environment) if sent.order.environment else {}
+        if environment is None:
+            self.scheduler.returned(entry, now)
+            self.scheduler.fail(entry, "its caller's environment is no longer kept; submit it again")
+            return
         attempt = entry.attempts + 1
         token = self.hooks.task_token(entry.id, attempt) if entry.request.supervisor or command.call else None
         assignment = Assignment(
@@ -317,6 +323,7 @@ class Dispatcher:
             growth=self.scheduler.escalation.growth(entry.request),
             grace=entry.request.grace,
             memory_messages=self.settings.scheduler.memory_messages,
+            environment=environment,
         )
         if (weight := assignment.weight) > LARGEST_ASSIGNMENT:
             self.scheduler.returned(entry, now)

@@ -18,7 +18,14 @@ from slotwise.model.stamps import digest, fingerprint, stamp
 from slotwise.model.tasks import Command
 from slotwise.store.database import Store
 from slotwise.store.selection import REPLACED
-from slotwise.store.successes import Output, Success, unsettle, write_output, write_success
+from slotwise.store.successes import (
+    Output,
+    Success,
+    unsettle,
+    write_earlier_task,
+    write_output,
+    write_success,
+)
 from slotwise.taskfiles.claims import claims_of
 
 _TASKS = f"""
@@ -74,9 +81,7 @@ def record_earlier_files(store: Store, old_folder: str, folder: str) -> None:
             linked = [Linked(task.command, task.member_of, task.awaits) for task, _ in rows]
             for (task, finished), basis in zip(rows, bases(linked) if rows else (), strict=True):
                 command, claims = task.command, claims_of(task.command, places)
-                store.write_many("INSERT INTO claims VALUES (?, ?, ?)", [(task.id, *each) for each in claims])
-                if basis:
-                    store.update("tasks", {"id": task.id}, basis=basis)
+                write_earlier_task(store, task.id, claims, basis)
                 for claim in claims if task.pool else ():
                     unsettle(store, claim.place)
                 if not (task.has_succeeded and (claims or task.run_file or task.parent)):

@@ -44,6 +44,7 @@ class Tasks:
         self.workload = TaskWorkload(dispatcher, self._agents)
         """For the controller's tick."""
         self.submit, self.cancel, self.prioritise = intake.submit, intake.cancel, intake.prioritise
+        self.objects, self.add_object = dispatcher.objects, intake.add_object
         self.withdraw, self.retry = intake.withdraw, Retrier(dispatcher, claiming).retry
 
     # The controller's life.
@@ -86,6 +87,8 @@ class Tasks:
     def close(self) -> None:
         with self._lock:
             self._dispatcher.save_learned()
+            self.objects.hurry()
+            self.objects.sweep()
 
     def stand_down(self, why: str) -> None:
         """Leave the tasks and the agents to another controller."""

@@ -3,6 +3,7 @@
 import os
 
 from slotwise.config.settings import Settings
+from slotwise.model.environments import INHERITED, checksums
 from slotwise.model.errors import InputError
 from slotwise.model.tasks import Submission
 from slotwise.scheduling.escalation import Escalation
@@ -117,7 +118,9 @@ def _take_over_local_workers(dispatcher: Dispatcher, agents: Agents, settings: S
     roster = dispatcher.roster
     for name, pool in settings.pools.items():
         for member in roster.pools[name].by_job.values() if pool.traits.is_on_this_machine else ():
-            agents.environments[member.id] = dict(os.environb)
+            agents.environments[member.id] = dict(os.environb) | {
+                INHERITED.encode(): checksums(os.environ).encode()
+            }
             size = member.size._replace(
                 millicpus=pool.size.millicpus, memory=pool.memory or member.size.memory
             )

@@ -3,9 +3,10 @@
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
 from itertools import islice
 
-from slotwise.model.errors import InputError
+from slotwise.model.errors import FullDiskError, InputError
 from slotwise.model.resources import Resources
 from slotwise.model.tasks import Request, Submission
 from slotwise.scheduling.capacity import misfit
@@ -80,6 +81,16 @@ class Intake:
                 (id, why), more = next(iter(displaced.items())), len(displaced) - 1
                 warn(f"task {id} is cancelled, because {why}." + (f" So are {more:,} more." if more else ""))
             return writer.batch
+
+    def add_object(self, data: bytes) -> None:
+        dispatcher = self._dispatcher
+        try:
+            dispatcher.disk.check_room_for(len(data), is_file=True)
+        except FullDiskError:
+            # The caller tries again, and may then find room.
+            dispatcher.objects.hurry()
+            raise
+        dispatcher.objects.add(data)
 
     def cancel(self, ids: Sequence[int], reason: str) -> int:
         """Cancel unfinished tasks and all that they submitted. Returns how many there were."""
@@ -196,6 +207,10 @@ class Intake:
         store = self._store
         self._dispatcher.disk.check_room_for(sum(map(len, submission.pickles)))
         with store.all_or_nothing(patient=True):
+            if submission.environment and store.path:
+                origin = replace(
+                    origin, environment=self._dispatcher.objects.add_environment(submission.environment)
+                )
             (writer.write_whole if writer.is_small else writer.begin)(origin)
             self._entering.add(writer.ids)
             # Before the batch is accepted, so that no crash leaves a path with two owners.

@@ -41,6 +41,8 @@ class Session:
     """Each with its weight."""
     greetings: list[float] = field(default_factory=list)
     """The monotonic times of the last few."""
+    lost_results: set[int] = field(default_factory=set)
+    """The keys of calls whose return values a full disk has cut."""
     recall: set[int] = field(default_factory=set)
     cancel: set[int] = field(default_factory=set)
     unstored: set[tuple[int, int, int, int]] = field(default_factory=set)

@@ -1,5 +1,6 @@
 """slotwise's own tasks, as the controller sees a workload."""
 
+import os
 import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from functools import partial
 
 from slotwise.config.pools import DemandSettings, PoolSettings
 from slotwise.config.settings import Settings
+from slotwise.model.environments import INHERITED, checksums
 from slotwise.model.jobs import JobState, Launch, Reading
 from slotwise.model.plans import Outlook, Plan, PoolPlan
 from slotwise.model.resources import Resources
@@ -91,7 +93,8 @@ class TaskWorkload:
         return Launch(
             (*program, "worker", *arguments),
             pool.size,
-            {"SLOTWISE_AUTHORITY": dial.authority} if dial.authority else {},
+            ({"SLOTWISE_AUTHORITY": dial.authority} if dial.authority else {})
+            | ({INHERITED: checksums(os.environ)} if traits.has_our_python else {}),
             {"SLOTWISE_AGENT_TOKEN": dial.token},
         )
 
