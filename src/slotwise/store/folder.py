@@ -8,6 +8,7 @@ import socket
 import threading
 import time
 from contextlib import suppress
+from fnmatch import fnmatch
 from pathlib import Path
 
 import psutil
@@ -28,6 +29,33 @@ _NETWORK_FILE_SYSTEMS = (
     "fuse",
     "9p",
 )
+_DRAFT_SUFFIX = ".slotwise-draft"
+_OWN_FILES = (
+    "state.db",
+    "state.db-wal",
+    "state.db-shm",
+    "state.db-journal",
+    ".state.db.draft*",
+    "token",
+    "read-token",
+    "agent-token",
+    "authority.pem",
+    "authority-key.pem",
+    "server-key.pem",
+    "identity",
+    "owner.json",
+    "lock",
+    "client-locks/",
+    f"objects/{'[0-9a-f]' * 4}*",
+    "clients",
+    "run.log",
+    "service.log",
+    f".*{_DRAFT_SUFFIX}",
+    "pools/*/*.log",
+    "pools/*/*.job",
+    "pools/*/*.new",
+)
+"""All that slotwise writes in a state folder. A user's files may stand beside them, now or later."""
 
 
 class FolderInUseError(InputError):
@@ -50,6 +78,7 @@ class StateFolder:
         self._owner = Owner(socket.gethostname(), os.getpid())
         try:
             self.path.mkdir(0o700, parents=True, exist_ok=True)
+            _hide_from_git(self.path)
             self._lock = os.open(self.path / LOCK_FILE, os.O_RDWR | os.O_CREAT, 0o600)
             self._take()
         except OSError as error:
@@ -117,9 +146,23 @@ class StateFolder:
         return False
 
 
+def _hide_from_git(folder: Path) -> None:
+    """Adds to the folder's `.gitignore` those of slotwise's own files that it does not name yet."""
+    path, names = folder / ".gitignore", list(_OWN_FILES)
+    text = path.read_text(errors="replace") if path.exists() else ""
+    tops = [name.partition("/")[0] for name in names]
+    # Beside a user's files, the `.gitignore` is theirs to commit.
+    if all(any(fnmatch(entry.name, top) for top in tops) for entry in folder.iterdir()):
+        names.append(path.name)
+    if missing := [f"/{name}\n" for name in names if f"/{name}" not in text.splitlines()]:
+        with path.open("a") as file:
+            file.write("\n" if text else "")
+            file.writelines(["# The state of slotwise, which holds tokens and keys.\n", *missing])
+
+
 def write_private(path: Path, text: str | bytes) -> None:
     """Write a file of a state folder whole or not at all, for its user's eyes only."""
-    draft = path.with_name(f".{path.name}.{threading.get_native_id()}")
+    draft = path.with_name(f".{path.name}.{threading.get_native_id()}{_DRAFT_SUFFIX}")
     try:
         with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
             file.write(text.encode() if isinstance(text, str) else text)
