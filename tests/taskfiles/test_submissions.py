@@ -110,27 +110,6 @@ def test_a_task_overrides_its_labels_which_override_the_flags_which_override_the
     assert tasks[3].command.env == {"A": "defaults", "B": "x", "C": "task"}
 
 
-@pytest.mark.parametrize(
-    "command",
-    [
-        "bwa",
-        "/opt/bwa mem|b",
-        "A=1 B='x y' ./bwa",
-        "(bwa; b)",
-        '"/my tools/bwa" a',
-        "# c\nbwa>a",
-        ["bin/bwa", "a"],
-    ],
-)
-def test_an_unnamed_tasks_kind_is_its_programs_name(command):
-    assert build({"command": command})[0].request.kind == "bwa"
-
-
-def test_a_program_given_by_each_names_the_kind():
-    tasks = build({"command": "{tool} a", "each": {"tool": ["gzip", "/bin/xz"]}})
-    assert [task.request.kind for task in tasks] == ["gzip", "xz"]
-
-
 def test_tasks_that_ask_alike_share_one_request():
     a, b, c = build(
         {"command": "x 1", "memory": "1GB"},

@@ -2,7 +2,6 @@
 
 import glob
 import os
-import re
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
@@ -12,16 +11,11 @@ from msgspec.structs import replace
 from slotwise.model.files import Claim
 from slotwise.model.tasks import Command, Request
 from slotwise.parsing.keys import BadKey, shown
-from slotwise.parsing.limits import NAME_LENGTH
 from slotwise.taskfiles.each import Rows
 from slotwise.taskfiles.templates import PathTemplate, ScriptTemplate, Template, template
 from slotwise.taskfiles.texts import text_size
 
 _NO_VALUES: Mapping[str, str] = {}
-_PROGRAM = re.compile(
-    r"""(?:[\s(]++|[{!]\s|\#[^\n]*+|\w++=(?:"[^"]*+"|'[^']*+'|\$\([^)]*+\)|[^\s;])*+;?)*+"""
-    r"""(?:"([^"]++)|'([^']++)|([^\s;&|<>()]++))"""
-)
 
 
 class Draft(Struct, gc=False):
@@ -48,19 +42,6 @@ class Draft(Struct, gc=False):
 class BadDraft(Exception):
     def __init__(self, draft: Draft, problem: BadKey) -> None:
         self.entry, self.problem = draft.entry, problem
-
-
-def program_name(run: str | tuple[str, ...]) -> str:
-    """The kind of a task that has no name."""
-    if isinstance(run, str):
-        if (word := run.partition(" ")[0]).isalnum():
-            return word[:NAME_LENGTH]
-        match = _PROGRAM.match(run)
-        program = match[match.lastindex or 0] if match else "shell"
-    else:
-        program = run[0]
-    name = (program.rpartition("/")[2] or program)[:NAME_LENGTH]
-    return name if name.isprintable() else ascii(name)[1:-1]
 
 
 def other_bytes(command: Command, inputs: tuple[str, ...]) -> int:

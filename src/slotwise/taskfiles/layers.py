@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from slotwise.model.tasks import Command, Request
 from slotwise.parsing.keys import BadKey, shown, suggestion
-from slotwise.taskfiles.drafts import Draft, other_bytes, program_name
+from slotwise.taskfiles.drafts import Draft, other_bytes
+from slotwise.taskfiles.kinds import program_name
 from slotwise.taskfiles.task_keys import REQUEST_KEYS, read_command, read_keys
 
 Keys = dict[str, Any]
@@ -53,11 +54,14 @@ class Layers:
             run = read_command(pattern.command.run if run is None else run)
         except ValueError as error:
             raise BadKey(str(error), "command") from None
+        command = replace(pattern.command, run=run)
         return replace(
             pattern,
             entry=index,
-            request=pattern.request if pattern.named else self.request(pattern.request, program_name(run)),
-            command=replace(pattern.command, run=run),
+            request=pattern.request
+            if pattern.named
+            else self.request(pattern.request, program_name(command)),
+            command=command,
         )
 
     def request(self, like: Request, kind: str) -> Request:

@@ -20,10 +20,10 @@ from slotwise.taskfiles.drafts import (
     expand,
     expanded_bytes,
     has_braces_in_paths,
-    program_name,
     unescape_paths,
 )
 from slotwise.taskfiles.gates import link
+from slotwise.taskfiles.kinds import UNKNOWN_PROGRAM, program_name
 from slotwise.taskfiles.layers import Keys, Layers
 from slotwise.taskfiles.task_keys import TaskKeys, Text, read_keys, validated
 from slotwise.taskfiles.texts import TOO_LONG, text_size
@@ -181,11 +181,12 @@ def _past(limit: str, *path: str) -> BadKey:
 
 def _expanded(entries: list[Draft], layers: Layers, folder: str) -> Iterator[Draft]:
     for entry in entries:
-        program_varies = not entry.named and "{" in entry.request.kind
+        # A placeholder may stand for the program.
+        program_varies = entry.rows and not entry.named and entry.request.kind == UNKNOWN_PROGRAM
         try:
             for draft in expand(entry, entry.rows, folder) if entry.rows else (entry,):
                 if program_varies:
-                    draft.request = layers.request(draft.request, program_name(draft.command.run))
+                    draft.request = layers.request(draft.request, program_name(draft.command))
                 if draft.command.setup:
                     _check_script(draft)
                 anchor(draft, folder)
