@@ -18,11 +18,11 @@ class Host:
     def __init__(self, project, name, namespace, undo):
         self._project, self._name, self._namespace, self._undo = project, name, namespace, undo
 
-    def start(self, *arguments, hide=None, **environment):
+    def start(self, *arguments, hide=None, program=SLOTWISE, **environment):
         """Start slotwise here, where the folder `hide` looks empty. `process.log()` is its output."""
         steps = [f"hostname {self._name}", "mount --bind hosts /etc/hosts"]
         steps += [f"mount -t tmpfs none {shlex.quote(str(hide))}"] if hide else []
-        script = " && ".join([*steps, "exec " + shlex.join([SLOTWISE, *map(str, arguments)])])
+        script = " && ".join([*steps, "exec " + shlex.join([program, *map(str, arguments)])])
         log = self._project / f"{self._name}-{secrets.token_hex(4)}.log"
         with log.open("w") as output:
             process = subprocess.Popen(

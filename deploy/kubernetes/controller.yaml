@@ -8,7 +8,8 @@ data:
   slotwise.toml: |
     [controller]
     listen = "0.0.0.0:8470"
-    url = "http://slotwise.slotwise.svc:8470"
+    # The controller makes a certificate for this name, and hands its pods the authority to trust.
+    url = "https://slotwise.slotwise.svc:8470"
 
     [pools.small]
     cpus = 2
@@ -27,7 +28,7 @@ spec:
   # Agents must reach the controller even while it is not ready, or their leases would run out.
   publishNotReadyAddresses: true
   ports:
-    - name: http
+    - name: https
       port: 8470
 ---
 apiVersion: v1
@@ -76,18 +77,18 @@ spec:
           image: registry.example/slotwise:0.2.0
           args: [serve, -c, /etc/slotwise/slotwise.toml, --state, /var/lib/slotwise/state]
           ports:
-            - name: http
+            - name: https
               containerPort: 8470
           startupProbe:
-            httpGet: {path: /healthz, port: http}
+            httpGet: {path: /healthz, port: https, scheme: HTTPS}
             periodSeconds: 2
             failureThreshold: 150
           livenessProbe:
-            httpGet: {path: /healthz, port: http}
+            httpGet: {path: /healthz, port: https, scheme: HTTPS}
             timeoutSeconds: 5
             failureThreshold: 6
           readinessProbe:
-            httpGet: {path: /readyz, port: http}
+            httpGet: {path: /readyz, port: https, scheme: HTTPS}
             timeoutSeconds: 5
           resources:
             requests: {cpu: 250m, memory: 512Mi}

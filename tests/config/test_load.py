@@ -118,6 +118,9 @@ def test_paths_start_from_the_files_folder(load, tmp_path):
         ("[controller]\nlisten = 'a:70000'", "controller.listen"),
         ("[controller]\nurl = 'login2:8470'", "controller.url: this is not a web address"),
         ("[controller]\nurl = 'http://a'\ntls = { certificate = 'c', key = 'k' }", "line 2: .*https://"),
+        ("[controller]\nurl = 'HTTP://head:8470'", "line 2: controller.url: .*tls = false"),
+        ("[controller]\nurl = 'http://localhost:1'\nlisten = '[::]:1'", "line 2: .*tls = false"),
+        ("[controller]\ntls = { certificate = 'c' }", "controller.tls.key: this key is required"),
         ("[scheduler]\noverload_statuses = [137]", "137 is also in memory_statuses"),
         ("[scheduler]\nmemory_messages = ['(heap']", "line 2: .*not a regular expression"),
         ("[scheduler]\nmemory_messages = ['.*']", "line 2: .*matches any line"),
@@ -134,6 +137,21 @@ def test_paths_start_from_the_files_folder(load, tmp_path):
 def test_a_mistake_is_named_with_its_place_and_fix(load, text, message):
     with pytest.raises(InputError, match=rf"s\.toml.*{message}"):
         load(text)
+
+
+@pytest.mark.parametrize(
+    ("keys", "uses_tls"),
+    [
+        ("", False),
+        ("listen = '[::1]:1', url = 'http://localhost:1'", False),
+        ("listen = 'head:1'", True),
+        ("listen = '0.0.0.0:1', url = 'https://head:1'", True),
+        ("listen = '0.0.0.0:1', url = 'https://ingress', tls = false", False),
+        ("listen = '0.0.0.0:1', url = 'http://head:1', tls = false", False),
+    ],
+)
+def test_tls_is_used_off_loopback_unless_it_is_turned_off(load, keys, uses_tls):
+    assert load(f"controller = {{ {keys} }}").controller.uses_tls is uses_tls
 
 
 def test_one_alias_on_two_clusters_is_two_operations(load):

@@ -46,7 +46,7 @@ def test_the_manifests_agree_with_the_settings_that_they_hold():
     [container] = manifests["Deployment"]["spec"]["template"]["spec"]["containers"]
     [port] = manifests["Service"]["spec"]["ports"]
     assert controller.address[1] == container["ports"][0]["containerPort"] == port["port"]
-    assert controller.url == "http://{name}.{namespace}.svc:{}".format(
+    assert controller.url == "https://{name}.{namespace}.svc:{}".format(
         port["port"], **manifests["Service"]["metadata"]
     )
 

@@ -6,11 +6,10 @@ from tests.support import free_port, wait_until
 
 
 def configure(project, **pools):
-    """Returns the address that agents dial."""
+    """Agents dial over TLS, so each provider must hand them the authority."""
     address = f"127.0.0.1:{free_port()}"
-    controller = {"period": 0.5, "listen": address, "url": f"http://{address}"}
+    controller = {"period": 0.5, "listen": address, "url": f"https://{address}", "tls": True}
     project.configure(tomlkit.dumps({"controller": controller, "pools": pools}))
-    return controller["url"]
 
 
 def spark_round_trip(project, spark, provider):

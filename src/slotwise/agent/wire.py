@@ -35,7 +35,7 @@ class Address:
             uri = parse_uri(f"{websocket}://{rest.rstrip('/')}{AGENT_ROUTE}")
         except (KeyError, ValueError, InvalidURI):
             raise InputError(
-                f'"{url}" is not a controller\'s URL; write it like "http://host:8470".'
+                f'"{url}" is not a controller\'s URL; write it like "https://host:8470".'
             ) from None
         token = token.strip()
         if not (token and token.isascii() and token.isprintable()):

@@ -51,7 +51,7 @@ def _check_pool(pool: PoolSettings, settings: Settings) -> None:
     if dials_from_afar and pool.mode == "active" and not settings.controller.url:
         raise BadKey(
             'its workers run on other machines and need an address to dial; set controller.url to "auto", or '
-            'like "http://login2:8470", and a controller.listen that they can reach'
+            'like "https://login2:8470", and a controller.listen that they can reach'
         )
 
 

@@ -1,9 +1,11 @@
 """The whole configuration."""
 
+import ipaddress
 import os
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 from pydantic_settings import BaseSettings, InitSettingsSource, SettingsConfigDict
@@ -35,8 +37,9 @@ class ControllerSettings(Table):
     listen: str = "127.0.0.1:0"
     """Port 0 is chosen once for a state folder. With `url = "auto"` the default is "0.0.0.0:0"."""
     url: Url | Literal["auto"] | None = None
-    """What agents dial. A task pool off this machine needs it. `auto`: this host's name, over TLS."""
-    tls: TlsSettings | None = None
+    """What agents dial. A task pool off this machine needs it. `auto`: this host's name."""
+    tls: TlsSettings | bool | None = None
+    """Your own certificate, `true` for the state folder's (the default off loopback), or `false`."""
     lease: Period = 600
     """How long tasks outlive their agent's last contact with the controller."""
     max_cost_per_hour: float | None = Field(default=None, ge=0)
@@ -59,14 +62,38 @@ class ControllerSettings(Table):
 
     @model_validator(mode="after")
     def _url_agrees_with_tls(self) -> Self:
-        if self.tls and self.url and self.url != "auto" and not self.url.lower().startswith("https:"):
+        url = urlsplit(self.url or "")
+        if url.scheme != "http" or self.tls is False:
+            return self
+        if self.tls:
             raise BadKey("with `tls` the controller speaks only HTTPS; start this with https://", "url")
+        if self.uses_tls or not _is_loopback(url.hostname or ""):
+            raise BadKey(
+                "plain HTTP would send tokens and commands across the network in the clear; start this with "
+                "https://, or set `tls = false` if a mesh or a tunnel encrypts them",
+                "url",
+            )
         return self
+
+    @property
+    def uses_tls(self) -> bool:
+        """Whether the listener itself does. One on loopback may stand behind a proxy with an https URL."""
+        if self.tls is None:
+            return self.url == "auto" or not _is_loopback(self.address[0])
+        return bool(self.tls)
 
     @property
     def address(self) -> tuple[str, int]:
         host, _, port = self.listen.rpartition(":")
         return host.strip("[]"), int(port)
+
+
+def _is_loopback(host: str) -> bool:
+    """No name is looked up, since it may mean another address on another host."""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
 
 
 def _pattern(text: str) -> str:

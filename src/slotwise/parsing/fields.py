@@ -56,7 +56,7 @@ def _web_address(url: str) -> str:
             return url
     except ValueError:
         pass
-    raise ValueError('this is not a web address; write it like "http://host:8470"')
+    raise ValueError('this is not a web address; write it like "https://host:8470"')
 
 
 _SIZE = BeforeValidator(parse_size, json_schema_input_type=str)

@@ -1,4 +1,4 @@
-"""The certificates of `url = "auto"`.
+"""The state folder's own certificates, for a controller that is given none.
 
 Agents trust an authority that is made once for the state folder. It signs a new certificate at each start,
 for the names that the controller has then, so neither a restart nor a new name costs their trust.
@@ -109,7 +109,14 @@ def _host(host: str) -> x509.GeneralName:
     try:
         return x509.IPAddress(ipaddress.ip_address(host))
     except ValueError:
+        pass
+    try:
         return x509.DNSName(host.encode("idna").decode())
+    except ValueError:
+        raise InputError(
+            f'no certificate can be made for "{host}", which is not a valid host name. '
+            "Name another in `controller.url` or `controller.listen`."
+        ) from None
 
 
 def _text(certificate: x509.Certificate) -> str:

@@ -11,6 +11,7 @@ import time
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import urlsplit
 
 import structlog
 
@@ -56,10 +57,10 @@ def listen(settings: ControllerSettings, store: Store) -> Listener:
 
 def listen_aside(settings: ControllerSettings, store: Store) -> Listener:
     """For a copy of a state folder. It leaves the original its port, its URL and so its agents."""
-    has_own_port = settings.address[1] not in (0, store.get("port"))
-    # What was meant to go over TLS must not leave this host in the clear.
-    is_plain = settings.tls is None and settings.url != "auto"
-    aside = ControllerSettings(listen=settings.listen) if has_own_port and is_plain else ControllerSettings()
+    aside = ControllerSettings()
+    # A user's certificate is for the original's URL.
+    if settings.address[1] not in (0, store.get("port")) and not isinstance(settings.tls, TlsSettings):
+        aside = ControllerSettings(listen=settings.listen, tls=settings.tls)
     return _listener(_open(aside, 0, awaited=False), aside, store)
 
 
@@ -86,28 +87,28 @@ def _open(settings: ControllerSettings, last_port: int, awaited: bool) -> socket
 
 def _listener(server: socket.socket, settings: ControllerSettings, store: Store) -> Listener:
     bound, port = server.getsockname()[:2]
-    address, auto, tls = ipaddress.ip_address(bound), settings.url == "auto", settings.tls
+    address, auto = ipaddress.ip_address(bound), settings.url == "auto"
+    given_url = "" if auto else (settings.url or "").rstrip("/")
+    tls = given_tls = settings.tls if isinstance(settings.tls, TlsSettings) else None
     if address.is_unspecified:
         here, there = "127.0.0.1", socket.gethostname()
     else:
         here = there = settings.address[0]
-    if auto and tls is None:
+    if settings.uses_tls and not given_tls:
         # Imported late, since the library is slow to load and most runs need no certificate.
         from slotwise.service.certificates import make_certificate
 
         assert store.path
         # "localhost" is for a browser at the end of an SSH tunnel.
-        tls = make_certificate(store.path.parent, (there, here, "localhost"))
+        hosts = urlsplit(given_url).hostname or there, there, here, "localhost"
+        tls = make_certificate(store.path.parent, hosts)
 
     def url_of(host: str) -> str:
         return f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
 
-    if settings.url and not auto:
-        url = settings.url.rstrip("/")
-    else:
-        url = url_of(there) if auto or not address.is_loopback else ""
+    url = given_url or (url_of(there) if auto or not address.is_loopback else "")
     # A user's certificate names the host that others dial, seldom the loopback address.
-    local_url = url if settings.tls and url else url_of(here)
+    local_url = url if given_tls and url else url_of(here)
     return Listener(server, local_url, url, tls, _authority(tls) if tls else "")
 
 
