@@ -46,8 +46,6 @@ def dask_client() -> Any:
 
 
 def run(contender: str, work: str) -> None:
-    if work == "share":
-        return share(contender)
     function = {"sleep": sleep, "compute": compute}[work]
     if contender == "dask":
         with dask_client() as client:
@@ -63,4 +61,4 @@ def run(contender: str, work: str) -> None:
 
 
 if __name__ == "__main__":
-    run(*sys.argv[1:])
+    share(sys.argv[1]) if sys.argv[2] == "share" else run(*sys.argv[1:])

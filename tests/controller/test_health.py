@@ -232,7 +232,7 @@ def test_a_task_on_a_node_that_the_provider_lost_touch_with_waits_out_its_lease(
     site.controller.tasks.disconnected(machine.session, machine)
     machine.state, machine.ending, machine.session, machine.delay = (
         JobState.STOPPING,
-        Ending.PREEMPTED,
+        Ending.UNREACHABLE,
         None,
         1e9,
     )

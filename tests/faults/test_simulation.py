@@ -136,7 +136,7 @@ def test_a_product_that_breaks_a_promise_is_caught(promise, monkeypatch):
 def test_a_product_that_breaks_a_promise_to_spark_is_caught(sabotage, monkeypatch):
     promise, change = SPARK_SABOTAGE[sabotage]
     monkeypatch.setattr(*change)
-    expect_violation(promise, filter(has_spark, range(SEEDS)))
+    expect_violation(promise, filter(has_spark, range(5 * SEEDS)))
 
 
 def expect_violation(promise, seeds):

@@ -16,7 +16,7 @@ from slotwise.providers.slurm.settings import SlurmSettings
         ("TIMEOUT", "TimeLimit", (JobState.ENDED, Ending.EXPIRED)),
         ("OUT_OF_MEMORY", "OutOfMemory", (JobState.ENDED, Ending.MEMORY)),
         ("PREEMPTED", "None", (JobState.ENDED, Ending.PREEMPTED)),
-        ("NODE_FAIL", "NodeDown", (JobState.STOPPING, Ending.PREEMPTED)),
+        ("NODE_FAIL", "NodeDown", (JobState.STOPPING, Ending.UNREACHABLE)),
         ("SUSPENDED", "None", (JobState.RUNNING, None)),
         ("YET_TO_BE_INVENTED", "None", (JobState.RUNNING, None)),
         ("PENDING", "QOSMaxWallDurationPerJobLimit", (JobState.ENDED, Ending.CANNOT_START)),

@@ -77,7 +77,7 @@ class Source:
             return self.service.get("/v1/progress", failures=failures, kinds=kinds, **self.query | scope)
         from slotwise.records.progress import summary
 
-        return summary(self.store, self.selection, failures)
+        return {"batch": None, "cursor": 0} | summary(self.store, self.selection, failures)
 
     def ended(self, after: int, timeout: float = 0, **scope: Any) -> Any:
         if self.service:

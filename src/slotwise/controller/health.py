@@ -137,6 +137,6 @@ def _failure_of(job: Job) -> str:
 
 def _was_taken_away(job: Job) -> bool:
     # A job that slotwise stopped or withdrew has exited with nothing to tell.
-    return job.ending in (Ending.PREEMPTED, Ending.EXPIRED) or (
+    return job.ending in (Ending.PREEMPTED, Ending.UNREACHABLE, Ending.EXPIRED) or (
         job.ending is Ending.EXITED and not job.detail
     )

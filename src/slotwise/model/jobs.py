@@ -37,6 +37,8 @@ class Ending(StrEnum):
     MEMORY = "memory"
     PREEMPTED = "preempted"
     """Also evicted, or cancelled from outside."""
+    UNREACHABLE = "unreachable"
+    """The provider has lost touch with its machine, where it may still be running."""
     EXPIRED = "expired"
     CANNOT_START = "cannot start"
 

@@ -74,7 +74,7 @@ class Row:
             return Job(self.id, JobState.STOPPING)
         if self.state == "NODE_FAIL":
             # Slurm has only lost touch with the node. The worker may well be running there.
-            return Job(self.id, JobState.STOPPING, Ending.PREEMPTED, "Slurm reports NODE_FAIL.")
+            return Job(self.id, JobState.STOPPING, Ending.UNREACHABLE, "Slurm reports NODE_FAIL.")
         if self.state in _ENDINGS:
             detail = f"Slurm reports {self.state} ({reason})." if reason else f"Slurm reports {self.state}."
             return Job(self.id, JobState.ENDED, _ENDINGS[self.state], detail)

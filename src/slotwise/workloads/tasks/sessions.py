@@ -28,7 +28,7 @@ class Session:
     job_seen: bool = False
     """The provider has listed its job."""
     may_be_cut_off: bool = False
-    """The provider gave its job up without seeing it end, as Slurm does with a node that has gone silent."""
+    """The provider has lost touch with its machine, so only the lease can tell that its tasks have ended."""
     skew: float = 0
     """Seconds by which the agent's clock is behind."""
     heard: int = 0

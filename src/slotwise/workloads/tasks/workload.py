@@ -9,7 +9,7 @@ from functools import partial
 from slotwise.config.pools import DemandSettings, PoolSettings
 from slotwise.config.settings import Settings
 from slotwise.model.environments import INHERITED, checksums
-from slotwise.model.jobs import JobState, Launch, Reading
+from slotwise.model.jobs import Ending, JobState, Launch, Reading
 from slotwise.model.plans import Outlook, Plan, PoolPlan
 from slotwise.model.resources import Resources
 from slotwise.model.snapshots import PoolView, WorkerView
@@ -112,13 +112,11 @@ class TaskWorkload:
         jobs = {job.id: job for job in reading.jobs}
         for session in self._sessions(pool):
             job = jobs.get(session.member.job or "")
-            if job:
-                session.may_be_cut_off = job.state is JobState.STOPPING and job.ending is not None
-            is_unlisted = reading.lists_all_jobs and bool(session.member.job) and not session.may_be_cut_off
-            gone = job.state is JobState.ENDED if job else is_unlisted
+            gone = job.state is JobState.ENDED if job else reading.lists_all_jobs and bool(session.member.job)
+            session.may_be_cut_off |= job is not None and job.ending is Ending.UNREACHABLE
             session.job_seen |= job is not None
             # A listing is believed only where the agent's silence agrees with it.
-            if gone and session.link is None and session.heard_at <= began:
+            if gone and not session.may_be_cut_off and session.link is None and session.heard_at <= began:
                 why = f"its job ended ({job.ending or 'no reason given'})" if job else "its job is gone"
                 detail = f": {job.detail}" if job and job.detail else ""
                 self.agents.lose(session, why + detail, job.ending if job else None)
