@@ -40,8 +40,8 @@ SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
 ReturnToService=2
 KillWait=2
-GresTypes=gpu
-NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 CPUs=8 RealMemory=16000 Gres=gpu:a100:2
+GresTypes=gpu,scratch
+NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 CPUs=8 RealMemory=16000 Gres=gpu:a100:2,scratch:10
 PartitionName=main Nodes=n1 Default=YES MaxTime=60 State=UP
 """
 
@@ -92,7 +92,8 @@ def _configure(folder, host):
     settings = CONFIGURATION.format(host=host, user=getpass.getuser(), folder=folder, **ports)
     (folder / "slurm.conf").write_text(settings)
     (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
-    (folder / "gres.conf").write_text(f"Name=gpu Type=a100 File={folder}/gpu[0-1]\n")
-    (folder / "gpu0").touch()
-    (folder / "gpu1").touch()
+    (folder / "gres.conf").write_text(f"Name=gpu Type=a100 File={folder}/gpu[0-1]\nName=scratch Count=10\n")
+    # Slurm names a GPU to a job only if its file is a device.
+    (folder / "gpu0").symlink_to("/dev/null")
+    (folder / "gpu1").symlink_to("/dev/zero")
     (folder / "spool").mkdir()

@@ -90,6 +90,33 @@ def test_a_job_asks_for_the_pools_size_and_settings(pool):
     assert pool.seen_by(job)[2] == "set up"
 
 
+def test_a_users_gres_is_added_to_the_pools_gpus(pool):
+    configure(pool, options=("--gres=scratch:3",))
+    pool.size = Resources(1000, gpus=1)
+    [job] = pool.grow(1)
+    [asked] = [word for word in slurm("scontrol", "show", "job", job).split() if "TresPerNode" in word]
+    assert "scratch:3" in asked and "gpu:1" in asked
+
+
+def test_a_job_gets_the_users_defaults_and_nothing_of_the_job_that_slotwise_runs_in(pool, monkeypatch):
+    outer = [
+        "SLURM_MEM_PER_CPU",
+        "SLURM_ARRAY_TASK_ID",
+        "SRUN_CPUS_PER_TASK",
+        "PMI_RANK",
+        "CUDA_VISIBLE_DEVICES",
+    ]
+    for name in (*outer, "SLURM_JOB_ID"):
+        monkeypatch.setenv(name, "4000")
+    monkeypatch.setenv("SBATCH_ACCOUNT", "lab")
+    configure(pool, setup=(f"srun env -0 > {pool.folder}/seen",))
+    pool.size = Resources(1000, GB)
+    pool.grow(1)
+    seen = dict(each.split("=", 1) for each in (pool.folder / "seen").read_text().split("\0")[:-1])
+    assert seen.keys() & outer == set()
+    assert (seen["SLURM_MEM_PER_NODE"], seen["SLURM_JOB_ACCOUNT"]) == ("1024", "lab")
+
+
 def test_a_failed_setup_line_ends_the_job_with_its_message(pool):
     configure(pool, setup=("no-such-module load python",))
     pool.resize(1)

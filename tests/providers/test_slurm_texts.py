@@ -3,7 +3,10 @@
 import pytest
 from pydantic import ValidationError
 
+from slotwise.config.checks import check_settings
+from slotwise.config.settings import Settings
 from slotwise.model.jobs import Ending, JobState
+from slotwise.parsing.keys import BadKey
 from slotwise.providers.protocol import OverloadedError, UnavailableError
 from slotwise.providers.slurm.commands import run
 from slotwise.providers.slurm.queue import parse_rows
@@ -81,3 +84,29 @@ def test_a_slurm_that_is_down_or_busy_has_refused_nothing(tmp_path, program, sai
 def test_an_option_that_would_break_the_pool_is_refused_with_the_remedy(option, remedy):
     with pytest.raises(ValidationError, match=remedy):
         SlurmSettings(kind="slurm", options=["--mem-bind=local", option])
+
+
+@pytest.mark.parametrize(
+    ("given", "key", "value"),
+    [
+        ("--mem-per-cpu=1G", "memory", "4GB"),
+        ("--mem-per-g=1G", "memory", "4GB"),
+        ("-G2", "gpus", 1),
+        ("--gpus-per-node=2", "gpus", 1),
+        ("--gres=scratch:1,gpu:2", "gpus", 1),
+        ("SBATCH_GRES=gpu:2", "gpus", 1),
+        ("SBATCH_GPUS=2", "gpus", 1),
+    ],
+)
+def test_an_option_is_refused_only_beside_the_key_that_it_conflicts_with(monkeypatch, given, key, value):
+    is_option = given.startswith("-")
+    if not is_option:
+        monkeypatch.setenv(*given.split("="))
+
+    def check(**size):
+        pool = {"provider": {"kind": "slurm", "options": [given] if is_option else []}, **size}
+        check_settings(Settings(controller={"url": "auto"}, pools={"main": pool}))
+
+    check()
+    with pytest.raises(BadKey, match=f"`{key}`"):
+        check(**{key: value})

@@ -45,7 +45,7 @@ def _check_pool(pool: PoolSettings, settings: Settings) -> None:
             "spark",
             "discovery_path",
         )
-    if problem := pool.provider.problem(pool.discovery_path):
+    if problem := pool.provider.problem(pool.discovery_path) or pool.provider.size_problem(pool.size):
         raise BadKey(problem, "provider")
     dials_from_afar = not (pool.spark or pool.traits.is_on_this_machine)
     if dials_from_afar and pool.mode == "active" and not settings.controller.url:

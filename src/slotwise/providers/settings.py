@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 
+from slotwise.model.resources import Resources
 from slotwise.parsing.fields import Table
 
 
@@ -10,6 +11,10 @@ class ProviderSettings(Table):
 
     def problem(self, discovery_path: str | None) -> str | None:
         """Why these settings cannot work with the pool's `spark.discovery_path`, and the fix."""
+        return None
+
+    def size_problem(self, size: Resources) -> str | None:
+        """Why these settings cannot work with workers of this size, and the fix."""
         return None
 
     def operations(self, discovery_path: str | None) -> list[Hashable]:

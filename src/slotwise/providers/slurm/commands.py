@@ -15,6 +15,13 @@ from slotwise.providers.protocol import (
 
 _MISLEADING = ("SQUEUE_", "SCANCEL_", "SBATCH_ARRAY_INX", "SBATCH_CLUSTERS", "SBATCH_ERROR", "SBATCH_WAIT")
 """Variables with a user's defaults that would hide jobs from a listing, or change what a command does."""
+_OF_A_JOB = re.compile(
+    r"SLURMD?_|SRUN_|PMIX?_(?!MCA_)|SBATCH_(CPU|MEM)_BIND|(CUDA|ROCR|HIP)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL"
+    r"|ZE_AFFINITY_MASK"
+)
+"""Variables that describe the job that slotwise itself runs in. sbatch would pass them on to new jobs."""
+_OF_THE_USER = re.compile(r"SLURM_(CONF(_SERVER)?|JWT|CLUSTERS|ACCOUNT|HINT|MPI_TYPE|UMASK|DEBUG_FLAGS)")
+"""Those among them that are a user's or a site's settings."""
 _FULL = re.compile(r"(Max|Grp)SubmitJob|temporarily unable to accept job|job queue full", re.IGNORECASE)
 _BUSY = re.compile(r"rate limit|temporarily (unavailable|disabled)|nodes are busy|try again", re.IGNORECASE)
 _SILENT = re.compile(r"unable to contact|timed out|zero bytes|connect|communication|standby", re.IGNORECASE)
@@ -23,7 +30,7 @@ _SILENT = re.compile(r"unable to contact|timed out|zero bytes|connect|communicat
 def run(command: Sequence[str], timeout: float, script: str = "", more: Mapping[str, str] = {}) -> str:
     """The command's output, given `script` as its input and `more` in its environment."""
     program = command[0]
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(_MISLEADING)}
+    environment = {name: value for name, value in os.environ.items() if _is_passed_on(name)}
     try:
         done = subprocess.run(
             command, input=script.encode(), env={**environment, **more}, capture_output=True, timeout=timeout
@@ -40,6 +47,12 @@ def run(command: Sequence[str], timeout: float, script: str = "", more: Mapping[
     if done.returncode:
         raise _failure(program, done.returncode, _one_line(done.stderr))
     return done.stdout.decode(errors="replace")
+
+
+def _is_passed_on(variable: str) -> bool:
+    if "SLURM_JOB_ID" in os.environ and _OF_A_JOB.match(variable):
+        return bool(_OF_THE_USER.fullmatch(variable))
+    return not variable.startswith(_MISLEADING)
 
 
 def _failure(program: str, status: int, said: str) -> ProviderError:

@@ -8,8 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from slotwise.model.jobs import Job, JobState, Launch
-from slotwise.model.resources import Resources
-from slotwise.model.units import DAY, MB
+from slotwise.model.units import DAY
 from slotwise.providers.protocol import PoolContext, ProviderError, RefusedError
 from slotwise.providers.single_jobs import (
     JOB_ID,
@@ -21,6 +20,7 @@ from slotwise.providers.single_jobs import (
     pool_label,
 )
 from slotwise.providers.slurm.commands import run
+from slotwise.providers.slurm.options import size_options
 from slotwise.providers.slurm.queue import FORMAT, POWERING_UP, Row, parse_rows
 from slotwise.providers.slurm.settings import SlurmSettings
 
@@ -111,7 +111,7 @@ class SlurmEngine:
             "sbatch",
             *settings.options,
             *(f"--{name}={value}" for name, value in place.items() if value),
-            *_size_options(launch.size),
+            *size_options(settings.options, launch.size),
             f"--job-name={self._name}",
             f"--output={str(self._logs).replace('%', '%%')}/{self._name}-%j.log",
             "--no-requeue",
@@ -141,19 +141,6 @@ class SlurmEngine:
             for log in self._logs.glob(f"{self._name}-*.log"):
                 if log not in listed and self._clock.time() - log.stat().st_mtime > DAY:
                     log.unlink()
-
-
-def _size_options(size: Resources) -> list[str]:
-    options = ["--nodes=1", "--ntasks=1", f"--cpus-per-task={math.ceil(size.cpus)}"]
-    if size.memory is not None:
-        options.append(f"--mem={math.ceil(size.memory / MB)}M")
-    if size.gpus:
-        options.append(
-            f"--gres=gpu:{size.gpu_type}:{size.gpus}" if size.gpu_type else f"--gres=gpu:{size.gpus}"
-        )
-    if size.time is not None:
-        options.append(f"--time={math.ceil(size.time / 60)}")
-    return options
 
 
 def _script(launch: Launch, setup: Sequence[str]) -> str:

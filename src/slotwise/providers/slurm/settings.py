@@ -5,18 +5,10 @@ from typing import Literal
 
 from pydantic import field_validator
 
+from slotwise.model.resources import Resources
 from slotwise.parsing.fields import Period
 from slotwise.providers.settings import ProviderSettings
-
-_TRACKED = "slotwise sets it or needs its default, to keep track of its jobs"
-_OWN_OPTIONS = {
-    ("--cpus-per-task", "-c"): "set the pool's `cpus`",
-    ("--mem",): "set the pool's `memory`",
-    ("--time", "-t"): "set the pool's `lifetime`",
-    ("--output", "-o", "--error", "-e"): "set `log_folder`",
-    ("--job-name", "-J", "--comment", "--array", "-a", "--clusters", "-M", "--nodes", "-N"): _TRACKED,
-    ("--ntasks", "-n", "--export", "--requeue", "--test-only", "--wait", "-W", "--wrap"): _TRACKED,
-}
+from slotwise.providers.slurm.options import check_option, conflict
 
 
 class SlurmSettings(ProviderSettings):
@@ -37,10 +29,8 @@ class SlurmSettings(ProviderSettings):
     @classmethod
     def _leave_ours_alone(cls, options: tuple[str, ...]) -> tuple[str, ...]:
         for option in options:
-            name = option.partition("=")[0] if option.startswith("--") else option[:2]
-            if not option.startswith("-") or any(map(str.isspace, name)):
-                raise ValueError(f'write each option as one word, "--name=value", not "{option}"')
-            for names, remedy in _OWN_OPTIONS.items():
-                if name in names:
-                    raise ValueError(f"take out {name}: {remedy}")
+            check_option(option)
         return options
+
+    def size_problem(self, size: Resources) -> str | None:
+        return conflict(self.options, size)
