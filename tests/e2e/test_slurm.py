@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 import tomllib
 
 import pytest
@@ -11,6 +12,7 @@ from tests.e2e.files_table import ROWS
 from tests.e2e.round_trips import attempts, configure, spark_round_trip
 from tests.e2e.snakefiles import growing_workflow
 from tests.e2e.sold_out import long_queue_round_trip
+from tests.project import SLOTWISE, eat, is_alive, until
 from tests.slurm_cluster import cancel_all, slurm, slurm_cluster
 from tests.spark_cluster import RealSpark
 from tests.support import ROOT, wait_until
@@ -88,6 +90,60 @@ def test_snakemake_and_the_executor_share_a_service_that_starts_and_ends_by_itse
         growing_workflow(project)
     assert project.json("audit")["entities"]["controller"] == 1
     wait_until(lambda: not slurm("squeue", "--noheader"), "an empty queue")
+
+
+def meeting(name, others, shown):
+    """A command whose step writes these variables to a file, and waits for the others' steps to do so."""
+    return f"srun sh -c 'echo {shown} > {name}; {'; '.join(map(until, others))}'"
+
+
+def test_tasks_steps_run_side_by_side_each_with_its_own_size(project):
+    configure(project, main={"provider": "slurm", "cpus": 7, "memory": "1GB", "gpus": 2})
+    shown = "$SLURM_CPUS_PER_TASK $SLURM_MEM_PER_NODE $CUDA_VISIBLE_DEVICES"
+    sizes = {
+        "a": {"cpus": 1, "memory": "100MB"},
+        "b": {"cpus": 2},
+        "c": {"cpus": 0.5, "memory": "200MB"},
+        "d": {"gpus": 1, "memory": "100MB"},
+        "e": {"gpus": 1, "memory": "100MB"},
+    }
+    tasks = [{"command": meeting(name, sizes, shown), "time": 30, **size} for name, size in sizes.items()]
+    project.slotwise("run", project.tasks(*tasks))
+    seen = sorted((project / name).read_text().strip() for name in sizes)
+    assert seen == ["1 100", "1 100 0", "1 100 1", "1 200", "2 0"]
+
+
+def test_a_step_is_measured_limited_and_ended_with_its_task(project):
+    configure(project, main={"provider": "slurm", "cpus": 5, "memory": "1GB"})
+    spin = f"{sys.executable} -c 'import time\nwhile time.process_time() < 0.6: pass'"
+    daemon = "srun sh -c 'setsid sh -c \"sleep 600 & echo \\$! > pid\" > /dev/null 2>&1; sleep 1'"
+    tasks = {
+        "measured": {"command": f"srun --export=NONE {eat(100, 2)}; srun {spin}", "memory": "200MB"},
+        "limited": {"command": f"srun {eat(200, 60)}", "memory": "100MB"},
+        "hidden": {"command": f"srun env -i {eat(50)}", "memory": "100MB"},
+        "daemon": {"command": daemon, "memory": "100MB"},
+        "after": {"command": "! grep -s '^State:.[^Z]' /proc/$(cat pid)/status", "after": ["daemon"]},
+    }
+    project.slotwise("run", project.tasks(*({"name": name} | task for name, task in tasks.items())), status=1)
+    last = {task["name"]: task["attempts"][-1] for task in project.trace()}
+    assert {name: each["cause"] for name, each in last.items()} == dict.fromkeys(tasks) | {
+        "limited": "memory"
+    }
+    assert 100 < last["measured"]["peak_rss"] >> 20 < 150
+    assert last["measured"]["cpu_time"] > 0.4
+    assert last["hidden"]["peak_rss"] is None or last["hidden"]["peak_rss"] >> 20 >= 50
+    assert not is_alive((project / "pid").read_text())
+
+
+def test_a_local_pool_inside_a_step_runs_its_tasks_steps_side_by_side(project):
+    configure(project, main={"cpus": 2})
+    shown = "$SLURM_CPUS_PER_TASK $SLURM_MEM_PER_NODE $SLURM_MEM_PER_CPU"
+    tasks = project.tasks(
+        *({"command": meeting(name, "ab", shown), "memory": "50MB", "time": 30} for name in "ab")
+    )
+    run = project.start("-c2", "--mem-per-cpu=200", SLOTWISE, "run", tasks, program="srun")
+    assert run.wait() == 0, run.log()
+    assert [(project / name).read_text() for name in "ab"] == ["1 50\n"] * 2
 
 
 @pytest.mark.parametrize("row", ROWS)

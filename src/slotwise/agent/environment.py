@@ -4,6 +4,7 @@ import os
 import sysconfig
 from collections.abc import Mapping, Sequence
 
+from slotwise.agent.slurm_variables import SlurmJob
 from slotwise.model.environments import INHERITED, set_up_by_pool
 from slotwise.model.messages import Assignment
 from slotwise.model.open_files import ORIGINAL_LIMIT
@@ -48,14 +49,15 @@ class Environments:
             name for name in inherited if name not in _WITHHELD and not name.startswith(_WITHHELD_PREFIX)
         )
         self.base = _encoded({name: inherited[name] for name in passed_on if name}) | job
+        self._slurm = SlurmJob(self.base) if b"SLURM_JOB_ID" in self.base else None
 
     def of(self, assignment: Assignment, gpus: Sequence[str] | None) -> dict[bytes, bytes]:
         """`gpus` is None on a worker that has none to hand out."""
         given, command = assignment.given, assignment.command
+        devices = ",".join(filter(None, gpus or ()))
+        base = self._slurm.variables_of(given, devices) if self._slurm else self.base
         callers = {name: value for name, value in assignment.environment.items() if name not in self._set_up}
-        variables = (
-            self.base | _encoded(callers | command.env) if callers or command.env else self.base.copy()
-        )
+        variables = base | _encoded(callers | command.env) if callers or command.env else base.copy()
         variables[b"PWD"] = os.fsencode(command.workdir)
         variables[b"SLOTWISE_TASK_ID"] = b"%d" % assignment.task
         variables[b"SLOTWISE_ATTEMPT"] = b"%d" % assignment.attempt
@@ -69,7 +71,7 @@ class Environments:
         if given.time is not None:
             variables[b"SLOTWISE_TIME"] = b"%d" % given.time
         if gpus is not None:
-            variables[b"CUDA_VISIBLE_DEVICES"] = os.fsencode(",".join(filter(None, gpus)))
+            variables[b"CUDA_VISIBLE_DEVICES"] = os.fsencode(devices)
         if assignment.token is not None:
             path = os.pathsep.join([search_path(variables), sysconfig.get_path("scripts")])
             variables |= _encoded(self._service | {"SLOTWISE_TOKEN": assignment.token, "PATH": path})

@@ -22,6 +22,7 @@ from slotwise.agent.memory import ExitPeaks, Gauge
 from slotwise.agent.oom import OomKills
 from slotwise.agent.scratch import Scratch
 from slotwise.agent.shortage import Descriptors, is_shortage
+from slotwise.agent.slurm_steps import SlurmSteps
 from slotwise.agent.trees import Census, Orphanage, signal_all
 from slotwise.model.calls import RESULT_STREAM
 from slotwise.model.messages import Assignment, Result
@@ -73,6 +74,7 @@ class ProcessRunner:
         self._launcher, self._orphanage = Launcher(), Orphanage()
         self._oom_kills, self._exit_peaks = OomKills(), ExitPeaks()
         self._headroom = Headroom()
+        self._steps = SlurmSteps(self._marks)
         self._fork_servers = ForkServers(self._marks, adopts=self._orphanage.adopts)
         self._scratch = Scratch(self._marks.owner)
         self._keeper = Keeper(self._marks, self._scratch.stem, environments.base)
@@ -235,6 +237,7 @@ class ProcessRunner:
             # Only now, since a server outlives this attempt's folder.
             env = assignment.command.env
             variables = with_temporary_folder(variables, folder or env["TMPDIR"], env)
+            self._steps.mark(self._serial, variables)
             fork = partial(self._fork_servers.fork, server, self._serial, variables) if server else None
             self._marks.put_on(self._serial, variables)
             try:
@@ -269,7 +272,7 @@ class ProcessRunner:
 
     def _orphans(self) -> dict[Attempt, list[int]]:
         """The roots of each attempt's processes that no longer hang from its command."""
-        orphans: dict[Attempt, list[int]] = defaultdict(list)
+        orphans = defaultdict(list, self._steps.processes())
         if strays := self._orphanage.candidates().difference(
             self._leaders, (self._keeper.pid, *self._fork_servers.pids)
         ):
@@ -294,10 +297,11 @@ class ProcessRunner:
         _list_members(due, orphans)
         for attempt in due:
             self._watch(attempt)
+            self._steps.notice(attempt)
             self._enforce(attempt, now)
         cost = (time.thread_time() - spent) / max(len(due), 1) * len(self._attempts)
         for attempt in due:
-            attempt.look_at = _next_look(attempt, now, cost)
+            attempt.look_at = _next_look(attempt, now, cost, has_steps=self._steps.has_any(attempt))
         self._look_at = min((attempt.look_at for attempt in self._attempts.values()), default=inf)
 
     def _enforce(self, attempt: Attempt, now: float) -> None:
@@ -364,7 +368,7 @@ class ProcessRunner:
         self._free_gpus += attempt.gpus
         if attempt.folder:
             self._scratch.discard(attempt.folder)
-        return attempt.result(self._oom_kills.count)
+        return self._steps.finish(attempt, attempt.result(self._oom_kills.count))
 
 
 def _list_members(attempts: Iterable[Attempt], orphans: dict[Attempt, list[int]]) -> None:
@@ -374,9 +378,11 @@ def _list_members(attempts: Iterable[Attempt], orphans: dict[Attempt, list[int]]
         attempt.members = census.tree([*leader, *orphans.get(attempt, ())])
 
 
-def _next_look(attempt: Attempt, now: float, cost: float) -> float:
+def _next_look(attempt: Attempt, now: float, cost: float, *, has_steps: bool) -> float:
     """`cost` is the CPU time that a look at every attempt takes."""
     if attempt.kill_at < inf:
         return now + CLOSE_LOOK
-    pause = CLOSE_LOOK if attempt.given.memory is not None else max(CLOSE_LOOK, (now - attempt.began) / 4)
+    # Only samples measure a Slurm step: no figure comes from its exit.
+    is_close = has_steps or attempt.given.memory is not None
+    pause = CLOSE_LOOK if is_close else max(CLOSE_LOOK, (now - attempt.began) / 4)
     return min(now + min(max(pause, cost / SAMPLING_SHARE), LOOSE_LOOK), attempt.deadline)
