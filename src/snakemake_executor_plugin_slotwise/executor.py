@@ -14,14 +14,14 @@ from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 from snakemake_interface_executor_plugins.executors.remote import RemoteExecutor
 
 import slotwise
-from snakemake_executor_plugin_slotwise.tasks import Sizes, script, sizes_of, task_of
+from snakemake_executor_plugin_slotwise.resources import ignored, needs_of
+from snakemake_executor_plugin_slotwise.tasks import MB, Sizes, script, sizes_of, task_of
 
 _LOGS = Path(".snakemake/slotwise_logs")
 _WAIT_SECONDS = 0.5  # That a request waits for an ending.
 _PAUSE_SECONDS = 0.1  # Between two such requests.
 _MOST_NAMES = 200  # In one request.
 _ENDING_SECONDS = 10  # For cancelled tasks to end, and between tries to reach the service.
-_MB = 1024**2
 
 
 class Executor(RemoteExecutor):  # type: ignore[misc]
@@ -33,7 +33,8 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
         self._submitting = threading.Lock()
         self._reached: dict[Any, Sizes] = {}
         self._outgrown: set[Any] = set()
-        """Jobs that have run out of the largest size there is."""
+        """Jobs that have run out of the largest size there is, or were refused."""
+        self._warnings: set[str] = set()
         try:
             self._client = slotwise.Client.start(
                 config=settings.config, state=settings.state, url=settings.url
@@ -42,7 +43,7 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
             pools = [pool for pool in self._client.status()["pools"] if pool["workload"] == "tasks"]
         except slotwise.SlotwiseError as error:
             raise WorkflowError(str(error)) from None
-        self._most_cpus = max([1, *(int(pool["worker_cpus"]) for pool in pools)])
+        self._worker_cpus = {pool["name"]: int(pool["worker_cpus"]) for pool in pools}
         self.next_seconds_between_status_checks = _PAUSE_SECONDS
 
     def get_job_exec_prefix(self, job: Any) -> str:
@@ -54,14 +55,16 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
         )
 
     def run_job(self, job: Any) -> None:
-        sizes = sizes_of(job, self._reached.get(job, Sizes()))
-        # As on one machine, `threads` is the most that a rule can use.
-        cpus = max(1, min(job.threads, self._most_cpus))
-        file = Path(self.get_jobscript(job))
-        file.write_text(script(job, self.format_job_exec(job), sizes, cpus))
+        for warning in sorted(ignored(job) - self._warnings):
+            self._warnings.add(warning)
+            self.logger.warning(warning)
         key = os.urandom(16).hex()
         try:
-            task = task_of(job, str(file), sizes, cpus, self.envvars())
+            needs = needs_of(job, self._worker_cpus)
+            sizes = sizes_of(needs, self._reached.get(job, Sizes()))
+            file = Path(self.get_jobscript(job))
+            file.write_text(script(job, self.format_job_exec(job), sizes, needs.cpus))
+            task = task_of(job, str(file), sizes, needs, self.envvars())
             with self._submitting:
                 (id,) = self._patiently(lambda: self._client.submit(task, key=key)).tasks
                 self._unended.add(id)
@@ -117,7 +120,7 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
             (record,) = self._client.trace(id)
             if attempts := record["attempts"]:
                 last = attempts[-1]
-                self._reached[info.job] = Sizes((last["memory"] or 0) // _MB, int(last["time"] or 0))
+                self._reached[info.job] = Sizes((last["memory"] or 0) // MB, int(last["time"] or 0))
                 if last["cause"] in ("memory", "time"):
                     self._outgrown.add(info.job)
                 _LOGS.mkdir(parents=True, exist_ok=True)

@@ -1,12 +1,15 @@
 """A Snakemake job as a slotwise task."""
 
+import math
 import os
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from slotwise import Task
+from snakemake_executor_plugin_slotwise.resources import Needs
 
+MB, _MIB = 10**6, 2**20  # Snakemake's megabyte, and slotwise's.
 _LEAST_MEMORY_MB = 150  # Each job runs under a Snakemake of its own, which takes about 100.
 _MOST_TIME_FACTOR = 8  # Three doublings. Memory ends at the largest worker, but time has no such end.
 _OF_THE_CALLER = re.compile(
@@ -24,12 +27,16 @@ class Sizes(NamedTuple):
     seconds: int = 0
     """0 where there is none."""
 
+    @property
+    def memory_mib(self) -> int:
+        return math.ceil(self.memory_mb * MB / _MIB)
 
-def sizes_of(job: Any, reached: Sizes) -> Sizes:
+
+def sizes_of(needs: Needs, reached: Sizes) -> Sizes:
     """What the rule asks for, or what an earlier try of the job grew to."""
-    memory, minutes = (_count(job, name) for name in ("mem_mb", "runtime"))
     return Sizes(
-        memory and max(memory, _LEAST_MEMORY_MB, reached.memory_mb), max(60 * minutes, reached.seconds)
+        needs.memory_mb and max(needs.memory_mb, _LEAST_MEMORY_MB, reached.memory_mb),
+        max(needs.seconds, reached.seconds),
     )
 
 
@@ -37,7 +44,9 @@ def script(job: Any, line: str, sizes: Sizes, cpus: int) -> str:
     """`line` runs the job. The sizes that an attempt is given are added, so that the rule sees those."""
     given = []
     if sizes.memory_mb:
-        given.append(f"mem_mb=${{SLOTWISE_MEMORY_MB:-{sizes.memory_mb}}}")
+        # In proportion, so that rounding does not change the number that the rule asked for.
+        start = sizes.memory_mib
+        given.append(f"mem_mb=$((${{SLOTWISE_MEMORY_MB:-{start}}} * {sizes.memory_mb} / {start}))")
     if sizes.seconds:
         given.append(f"runtime=$((${{SLOTWISE_TIME:-{sizes.seconds}}} / 60))")
     # A group's sizes are a sum over its jobs, which says nothing of one.
@@ -50,7 +59,7 @@ def script(job: Any, line: str, sizes: Sizes, cpus: int) -> str:
     return f"{line} --cores {cpus}\n" if cpus < job.threads else f"{line}\n"
 
 
-def task_of(job: Any, script_file: str, sizes: Sizes, cpus: int, variables: Mapping[str, str]) -> Task:
+def task_of(job: Any, script_file: str, sizes: Sizes, needs: Needs, variables: Mapping[str, str]) -> Task:
     inherited = {
         name: value
         for name, value in os.environ.items()
@@ -59,7 +68,7 @@ def task_of(job: Any, script_file: str, sizes: Sizes, cpus: int, variables: Mapp
         and value.encode(errors="replace").decode() == value
     }
     env = inherited | dict(variables)
-    gpus, model = _count(job, "gpu") or _count(job, "gpus"), job.resources.get("gpu_model")
+    gpus, model = needs.gpus, needs.gpu_model
     wildcards = {} if job.is_group() else {key: str(value) for key, value in job.wildcards.items()}
     # They label the task, unless some text would be taken for a placeholder.
     is_safe = not any(map(_has_placeholder, (script_file, *env.values())))
@@ -67,16 +76,12 @@ def task_of(job: Any, script_file: str, sizes: Sizes, cpus: int, variables: Mapp
         ["bash", script_file],
         name=job.groupid if job.is_group() else job.name,
         each=[wildcards] if wildcards and is_safe else None,
-        cpus=cpus,
-        memory={"start": f"{sizes.memory_mb}MB", "times": 2} if sizes.memory_mb else None,
+        cpus=needs.cpus,
+        memory={"start": f"{sizes.memory_mib}MB", "times": 2} if sizes.memory_mb else None,
         time={"start": sizes.seconds, "times": 2, "max": _MOST_TIME_FACTOR * sizes.seconds}
         if sizes.seconds
         else None,
         gpus={"count": gpus, "type": model} if gpus and model else gpus or None,
+        pools=needs.pools or None,
         env=env,
     )
-
-
-def _count(job: Any, resource: str) -> int:
-    value = job.resources.get(resource)
-    return value if isinstance(value, int) else 0

@@ -46,8 +46,8 @@ def growing_workflow(project):
     assert run.wait() == 0, run.log()
     (large,) = project.trace("count:large")
     assert [(each["memory"] >> 20, each["cause"]) for each in large["attempts"]] == [
-        (250, "memory"),
-        (500, None),
+        (239, "memory"),
+        (478, None),
     ]
     cpus = large["attempts"][0]["cpus"]
     assert (project / "summary.txt").read_text() == f"250 2 {cpus} 7 it's $HOME\n500 2 {cpus} 7 it's $HOME\n"
