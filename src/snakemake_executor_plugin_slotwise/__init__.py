@@ -29,7 +29,7 @@ common_settings = CommonSettings(
     non_local_exec=True,
     implies_no_shared_fs=False,
     job_deploy_sources=False,
-    # They go in the task's `env`, which no command line and no trace shows.
+    # They go with the caller's environment, which no command line and no record shows.
     pass_envvar_declarations_to_cmd=False,
     auto_deploy_default_storage_provider=False,
 )

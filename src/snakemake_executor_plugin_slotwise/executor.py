@@ -64,9 +64,11 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
             sizes = sizes_of(needs, self._reached.get(job, Sizes()))
             file = Path(self.get_jobscript(job))
             file.write_text(script(job, self.format_job_exec(job), sizes, needs.cpus))
-            task = task_of(job, str(file), sizes, needs, self.envvars())
+            task, variables = task_of(job, str(file), sizes, needs), {**os.environ, **self.envvars()}
             with self._submitting:
-                (id,) = self._patiently(lambda: self._client.submit(task, key=key)).tasks
+                (id,) = self._patiently(
+                    lambda: self._client.submit(task, key=key, environment=variables)
+                ).tasks
                 self._unended.add(id)
         except slotwise.InputError as error:
             self._outgrown.add(job)

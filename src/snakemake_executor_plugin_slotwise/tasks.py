@@ -1,9 +1,7 @@
 """A Snakemake job as a slotwise task."""
 
 import math
-import os
 import re
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from slotwise import Task
@@ -12,12 +10,6 @@ from snakemake_executor_plugin_slotwise.resources import Needs
 MB, _MIB = 10**6, 2**20  # Snakemake's megabyte, and slotwise's.
 _LEAST_MEMORY_MB = 150  # Each job runs under a Snakemake of its own, which takes about 100.
 _MOST_TIME_FACTOR = 8  # Three doublings. Memory ends at the largest worker, but time has no such end.
-_OF_THE_CALLER = re.compile(
-    r"(SLOTWISE|SLURM|KUBERNETES|NVIDIA|YT_SECURE_VAULT|YT_JOB).*|CUDA_VISIBLE_DEVICES|HOSTNAME|(OLD)?PWD|SHLVL|_"
-    r"|TMPDIR|TMP|TEMP"
-)
-"""Variables that describe where Snakemake runs, and would mislead a job elsewhere."""
-_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _has_placeholder = re.compile(r"(?<!\$)\{[\w .-]+\}").search
 _USERS_OVERRIDES = re.compile(r"--set-resources(?: base64//\S+)+")
 
@@ -59,19 +51,11 @@ def script(job: Any, line: str, sizes: Sizes, cpus: int) -> str:
     return f"{line} --cores {cpus}\n" if cpus < job.threads else f"{line}\n"
 
 
-def task_of(job: Any, script_file: str, sizes: Sizes, needs: Needs, variables: Mapping[str, str]) -> Task:
-    inherited = {
-        name: value
-        for name, value in os.environ.items()
-        if _NAME.fullmatch(name)
-        and not _OF_THE_CALLER.fullmatch(name)
-        and value.encode(errors="replace").decode() == value
-    }
-    env = inherited | dict(variables)
+def task_of(job: Any, script_file: str, sizes: Sizes, needs: Needs) -> Task:
     gpus, model = needs.gpus, needs.gpu_model
     wildcards = {} if job.is_group() else {key: str(value) for key, value in job.wildcards.items()}
-    # They label the task, unless some text would be taken for a placeholder.
-    is_safe = not any(map(_has_placeholder, (script_file, *env.values())))
+    # They label the task, unless its path would be taken for a placeholder.
+    is_safe = not _has_placeholder(script_file)
     return Task(
         ["bash", script_file],
         name=job.groupid if job.is_group() else job.name,
@@ -83,5 +67,4 @@ def task_of(job: Any, script_file: str, sizes: Sizes, needs: Needs, variables: M
         else None,
         gpus={"count": gpus, "type": model} if gpus and model else gpus or None,
         pools=needs.pools or None,
-        env=env,
     )

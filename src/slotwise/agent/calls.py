@@ -32,6 +32,8 @@ _OF_AN_ATTEMPT = (
     b"SLOTWISE_MEMORY_MB",
     b"SLOTWISE_TIME",
     b"SLOTWISE_TOKEN",
+    b"SLURM_SLOTWISE_MARK",
+    b"SLURM_MEM_PER_NODE",
 )
 _NO_ATTEMPT = 0
 """A server's serial number. The keeper ends it with the tasks, and it counts as none of them."""

@@ -27,6 +27,7 @@ _KNOWN = (
     r"System\.OutOfMemoryException",
     r"OutOfMemoryError\(\)",  # Julia
     r"^Out of memory(!| in perl)",
+    r"^srun: error: .*Out Of Memory",
 )
 
 
