@@ -23,10 +23,11 @@ def share(contender: str) -> None:
     """200 calls that all read one array of 50 MB."""
     import numpy
 
-    def total(array: numpy.ndarray, number: int) -> float:
-        return float(array.sum()) + number
+    def total(array: numpy.ndarray, number: int) -> int:
+        return int(array.sum()) + number
 
-    array, numbers = numpy.random.default_rng(0).random(50 * 1024**2 // 8), range(200)
+    # Whole numbers, since a sum of floats can vary with the array's place in memory.
+    array, numbers = numpy.random.default_rng(0).integers(2**32, size=50 * 1024**2 // 8), range(200)
     if contender == "dask":
         with dask_client() as client:
             results = client.gather(client.map(total, [client.scatter(array, broadcast=True)] * 200, numbers))

@@ -1,4 +1,4 @@
-"""A million tasks, beside the last release in the same run. Needs the repository's history."""
+"""A million tasks, beside version 0.1 in the same run. Needs the repository's history."""
 
 import json
 import os
@@ -12,7 +12,9 @@ from unittest.mock import patch
 from benchmarks.growth import CONFIGURATION, LARGE
 from benchmarks.measure import SLOTWISE, call, report, scratch, seconds, service
 from benchmarks.rig import SHAPES, shapes
-from tests.support import RELEASE, ROOT
+from tests.support import ROOT
+
+RELEASE = "c74540895cd2435a7ea5fdf5b94462d1a9fcdb6d"
 
 # Each version's own rig fills a store, so that each reads its own format.
 _FILL = f"""
@@ -49,4 +51,4 @@ def main() -> None:
         before, now = times(released), times(ROOT)
     for name in now:
         figure = f"{now[name]:.1f} s / {before[name]:.1f} s = {now[name] / before[name]:.2f}x"
-        report(f"{name}, against the last release", figure, "at most 0.5x")
+        report(f"{name}, against version 0.1", figure, "at most 0.5x")
