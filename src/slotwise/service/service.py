@@ -123,6 +123,7 @@ class Service:
             mark_cancelled(self.store, dict.fromkeys(self._abandoned_calls(), GONE))
         self.controller.start(self.settings)
         self.folder.announce(owner)
+        self._ticker.start()
         self._schedule_pools(())
         self._ticker.every("upkeep", _UPKEEP_SECONDS, self.controller.tasks.upkeep)
         self._ticker.every("inputs", _UPKEEP_SECONDS, self.controller.tasks.measure_inputs)
