@@ -1,16 +1,12 @@
 """A state folder that is copied, moved or restored, with real services and agents."""
 
-import json
 import shutil
 import sqlite3
 from contextlib import closing
 
 import pytest
 
-from slotwise.client.connection import Connection
-from slotwise.model.errors import DeniedError
-from slotwise.model.ownership import AGENT_TOKEN_FILE, OWNER_FILE, Owner
-from slotwise.service.copies import COPIES_ROUTE
+from slotwise.model.ownership import AGENT_TOKEN_FILE, Owner
 from tests.hosts import hosts
 from tests.project import is_alive, until
 from tests.standins.platform import platform
@@ -101,9 +97,9 @@ def test_a_copy_of_a_stopped_service_leaves_the_original_its_port_its_agent_and_
         copy = shutil.copytree(project.state, project / "copy")
 
         refused = project.slotwise("run", "tasks.jsonl", "--state", copy, status=2)
-        assert f"a copy of {project.state}, which still exists" in refused.stderr
+        assert f"a copy of {project.state} on " in refused.stderr
         observer = project.serve("--state", copy)
-        assert "which still exists" in why_observing(project, copy)
+        assert "--take-over" in why_observing(project, copy)
         stop(observer)
         assert not endpoint.requests
 
@@ -114,21 +110,33 @@ def test_a_copy_of_a_stopped_service_leaves_the_original_its_port_its_agent_and_
         assert (project / "starts").read_text() == pid
 
 
-@pytest.mark.parametrize("to", ["moved", ".slotwise"])
-def test_a_backup_takes_over_once_the_original_is_lost_and_a_second_one_does_not(project, to):
+@pytest.mark.parametrize(("to", "flags"), [("elsewhere", ["--take-over"]), (".slotwise", [])])
+def test_a_backup_acts_in_its_old_place_or_once_it_takes_over_and_a_second_one_does_not(project, to, flags):
     project.configure(POOL)
     original = project.serve()
     pid = start_task(project)
     first, second = back_up(project.state, project / "first"), back_up(project.state, project / "second")
+    assert "Stop that first" in project.slotwise("serve", "--take-over", "--state", first, status=2).stderr
     original.kill()
     original.wait()
     shutil.rmtree(project.state)
     restored = first.rename(project / to)
+    stop(project.serve("--state", restored, *flags))
     project.serve("--state", restored)
     project.serve("--state", second)
-    assert f"{restored} on " in why_observing(project, second)
+    assert f"a copy of {project.state} on " in why_observing(project, second)
     assert not project.pool("main", restored)["observing"]
     assert_task_ends_having_run_once(project, pid, restored)
+
+
+def test_a_moved_folder_needs_no_flag(project):
+    project.configure(POOL)
+    original = project.serve()
+    pid = start_task(project)
+    stop(original)
+    moved = project.state.rename(project / "moved")
+    project.serve("--state", moved)
+    assert_task_ends_having_run_once(project, pid, moved)
 
 
 def test_a_project_copied_between_runs_goes_its_own_way(project):
@@ -146,70 +154,12 @@ def test_a_project_copied_between_runs_goes_its_own_way(project):
     assert (copy / AGENT_TOKEN_FILE).read_text() != (project.state / AGENT_TOKEN_FILE).read_text()
 
 
-def test_a_message_without_the_folders_signature_is_refused(project):
-    project.configure(POOL)
-    project.serve()
-    sender = {"host": "elsewhere", "path": "/state", "pid": 1}
-    text = json.dumps({"nonce": "", "sender": sender, "takes_over": True})
-    for body in ({"text": text, "signature": "0" * 64}, {"text": text, "signature": "é"}, []):
-        with pytest.raises(DeniedError):
-            Connection.find(project.state).post(COPIES_ROUTE, body)
-    project.slotwise("submit", project.tasks({"command": "true"}), "--wait")
-
-
-@pytest.fixture
-def two_hosts(project):
-    """A service on the first, in a folder that the second will not see."""
+def test_another_host_acts_for_the_same_folder_but_not_for_a_copy(project):
     project.configure(BY_HAND)
-    with hosts(project) as found:
-        yield *found, found[0].serve()
-
-
-def start_agent(node, state):
-    worker = node.start(
-        *("worker", "--url", Owner.read(state).url, "--pool", "far", "--cpus", 1),
-        SLOTWISE_AGENT_TOKEN=(state / AGENT_TOKEN_FILE).read_text(),
-        SLOTWISE_AUTHORITY=Owner.read(state).authority,
-    )
-    wait_until(lambda: "Connected" in worker.log(), "the agent")
-
-
-def test_a_copy_on_another_host_finds_the_running_original(project, two_hosts):
-    _, login2, _, _ = two_hosts
-    copy = back_up(project.state, project / "copy")
-    (copy / OWNER_FILE).unlink()  # Or it would be refused outright for a minute.
-    observer = login2.serve("--state", copy, hide=project.state)
-    assert f"{project.state} on login1 are copies" in observer.log()
-
-
-def test_a_copy_on_another_host_gives_way_while_the_originals_workers_are_still_the_originals(
-    project, two_hosts
-):
-    login1, login2, node, original = two_hosts
-    start_agent(node, project.state)
-    login1.slotwise("submit", project.tasks(TASK))
-    pid = project.wait_for("starts")
-    stop(original)
-    copy = login2.serve("--state", shutil.copytree(project.state, project / "copy"), hide=project.state)
-    assert "copies" not in copy.log()
-    original = login1.serve()
-    wait_until(lambda: "on login1 are copies" in copy.log(), "the copy to give way")
-    (project / "go").touch()
-    login1.slotwise("wait")
-    assert "copies" not in original.log()
-    assert (project / "starts").read_text() == pid
-
-
-def test_an_original_that_comes_back_after_a_move_to_another_host_only_observes(project, two_hosts):
-    login1, login2, node, original = two_hosts
-    stop(original)
-    moved = shutil.copytree(project.state, project / "moved")
-    successor = login2.serve("--state", moved, hide=project.state)
-    start_agent(node, moved)
-    original = login1.serve()
-    wait_until(lambda: f"{moved} on login2 are copies" in original.log(), "the original to give way")
-    stop(original)
-    before_serving = login1.serve().log().partition("url=")[0]
-    assert "on login2 are copies" in before_serving
-    login2.slotwise("submit", project.tasks({"command": "true"}), "--wait", "--state", moved)
-    assert "copies" not in successor.log()
+    with hosts(project) as (login1, login2, _):
+        stop(login1.serve())
+        copy = shutil.copytree(project.state, project / "copy")
+        observer = login2.serve("--state", copy, hide=project.state)
+        assert f"a copy of {project.state} on login1" in observer.log()
+        stop(observer)
+        assert "a copy of" not in login2.serve().log()

@@ -9,7 +9,6 @@ from fastapi.responses import JSONResponse
 
 from slotwise.api import calls, dashboard, status_drain, tasks, trace_audit_metrics
 from slotwise.api.access import OPEN_ROUTES, Guard
-from slotwise.api.copies import CopiesRoute
 from slotwise.model.errors import FullDiskError, InputError, SlotwiseError
 from slotwise.model.version import VERSION
 from slotwise.service.service import Service
@@ -36,7 +35,6 @@ def build_app(service: Service) -> FastAPI:
     for module in (calls, dashboard, status_drain, trace_audit_metrics, tasks):
         app.include_router(module.router)
     app.add_middleware(Guard, service=service)
-    app.add_middleware(CopiesRoute, service=service)
 
     @app.exception_handler(SlotwiseError)
     async def expected(request: Request, error: SlotwiseError) -> JSONResponse:

@@ -45,6 +45,7 @@ class RunOptions:
     restart: Literal["resume", "fresh"] | None
     jobs: int | None
     detach: bool
+    take_over: bool
     print_output: bool
     as_json: bool
 

@@ -1,5 +1,6 @@
 """`run` and `serve`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -24,6 +25,10 @@ from slotwise.model.errors import InputError
 from slotwise.model.ownership import DRY_RUN_STATE, READ_TOKEN_FILE
 
 commands = typer.Typer()
+
+TakeOver = Annotated[
+    bool, typer.Option("--take-over", help="Act for a state folder that was restored or copied.")
+]
 
 
 @commands.command()
@@ -51,6 +56,7 @@ def run(
     time: Time = None,
     retries: Retries = None,
     fail_fast: FailFast = False,
+    take_over: TakeOver = False,
     as_json: Json = False,
 ) -> None:
     """Run a task file to its end. Workers are started and released as needed."""
@@ -72,6 +78,7 @@ def run(
         restart="resume" if resume else "fresh" if fresh else None,
         jobs=jobs,
         detach=detach,
+        take_over=take_over,
         print_output=print_output,
         as_json=as_json,
     )
@@ -89,6 +96,7 @@ def serve(
     standby: Annotated[
         bool, typer.Option("--standby", help="Wait for the state folder's owner to go, then take over.")
     ] = False,
+    take_over: TakeOver = False,
     as_json: Annotated[bool, typer.Option("--json", help="Log a JSON object a line.")] = False,
 ) -> None:
     """Scale the pools and take tasks until stopped. Workers keep running then."""
@@ -105,17 +113,14 @@ def serve(
     from slotwise.cli.logging import configure_logging
     from slotwise.service.machine import oversize_warning
     from slotwise.service.service import Service
-    from slotwise.service.standby import take_over
+    from slotwise.service.standby import stand_by
 
     configure_logging(as_json=as_json, dated=True)
     log, settings = structlog.get_logger(), settings_in_force(config)
     folder = (state or Path(DRY_RUN_STATE)) if dry_run else state_folder(state)
     path = configuration_file(config)
-    service = (
-        take_over(folder, settings, path, stop, dry_run=dry_run)
-        if standby
-        else Service(folder, settings, dry_run=dry_run)
-    )
+    build = partial(Service, dry_run=dry_run, take_over=take_over)
+    service = stand_by(build, folder, settings, path, stop) if standby else build(folder, settings)
     if service is None:
         log.info("stopped", reason="it was only standing by")
         return

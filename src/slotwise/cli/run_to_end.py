@@ -38,7 +38,10 @@ def run_to_end(submission: Submission, options: RunOptions) -> int:
     seen: Seen | None = None
     while True:
         # Workers outlast a service, so each step has one of its own and finds the store as a restart would.
-        with Service(options.state, settings, must_act=True) as service, ExitStack() as leaving:
+        with (
+            Service(options.state, settings, must_act=True, take_over=options.take_over) as service,
+            ExitStack() as leaving,
+        ):
             foreground = Foreground(service, options, leaving)
             resume = partial(_resumption, service, submission, options)
             resumption = resume(seen)

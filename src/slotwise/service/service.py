@@ -13,12 +13,12 @@ import structlog
 
 from slotwise.config.settings import Settings
 from slotwise.controller.controller import Controller
-from slotwise.model.errors import DeniedError, InputError, SlotwiseError
+from slotwise.model.errors import InputError, SlotwiseError
 from slotwise.model.events import Event
 from slotwise.model.open_files import raise_limit
 from slotwise.model.ownership import HEARTBEAT_SECONDS, Owner
+from slotwise.service import copies
 from slotwise.service.clients import GONE, Clients
-from slotwise.service.copies import Copies, Signed, served_elsewhere
 from slotwise.service.listener import listen, listen_aside
 from slotwise.service.ticker import Ticker
 from slotwise.service.tokens import Tokens
@@ -44,9 +44,15 @@ class Service:
     """Construction takes the state folder and starts nothing. Leaving the `with` block gives it back."""
 
     def __init__(
-        self, state: Path, settings: Settings, *, dry_run: bool = False, must_act: bool = False
+        self,
+        state: Path,
+        settings: Settings,
+        *,
+        dry_run: bool = False,
+        must_act: bool = False,
+        take_over: bool = False,
     ) -> None:
-        """With `must_act`, a copy of a state folder is refused where it would only observe."""
+        """A copy of a state folder only observes, or with `must_act` is refused, unless it takes over."""
         self.stopping = threading.Event()
         self.failure: SlotwiseError | None = None
         """Why it stopped of its own accord."""
@@ -67,15 +73,7 @@ class Service:
                 raise InputError(
                     f"{state} holds a replay, with its virtual times. Name another folder with --state."
                 )
-            self._copies = Copies(self.folder, self.store)
-            why_not = self._copies.why_not_act()
-            if why_not and must_act:
-                if not self._copies.separate():
-                    raise InputError(
-                        f"cannot run in {state}, because {why_not}. Or name another with --state."
-                    )
-                log.warning("this copy of a state folder is now a folder of its own", folder=str(state))
-                why_not = ""
+            why_not = self._why_not_act(must_act=must_act, take_over=take_over)
             record_earlier_files(self.store, *follow_state_folder(self.store, str(state)))
             self.tokens, self.clients = Tokens(self.folder), Clients(self.folder.path, self.store)
             self.listener = (listen_aside if why_not else listen)(settings.controller, self.store)
@@ -83,8 +81,6 @@ class Service:
             self.controller = Controller(self.store, time, self.folder.path, dry_run=dry_run)
             if why_not:
                 self._stand_down(why_not)
-            else:
-                self._copies.make_home(self.listener)
             self._undo = undo.pop_all()
         listener = self.listener
         self.controller.tasks.workload.dial = Dial(
@@ -130,22 +126,12 @@ class Service:
         self._ticker.every("clients", _UPKEEP_SECONDS, self._tidy_after_clients)
         self._ticker.every("heartbeat", HEARTBEAT_SECONDS, self._beat)
         self._ticker.every("removed pools", HEARTBEAT_SECONDS, self.controller.settle_removed_pools)
-        self._ticker.every("copies", HEARTBEAT_SECONDS, self._look_for_rival)
         schedule_upkeep(self.controller, self._ticker)
 
     def stop_ticking(self) -> None:
         """End the step in hand, and take no other."""
         self.stopping.set()
         self._ticker.stop()
-
-    def answer_copy(self, question: Signed) -> Signed:
-        """Raises DeniedError unless this one acts, and the question is from a copy of its folder."""
-        if self.controller.tasks.stood_down:
-            raise DeniedError("this controller only observes")
-        answer, successor = self._copies.answer(question)
-        if successor:
-            self._stand_down(served_elsewhere(successor))
-        return answer
 
     def follow(self, path: Path, load: Callable[[], Settings]) -> None:
         """Take up the configuration whenever its file changes."""
@@ -213,15 +199,20 @@ class Service:
             self.controller.tasks.cancel(abandoned, GONE)
         self.controller.tasks.objects.sweep()
 
-    def _look_for_rival(self) -> None:
-        """The folder that this one came from may be out of sight, and be served again at any time."""
-        if self.controller.tasks.stood_down or not (rival := self._copies.rival()):
-            return
-        # Workers that have not come here dial the rival, and to go on would be to stop them.
-        if self.controller.tasks.awaits_agents():
-            self._stand_down(served_elsewhere(rival))
-        else:
-            self._copies.take_over_from(rival)
+    def _why_not_act(self, *, must_act: bool, take_over: bool) -> str:
+        folder = self.folder.path
+        if original := copies.original_of(folder, self.store):
+            why = f"this state folder is a copy of {original}. To act in that one's place, use --take-over"
+            if take_over:
+                copies.refuse_if_served(original)
+            elif not must_act:
+                return why
+            elif copies.separate(folder, self.store):
+                log.warning("this copy of a state folder is now a folder of its own", folder=str(folder))
+            else:
+                raise InputError(f"cannot run in {folder}, because {why}. Or name another with --state.")
+        copies.make_home(folder, self.store)
+        return ""
 
     def _stand_down(self, why: str) -> None:
         self.controller.observing = why

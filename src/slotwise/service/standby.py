@@ -1,6 +1,7 @@
 """`serve --standby`: waiting for a state folder's owner to go."""
 
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,14 +16,18 @@ from slotwise.store.folder import FolderInUseError
 _RETRY_SECONDS = 0.5  # How long a folder can stand with no owner.
 
 
-def take_over(
-    folder: Path, settings: Settings, file: Path | None, stop: threading.Event, *, dry_run: bool
+def stand_by(
+    build: Callable[[Path, Settings], Service],
+    folder: Path,
+    settings: Settings,
+    file: Path | None,
+    stop: threading.Event,
 ) -> Service | None:
-    """The service, once the folder is free. None if `stop` is set first."""
+    """Returns the service once the folder is free, or None if `stop` is set first."""
     owner = None
     while not stop.is_set():
         try:
-            return Service(folder, settings, dry_run=dry_run)
+            return build(folder, settings)
         except FolderInUseError as error:
             if error.owner != owner:
                 owner = error.owner

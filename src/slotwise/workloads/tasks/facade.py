@@ -135,11 +135,6 @@ class Tasks:
         with self._lock:
             return {id: session.member.pool for id, session in self._dispatcher.sessions.items()}
 
-    def awaits_agents(self) -> bool:
-        """Some worker of the last controller has neither come back nor been given up."""
-        with self._lock:
-            return any(not (session.link or session.heard) for session in self._dispatcher.sessions.values())
-
     def close_worker(self, worker: str) -> None:
         with self._lock:
             self.workload.close_worker(worker)
