@@ -81,11 +81,11 @@ class Rig:
                 clock=time.time(),
             )
             link = _Worker()
-            self._workers.append((link, self.controller.tasks.greet(hello, link)[0]))
+            self._workers.append((link, self.controller.tasks.agents.greet(hello, link)[0]))
         self.tick()
 
     def submit(self, tasks: list[dict[str, object]]) -> None:
-        self.controller.tasks.submit(build_submission({"workdir": "/", "tasks": tasks}), Origin())
+        self.controller.tasks.intake.submit(build_submission({"workdir": "/", "tasks": tasks}), Origin())
 
     def tick(self) -> None:
         self.controller.tick("main")
@@ -93,7 +93,7 @@ class Rig:
     def finish_all(self, *, one_by_one: bool, but: int = 0) -> None:
         """Each worker in turn ends its oldest task, or all that it has, until only so many are left."""
         tasks = self.controller.tasks
-        while tasks.unfinished > but:
+        while tasks.queries.unfinished > but:
             for link, session in self._workers:
                 self._report(link, session, 1 if one_by_one else len(link.holding))
                 if one_by_one:
@@ -104,6 +104,6 @@ class Rig:
         ended, link.holding, link.reports = link.holding[:count], link.holding[count:], link.reports + 1
         starts = tuple(Start(key, time.time() - 1) for key in ended)
         results = tuple(Result(key, 0, 1.0, self._peak(key), 1.0) for key in ended)
-        self.controller.tasks.receive(
+        self.controller.tasks.agents.receive(
             session, Report(link.reports, link.seen, (*ended, *link.holding), starts, (), results)
         )

@@ -62,7 +62,7 @@ def costs(count: int, keys: Keys) -> tuple[float, float]:
         rig.submit(tasks(count, keys))
         tick, began = seconds(rig.tick, repeats=11), time.process_time()
         rig.finish_all(one_by_one=True, but=count - RESULTS)
-        return (time.process_time() - began) / (count - rig.controller.tasks.unfinished), tick
+        return (time.process_time() - began) / (count - rig.controller.tasks.queries.unfinished), tick
 
 
 def idle_share(files: int) -> float:

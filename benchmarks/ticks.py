@@ -9,7 +9,7 @@ def tick_seconds(workers: int, waiting: int) -> float:
         rig = Rig(folder, workers)
         # About six tasks fill a worker.
         rig.submit(shapes(waiting + 8 * workers))
-        assert sum(group.count for group in rig.controller.tasks.waiting()) >= waiting
+        assert sum(group.count for group in rig.controller.tasks.queries.waiting()) >= waiting
         return seconds(rig.tick, repeats=31)
 
 

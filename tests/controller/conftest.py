@@ -5,6 +5,7 @@ import pytest
 from slotwise.config.settings import Settings
 from slotwise.controller import operator
 from slotwise.controller.controller import Controller
+from slotwise.model.reasons import in_words
 from slotwise.store.batches import Origin
 from slotwise.store.database import Store
 from slotwise.taskfiles.submissions import build_submission
@@ -27,7 +28,7 @@ class Site:
         self.controller = Controller(
             self._store, self.clock, self._folder, providers=lambda *pool: self.provider(*pool)
         )
-        self.cloud.agents = self.controller.tasks
+        self.cloud.agents = self.controller.tasks.agents
         self.controller.start(settings)
 
     def __getitem__(self, pool):
@@ -42,7 +43,9 @@ class Site:
 
     def submit(self, count=1, seconds=20, **keys):
         tasks = [{"command": f"sleep {seconds}", **keys}] * count
-        return self.controller.tasks.submit(build_submission({"workdir": "/", "tasks": tasks}), Origin())
+        return self.controller.tasks.intake.submit(
+            build_submission({"workdir": "/", "tasks": tasks}), Origin()
+        )
 
     def run(self, seconds):
         controller = self.controller
@@ -71,7 +74,7 @@ class Site:
         return next(pool for pool in self.status().pools if pool.name == name)
 
     def why(self, task):
-        return self.controller.tasks.why([task]).get(task, ("",))[0]
+        return in_words(self.controller.tasks.queries.why([task]).get(task, ((),))[0])
 
     def pools_used(self):
         return [run.machine.pool for run in self.cloud.runs]

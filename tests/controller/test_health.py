@@ -20,7 +20,7 @@ def test_a_long_queue_grows_and_shrinks_with_the_demand(site):
     queue = site["main"].live()
     assert len(queue) == 5
     assert "Priority" in site.why(5)
-    site.controller.tasks.cancel([1, 2, 3], "not needed")
+    site.controller.tasks.intake.cancel([1, 2, 3], "not needed")
     site.run(10)
     assert site["main"].live() == queue[:2]
 
@@ -193,7 +193,7 @@ def test_withdrawn_requests_do_not_slow_the_pool(site):
     site["main"].queues = True
     site.submit(4)
     site.run(10)
-    site.controller.tasks.cancel([1, 2, 3, 4], "not needed")
+    site.controller.tasks.intake.cancel([1, 2, 3, 4], "not needed")
     site.run(10)
     assert not site["main"].live()
     site.submit(4)
@@ -229,7 +229,7 @@ def test_a_task_on_a_node_that_the_provider_lost_touch_with_waits_out_its_lease(
     site.submit(seconds=1000)
     site.until(lambda: site.cloud.runs)
     (machine,) = site["main"].live()
-    site.controller.tasks.disconnected(machine.session, machine)
+    site.controller.tasks.agents.disconnected(machine.session, machine)
     machine.state, machine.ending, machine.session, machine.delay = (
         JobState.STOPPING,
         Ending.UNREACHABLE,

@@ -172,19 +172,19 @@ class Site:
 
     def greet(self, connection, hello):
         if connection.controller is self.controller:
-            connection.session, greeting = self.controller.tasks.greet(hello, connection)
+            connection.session, greeting = self.controller.tasks.agents.greet(hello, connection)
             self.world.after(LATENCY, connection.machine.greet, connection, greeting)
             self._flush_soon()
 
     def receive(self, connection, report):
         if connection.controller is self.controller and connection.session:
-            self.controller.tasks.receive(connection.session, report)
+            self.controller.tasks.agents.receive(connection.session, report)
             self._flush_soon()
 
     def disconnected(self, connection):
         if connection.controller is self.controller and (session := connection.session):
             connection.session = None
-            self.controller.tasks.disconnected(session, connection)
+            self.controller.tasks.agents.disconnected(session, connection)
             self._flush_soon()
 
     def _run_until(self, condition):
@@ -211,9 +211,13 @@ class Site:
 
     def _start(self):
         controller = Controller(
-            Store(self.disk), self.clock, Path("/state"), providers=self._provider, clusters=self._cluster
+            Store(self.disk),
+            self.clock,
+            Path("/state"),
+            wake=lambda pool: self._tick_in(1, pool),
+            providers=self._provider,
+            clusters=self._cluster,
         )
-        controller.wake = lambda pool: self._tick_in(1, pool)
         self.controller, self._next_tick = controller, {}
         try:
             controller.start(self.settings)

@@ -34,7 +34,7 @@ class Site:
         hello = Hello(
             PROTOCOL, "", identity="i", pool="main", job=None, host="", size=Resources(CPU), clock=0
         )
-        self.session, _ = self.controller.tasks.greet(hello, self)
+        self.session, _ = self.controller.tasks.agents.greet(hello, self)
         self.submit("true", **task)
 
     def send(self, orders):
@@ -45,10 +45,12 @@ class Site:
 
     def submit(self, command, **keys):
         submission = build_submission({"workdir": "/", "tasks": [{"command": command, **keys}]})
-        self.controller.tasks.submit(submission, Origin())
+        self.controller.tasks.intake.submit(submission, Origin())
 
     def report(self, number, start=0, **news):
-        self.controller.tasks.receive(self.session, Report(number, 1, (1,), (Start(1, start),), **news))
+        self.controller.tasks.agents.receive(
+            self.session, Report(number, 1, (1,), (Start(1, start),), **news)
+        )
         self.controller.tasks.flush()
         return self.orders[-1]
 
@@ -115,16 +117,16 @@ def test_dropped_output_is_marked_and_hides_nothing_that_was_kept(site, monkeypa
 
 
 def test_a_task_that_starts_just_as_it_is_held_can_still_be_released(site):
-    site.controller.tasks.prioritise([1], 0)
+    site.controller.tasks.intake.prioritise([1], 0)
     site.report(1)
-    assert site.controller.tasks.prioritise([1], 1) == tally(site.store)["running"] == 1
+    assert site.controller.tasks.intake.prioritise([1], 1) == tally(site.store)["running"] == 1
     assert site.report(2, results=(Result(1, 137, 1, cause=Cause.LOST),)).assign
     assert audit_store(site.store, live=True)["ok"]
 
 
 def test_an_agents_clock_that_jumps_ahead_does_not_keep_its_worker_for_longer(site):
     site.report(1, results=(Result(1, 0, 1),), start=site.controller.clock.time() + 7200)
-    (worker,) = site.controller.tasks.workload.workers("main")
+    (worker,) = site.controller.tasks.workers("main")
     assert worker.idle_since == site.controller.clock.time()
 
 
@@ -157,8 +159,8 @@ def test_a_supervisor_lost_before_its_start_was_reported_gets_its_tasks_back(tmp
     site = Site(tmp_path, supervisor=True, cpus=0.5)
     tasks = site.controller.tasks
     children = build_submission({"workdir": "/", "tasks": [{"command": "true", "cpus": 0.5}]})
-    batch = tasks.submit(children, Origin("first", "digest", 1, site.orders[-1].assign[0].attempt))
-    tasks.lose(site.session, "preempted", Ending.PREEMPTED)
+    batch = tasks.intake.submit(children, Origin("first", "digest", 1, site.orders[-1].assign[0].attempt))
+    tasks.agents.lose(site.session, "preempted", Ending.PREEMPTED)
     tasks.flush()
     (next_attempt,) = site.store.row("SELECT count(*) + 1 FROM attempts WHERE task = 1")
-    assert tasks.submit(children, Origin("second", "digest", 1, next_attempt)) == batch
+    assert tasks.intake.submit(children, Origin("second", "digest", 1, next_attempt)) == batch

@@ -10,6 +10,7 @@ from slotwise.agent.room import Room
 from slotwise.controller.pool import Pool
 from slotwise.model.events import Event
 from slotwise.model.plans import PoolPlan
+from slotwise.model.reasons import Why
 from slotwise.model.snapshots import Hold
 from slotwise.providers.single_jobs import SingleJobs
 from slotwise.providers.ytsaurus.shrink import Shrinker
@@ -23,8 +24,8 @@ from slotwise.workloads.protocol import Backlog
 from slotwise.workloads.spark.holds import Holds
 from slotwise.workloads.spark.master import Master
 from slotwise.workloads.spark.workload import SparkWorkload
-from slotwise.workloads.tasks import Tasks
 from slotwise.workloads.tasks.dispatcher import Dispatcher
+from slotwise.workloads.tasks.queries import Queries
 from tests.faults.simulation import has_spark, simulate
 from tests.faults.world import FAULTS, Violation
 
@@ -97,17 +98,17 @@ SABOTAGE = {
     "nothing changes on a failed reading": (
         planner,
         "_leave_alone",
-        lambda pool: PoolPlan(pool.name, pool.slots, 0, ""),
+        lambda pool, stale: PoolPlan(pool.name, pool.slots, 0, ()),
     ),
     "bounds hold": (Pool, "view", with_a_higher_maximum),
-    "every waiting task has a reason": (Tasks, "waiting", lambda tasks: []),
+    "every waiting task has a reason": (Queries, "waiting", lambda queries: []),
     "the audit is clean": (Store, "emit", without_retries),
     "a change is journaled first": (PoolJournal, "stage", nothing),
 }
 SPARK_SABOTAGE = {
     "no last check": (
         "scaling never stops a busy Spark worker",
-        (SparkWorkload, "_still_idle", lambda workload, pool, jobs: jobs),
+        (SparkWorkload, "_still_idle", lambda workload, plan, jobs: jobs),
     ),
     "no decommissioning": (
         "scaling never stops a busy Spark worker",
@@ -120,9 +121,9 @@ SPARK_SABOTAGE = {
     "no demand": ("every Spark application ends", (SparkWorkload, "backlog", lambda *_: Backlog())),
     "a hold that never ends": (
         "the pools return to their floor",
-        (Holds, "shuffle_hold", lambda *_: Hold("for ever")),
+        (Holds, "shuffle_hold", lambda *_: Hold(Why.BUSY())),
     ),
-    "no notes": ("every waiting application has a reason", (SparkWorkload, "planned", nothing)),
+    "no notes": ("every waiting application has a reason", (SparkWorkload, "notes", lambda *_: ())),
 }
 
 

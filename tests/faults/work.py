@@ -139,7 +139,7 @@ class Work:
             controller.tasks.flush()
             if controller.store.problem:
                 return
-            for task in explain(Store(self._disk), Selection(), 1000, controller.tasks.why):
+            for task in explain(Store(self._disk), Selection(), 1000, controller.tasks.queries.why):
                 require(
                     task["reason"] or task["status"] != "waiting", "every waiting task has a reason", task
                 )
@@ -258,7 +258,7 @@ class Work:
         ]
         pickles = [b"caller", b"function", *(task.name.encode() for task in tasks)]
         try:
-            batch = self._site.controller.tasks.submit(Submission(specs, pickles=pickles), origin)
+            batch = self._site.controller.tasks.intake.submit(Submission(specs, pickles=pickles), origin)
         except InputError as error:
             require(False, "work that fits is accepted", error)
         for id, task in enumerate(tasks, self._disk.one("SELECT min(id) FROM tasks WHERE batch = ?", batch)):
@@ -274,7 +274,7 @@ class Work:
             for each in (task, *task.children):
                 each.may_be_cancelled = True
         self._world.tell("cancelling", [task.id for task in tasks])
-        self._site.controller.tasks.cancel([task.id for task in tasks], "a user asked for it")
+        self._site.controller.tasks.intake.cancel([task.id for task in tasks], "a user asked for it")
         for task in tasks:
             # One that a worker holds may yet win the race.
             task.cancelled |= not self._disk.one(
@@ -292,13 +292,13 @@ class Work:
         with suppress(InputError):
             selection = Selection([str(task.id) for task in tasks] or ["0"])
             # One that was cancelled while it was held comes back held.
-            self._plan(10, lambda: self._site.controller.tasks.prioritise(self._held(), 2))
-            self._site.controller.tasks.retry(Store(self._disk), selection, Sizes())
+            self._plan(10, lambda: self._site.controller.tasks.intake.prioritise(self._held(), 2))
+            self._site.controller.tasks.intake.retry(Store(self._disk), selection, Sizes())
 
     def _held(self):
         return [id for (id,) in self._disk.execute("SELECT id FROM tasks WHERE status = 'held'").fetchall()]
 
     def _prioritise(self):
         ids, priority = [task.id for task in self._some()], self._world.random.choice((0, 3))
-        self._plan(10, lambda: self._site.controller.tasks.prioritise(ids, 2))
-        self._site.controller.tasks.prioritise(ids, priority)
+        self._plan(10, lambda: self._site.controller.tasks.intake.prioritise(ids, 2))
+        self._site.controller.tasks.intake.prioritise(ids, priority)

@@ -8,6 +8,7 @@ from slotwise.config.settings import Settings
 from slotwise.controller.controller import Controller
 from slotwise.model.events import Event
 from slotwise.model.jobs import Job, JobState, Reading
+from slotwise.model.reasons import Why
 from slotwise.model.resources import CPU, Resources
 from slotwise.model.snapshots import Demand
 from slotwise.model.units import GB
@@ -164,11 +165,11 @@ def run_live(folder, scripts, settings, *, since=0, until, observed_workers=0, c
         store.emit(Event.CONTROLLER_STARTED, since, clock.time())
         controller = Controller(
             *(store, clock, Path()),
-            dry_run=bool(observed_workers),
+            observing=Why.DRY_RUN() if observed_workers else None,
+            wake=woken.add,
             providers=lambda *_: site,
             clusters=lambda *_: site,
         )
-        controller.wake = woken.add
         controller.start(settings)
         while clock.now < until:
             if settings.pools["spark"].scaling.policy == "demand":

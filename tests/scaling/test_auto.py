@@ -5,6 +5,7 @@ from dataclasses import replace
 import msgspec
 import pytest
 
+from slotwise.model.reasons import Why, codes
 from slotwise.model.snapshots import DemandRule, Running, Snapshot, WorkerView
 from slotwise.model.units import DAY
 from slotwise.scaling.history import History
@@ -41,9 +42,7 @@ class Watcher:
 
 
 def test_an_idle_worker_is_kept_through_the_lulls_that_have_been_short():
-    assert (
-        Watcher().work(range(0, 1000, 50)).keeps(1030, 25) == "idle for 25s; `idle_timeout` is auto, now 30s"
-    )
+    assert Watcher().work(range(0, 1000, 50)).keeps(1030, 25) == Why.IDLE_AUTO(seconds=25, timeout=30)
     assert not Watcher().work(range(0, 1000, 50)).keeps(1060, 55)
 
 
@@ -100,8 +99,8 @@ def ending_in(seconds, sure=0.9):
 def test_no_worker_is_started_when_room_will_come_free_first():
     result = planned(pool(ending_in(40), rule=AUTO), demand=[waiting(4, waited=0)])
     assert (targets(result), result.next_change) == ([1], NOW)
-    assert "should come free" in result.pools[0].reason
-    assert "should come free" in result.outlooks[0].obstacle
+    assert "room_soon" in codes(result.pools[0].reasons)
+    assert result.outlooks[0].obstacles == (Why.ROOM_SOON(),)
     assert targets(planned(pool(ending_in(40), rule=AUTO), demand=[waiting(5, waited=0)])) == [2]
 
 

@@ -2,8 +2,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from slotwise.model.plans import Stop
+from slotwise.model.reasons import Why, codes, in_words
 from slotwise.model.snapshots import Demand, DemandRule, SpytRule
 from tests.scaling.pools import NOW, busy, idle, planned, pool, room, targets, waiting
+
+QUOTA, SOLD_OUT = Why.BACK_OFF(problem="quota"), Why.SOLD_OUT(problem="Priority")
 
 
 def test_it_asks_for_all_that_is_needed_in_one_step_from_zero():
@@ -27,8 +31,8 @@ def test_shapes_share_new_workers():
 
 def test_unstarted_requests_are_withdrawn_before_any_live_worker_goes():
     (result,) = planned(pool(idle(999), unstarted=3), demand=[waiting(2)]).pools
-    assert (result.target, result.stop) == (1, ())
-    assert list(result.kept.values()) == ["needed for waiting work"]
+    assert (result.target, result.stop) == (1, {})
+    assert list(result.kept.values()) == [Why.NEEDED()]
 
 
 def test_it_goes_to_zero_in_one_step():
@@ -39,7 +43,7 @@ def test_it_goes_to_zero_in_one_step():
 def test_a_short_lull_releases_nothing_and_the_plan_says_when_to_look_again():
     result = planned(pool(idle(45)))
     assert not result.pools[0].changes
-    assert list(result.pools[0].kept.values()) == ["idle for 45s; `idle_timeout` is 1m"]
+    assert list(result.pools[0].kept.values()) == [Why.IDLE(seconds=45, timeout=60)]
     assert result.next_change == NOW + 15
 
 
@@ -60,7 +64,7 @@ def test_min_and_spare_workers_are_kept_and_started():
 def test_work_that_can_never_fit_starts_nothing():
     result = planned(pool(), demand=[waiting(5, cpus=8)])
     assert targets(result) == [0]
-    assert "no pool has workers that hold 8 CPUs" in result.outlooks[0].obstacle
+    assert result.outlooks[0].obstacles == (Why.TOO_LARGE(need=room(8)),)
 
 
 @pytest.mark.parametrize(("tasks", "expected"), [(1, [1, 0]), (16, [0, 1]), (18, [1, 1]), (30, [0, 2])])
@@ -80,55 +84,57 @@ def test_a_free_worker_that_is_paid_for_beats_a_cheaper_new_one():
 
 
 def test_a_resting_pool_is_passed_over_for_the_next_that_fits():
-    pools = pool(name="cheap", resting="quota", over_quota=True), pool(name="dear", price=3)
+    pools = pool(name="cheap", back_off=QUOTA, over_quota=True), pool(name="dear", price=3)
     assert targets(planned(*pools, demand=[waiting(4)])) == [0, 1]
 
 
 def test_requests_that_were_accepted_before_the_quota_ran_out_hold_their_work():
-    pools = pool(name="cheap", unstarted=2, resting="quota", over_quota=True), pool(name="dear", price=3)
+    pools = pool(name="cheap", unstarted=2, back_off=QUOTA, over_quota=True), pool(name="dear", price=3)
     assert targets(planned(*pools, demand=[waiting(12)])) == [2, 1]
 
 
 @pytest.mark.parametrize(("unstarted", "tasks", "expected"), [(1, 20, 5), (5, 20, 5), (5, 8, 2), (5, 0, 0)])
 def test_a_sold_out_pools_queue_is_as_long_as_the_demand(unstarted, tasks, expected):
-    result = planned(pool(unstarted=unstarted, sold_out="Priority"), demand=[waiting(tasks)])
+    result = planned(pool(unstarted=unstarted, sold_out=SOLD_OUT), demand=[waiting(tasks)])
     assert targets(result) == [expected]
 
 
 def test_a_sold_out_pool_gets_only_what_no_other_takes():
-    pools = pool(name="cheap", unstarted=1, sold_out="Priority"), pool(name="dear", price=3, max_workers=2)
+    pools = pool(name="cheap", unstarted=1, sold_out=SOLD_OUT), pool(name="dear", price=3, max_workers=2)
     assert targets(planned(*pools, demand=[waiting(8)])) == [1, 2]
     assert targets(planned(*pools, demand=[waiting(20)])) == [3, 2]
 
 
 def test_jobs_that_have_left_the_queue_hold_their_work():
-    pools = pool(name="cheap", booting=2, unstarted=3, sold_out="Priority"), pool(name="dear", price=3)
+    pools = pool(name="cheap", booting=2, unstarted=3, sold_out=SOLD_OUT), pool(name="dear", price=3)
     assert targets(planned(*pools, demand=[waiting(12)])) == [3, 1]
 
 
 def test_a_quota_ends_a_queues_growth_and_both_are_named():
-    full = pool(unstarted=2, sold_out="Priority", resting="submit limit", over_quota=True)
+    full = pool(unstarted=2, sold_out=SOLD_OUT, back_off=QUOTA, over_quota=True)
     result = planned(full, demand=[waiting(20)])
     assert targets(result) == [2]
-    assert result.outlooks[0].obstacle == 'pool "main": Priority; pool "main": submit limit'
+    assert [each.values["because"] for each in result.outlooks[0].obstacles] == [SOLD_OUT, QUOTA]
 
 
 def test_idle_workers_of_another_size_make_room_for_a_pool_over_quota():
-    pools = pool(idle(1), busy()), pool(name="large", cpus=16, resting="quota", over_quota=True)
+    pools = pool(idle(1), busy()), pool(name="large", cpus=16, back_off=QUOTA, over_quota=True)
     assert targets(planned(*pools, demand=[waiting(1, cpus=16)])) == [1, 0]
     assert targets(planned(*pools)) == [2, 0]
 
 
 def test_a_probing_pool_starts_one_worker_at_a_time():
-    assert targets(planned(pool(probing="broken"), demand=[waiting(40)])) == [1]
-    assert targets(planned(pool(probing="broken", unstarted=5), demand=[waiting(40)])) == [1]
+    assert targets(planned(pool(probing=Why.PROBING(problem="broken")), demand=[waiting(40)])) == [1]
+    assert targets(
+        planned(pool(probing=Why.PROBING(problem="broken"), unstarted=5), demand=[waiting(40)])
+    ) == [1]
 
 
 def test_the_bound_that_holds_work_back_is_named():
     result = planned(pool(max_workers=2), demand=[waiting(12)])
     assert (result.pools[0].unmet, result.pools[0].demand) == (4, 3)
-    assert result.outlooks[0].obstacle == 'pool "main": it is at `max_workers` (2)'
-    assert "job_count (1)" in planned(pool(job_count=1), demand=[waiting(12)]).outlooks[0].obstacle
+    assert result.outlooks[0].obstacles == (Why.IN_POOL(pool="main", because=Why.MAX_WORKERS(n=2)),)
+    assert "job_count" in codes(planned(pool(job_count=1), demand=[waiting(12)]).outlooks[0].obstacles)
 
 
 def test_the_budget_counts_booting_and_draining_workers_and_is_named():
@@ -136,13 +142,13 @@ def test_the_budget_counts_booting_and_draining_workers_and_is_named():
         pool(busy(closed=True), booting=1, stopping=1, price=0.1), demand=[waiting(99)], budget=0.5
     )
     assert targets(result) == [4]
-    assert "`controller.max_cost_per_hour`" in result.outlooks[0].obstacle
+    assert codes(result.outlooks[0].obstacles) == ("in_pool", "budget")
 
 
 def test_a_budget_that_keeps_a_pool_below_its_minimum_is_named():
     (result,) = planned(pool(min_workers=2, price=3), budget=2).pools
     assert result.target == 0
-    assert result.reason == "no more can start: `controller.max_cost_per_hour` allows no more workers"
+    assert result.reasons == (Why.CANNOT_START(because=Why.BUDGET()),)
 
 
 def test_a_lowered_budget_takes_idle_workers_of_any_pool_before_busy_ones():
@@ -161,38 +167,38 @@ def test_a_lowered_budget_that_stopping_jobs_will_meet_takes_nothing_more():
 
 
 def test_a_lowered_budget_does_not_count_on_a_pool_that_cannot_shrink():
-    pools = pool(idle(1), name="first", pinned="suspended"), pool(idle(1), name="second")
+    pools = pool(idle(1), name="first", pinned=Why.SUSPENDED()), pool(idle(1), name="second")
     assert targets(planned(*pools, budget=1)) == [1, 0]
 
 
 def test_lowered_bounds_stop_idle_workers_and_drain_busy_ones():
     workers = idle(1), busy(free=3), busy(), busy()
     (result,) = planned(pool(*workers, max_workers=2)).pools
-    assert (result.stop, result.drain, result.target) == ((workers[0].job,), (workers[1].job,), 3)
+    assert (result.stop, result.drain, result.target) == ({workers[0].job: Stop.BOUND}, (workers[1].job,), 3)
 
 
 def test_a_worker_near_its_end_is_replaced_ahead_of_time():
     old = busy(expires=NOW + 30)
     (result,) = planned(pool(old, size=room(4, 16, time=3600), min_workers=1, boot_time=60)).pools
-    assert (result.target, result.stop) == (2, ())
+    assert (result.target, result.stop) == (2, {})
 
 
 def test_a_worker_that_goes_for_its_age_is_not_put_down_to_a_bound():
     workers = idle(9), idle(1, expires=NOW + 30)
     (result,) = planned(pool(*workers, size=room(4, 16, time=3600), max_workers=1)).pools
-    assert result.reason == (
-        "releasing 1 idle worker early, because the pool may have only 1 now; "
-        "releasing 1 idle worker about to expire"
+    assert result.reasons == (
+        Why.RELEASE_EARLY(n=1, because=Why.OVER_MAXIMUM(n=1)),
+        Why.RELEASE_EXPIRING(n=1),
     )
 
 
 def test_an_idle_worker_with_too_little_time_left_gives_way_to_a_fresh_one():
     old = idle(1, expires=NOW + 600)
     full = pool(old, size=room(4, 16, time=3600), max_workers=1, min_workers=1)
-    assert planned(full, demand=[Demand(room(1, time=1800), 1)]).pools[0].stop == (old.job,)
+    assert planned(full, demand=[Demand(room(1, time=1800), 1)]).pools[0].stop == {old.job: Stop.BOUND}
 
 
-@pytest.mark.parametrize("trouble", [{"stale": "the master does not answer"}, {"pinned": "suspended"}])
+@pytest.mark.parametrize("trouble", [{"stale": Why.STALE(problem="silence")}, {"pinned": Why.SUSPENDED()}])
 def test_an_unknown_or_suspended_pool_never_shrinks(trouble):
     assert not planned(pool(idle(999), unstarted=2, **trouble)).pools[0].changes
 
@@ -200,7 +206,10 @@ def test_an_unknown_or_suspended_pool_never_shrinks(trouble):
 workers = st.lists(
     st.one_of(
         st.builds(
-            idle, st.sampled_from([0, 500]), keep=st.sampled_from(["", "runs a driver"]), closed=st.booleans()
+            idle,
+            st.sampled_from([0, 500]),
+            keep=st.sampled_from([None, Why.RUNS_DRIVER()]),
+            closed=st.booleans(),
         ),
         st.builds(idle, st.just(500), job=st.none()),
         st.builds(busy, st.integers(0, 3), closed=st.booleans()),
@@ -221,7 +230,7 @@ rules = st.one_of(
     st.integers(0, 10),
     st.lists(st.builds(waiting, st.integers(1, 30), st.integers(1, 5), alone=st.booleans()), max_size=3),
     st.none() | st.integers(0, 9),
-    st.sampled_from(["", "Priority"]),
+    st.sampled_from([None, SOLD_OUT]),
 )
 def test_every_plan_is_safe_and_explains_itself(
     workers, rule, booting, unstarted, most, demand, budget, sold_out
@@ -234,9 +243,9 @@ def test_every_plan_is_safe_and_explains_itself(
     assert result.target >= view.running - len(result.stop)
     assert result.target <= max(view.slots, min(most, 99 if budget is None else budget))
     assert {*result.kept, *result.stop} == {worker.job or worker.id for worker in workers}
-    assert result.reason
-    assert all(result.kept.values())
+    assert in_words(result.reasons)
+    assert all(map(str, result.kept.values()))
     assert not any(
         clause.split()[0].endswith("ing")
-        for clause in result.as_proposal().reason.replace("nothing", "none").split("; ")
+        for clause in in_words(result.reasons, planned=True).replace("nothing", "none").split("; ")
     )

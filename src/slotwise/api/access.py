@@ -74,7 +74,7 @@ class Guard:
             # A supervisor's token ends with its attempt.
             return (
                 bearer
-                if self._service.controller.tasks.is_current(bearer.task, bearer.attempt or 0)
+                if self._service.controller.tasks.queries.is_current(bearer.task, bearer.attempt or 0)
                 else None
             )
         return bearer

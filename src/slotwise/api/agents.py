@@ -82,7 +82,7 @@ async def _talk(socket: WebSocket, tasks: Tasks, commit: _GroupCommit) -> None:
         first = await asyncio.wait_for(socket.receive_bytes(), _GREETING_SECONDS)
         other = msgspec.msgpack.decode(first, type=Greeting)
         if other.protocol == PROTOCOL:
-            session, greeting = tasks.greet(msgspec.msgpack.decode(first, type=Hello), link)
+            session, greeting = tasks.agents.greet(msgspec.msgpack.decode(first, type=Hello), link)
         else:
             refusal = (
                 f"the controller is slotwise {VERSION} (protocol {PROTOCOL}), "
@@ -96,7 +96,7 @@ async def _talk(socket: WebSocket, tasks: Tasks, commit: _GroupCommit) -> None:
             log.warning("refused an agent", reason=greeting.refusal)
         while session:
             commit.soon()
-            tasks.receive(session, _decode_report(await socket.receive_bytes()))
+            tasks.agents.receive(session, _decode_report(await socket.receive_bytes()))
     except (WebSocketDisconnect, TimeoutError, RuntimeError):
         pass
     except (msgspec.DecodeError, KeyError) as error:
@@ -104,6 +104,6 @@ async def _talk(socket: WebSocket, tasks: Tasks, commit: _GroupCommit) -> None:
     finally:
         link.close()
         if session:
-            tasks.disconnected(session, link)
+            tasks.agents.disconnected(session, link)
             commit.soon()
         await writer

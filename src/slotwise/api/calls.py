@@ -55,7 +55,7 @@ async def submit(
 
     def accept_calls() -> dict[str, object]:
         submission = build_calls(body)
-        if missing := service.controller.tasks.objects.missing(submission.objects):
+        if missing := service.controller.tasks.intake.objects.missing(submission.objects):
             return {"missing": missing}
         # A supervisor's calls outlive its attempt, and are there for the next.
         client = slotwise_client if bearer.task is None else None
@@ -79,12 +79,12 @@ async def add_objects(request: Request, service: TheService, _: Submitter) -> No
     except msgspec.DecodeError as error:
         raise InputError(f"the request is not an Executor's: {error}") from None
     for data in objects:
-        await run_in_threadpool(service.controller.tasks.add_object, data)
+        await run_in_threadpool(service.controller.tasks.intake.add_object, data)
 
 
 @router.get(OBJECTS_ROUTE + "/{digest}")
 def read_object(digest: str, service: TheService, _: Submitter) -> Response:
-    if (path := service.controller.tasks.objects.path(digest)) is None:
+    if (path := service.controller.tasks.intake.objects.path(digest)) is None:
         raise InputError("its arguments are no longer kept")
     return FileResponse(path)
 
@@ -97,8 +97,10 @@ async def check(request: Request, service: TheService, _: Submitter) -> dict[str
 
 def _check(service: Service, body: bytes) -> dict[str, int]:
     tasks = service.controller.tasks
-    tasks.check_fit(build_calls(body))
-    return {"cpus": sum(pool.size.millicpus * pool.max_workers for pool in tasks.pools.values()) // CPU}
+    tasks.queries.check_fit(build_calls(body))
+    return {
+        "cpus": sum(pool.size.millicpus * pool.max_workers for pool in tasks.queries.pools.values()) // CPU
+    }
 
 
 @router.get(INPUT_ROUTE)
@@ -114,7 +116,7 @@ def own_input(service: TheService, bearer: Submitter) -> Response:
         bearer.task,
     )
     ticket = Ticket(
-        call.number, seed, submitted, str(service.controller.tasks.objects.folder), bool(is_supervisor)
+        call.number, seed, submitted, str(service.controller.tasks.intake.objects.folder), bool(is_supervisor)
     )
     return Response(pickles, headers={TICKET_HEADER: json.dumps(ticket)})
 
@@ -144,14 +146,14 @@ def cancel(asked: Withdrawal, service: TheService, bearer: Submitter, store: Rea
     """The tasks that were cancelled."""
     ids, tasks = _visible(bearer, store, asked.tasks), service.controller.tasks
     if not asked.even_if_started:
-        return tasks.withdraw(ids, "its future was cancelled")
-    tasks.cancel(ids, "its caller was interrupted")
+        return tasks.intake.withdraw(ids, "its future was cancelled")
+    tasks.intake.cancel(ids, "its caller was interrupted")
     return ids
 
 
 @router.get("/v1/calls/running")
 def running(service: TheService, _: Submitter) -> list[int]:
-    return service.controller.tasks.running_ids()
+    return service.controller.tasks.queries.running_ids()
 
 
 def _visible(bearer: Bearer, store: Store, values: list[int], column: str = "id") -> list[int]:

@@ -28,7 +28,9 @@ def dashboard(request: Request, service: TheService, bearer: Watcher, store: Rea
         return HTMLResponse(error_page(str(error)), 422, _HEADERS)
     if view.task:
         is_full = bearer.role is Role.FULL
-        page = task_page(store, view, time.time(), service.controller.tasks.why, has_full_token=is_full)
+        page = task_page(
+            store, view, time.time(), service.controller.tasks.queries.why, has_full_token=is_full
+        )
         missing = f"There is no task {view.task}. Old tasks are deleted after `records.keep`."
         return HTMLResponse(page or error_page(missing), 200 if page else 404, _HEADERS)
     state = request.app.state

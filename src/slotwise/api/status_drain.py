@@ -40,7 +40,7 @@ async def readiness(service: TheService) -> dict[str, bool]:
 @router.get("/v1/status")
 def status(service: TheService, _: Watcher, store: Reader) -> ServiceStatus:
     """The pools, the tasks by status and by kind, the time left, and why tasks wait."""
-    found, left = operator.status(service.controller), service.controller.tasks.time_left()
+    found, left = operator.status(service.controller), service.controller.tasks.queries.time_left()
     return replace(found, kinds=progress.kinds(store, Selection()), time_left=left)
 
 

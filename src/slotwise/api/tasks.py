@@ -109,7 +109,7 @@ def accept(service: Service, submission: Submission, origin: Origin) -> Accepted
             "See what would start with `slotwise plan TASKS`."
         )
     warnings: list[str] = []
-    batch = service.controller.tasks.submit(submission, origin, warnings.append)
+    batch = service.controller.tasks.intake.submit(submission, origin, warnings.append)
     return Accepted(
         batch=batch,
         first_task=first_task(service.store, batch),
@@ -123,7 +123,7 @@ def cancel(chosen: Chosen, service: TheService, bearer: Submitter, store: Reader
     """Cancel tasks and all that they submitted. A running one ends when its process tree has."""
     who = "a user" if bearer.task is None else f"its supervisor, task {bearer.task},"
     return Affected(
-        tasks=service.controller.tasks.cancel(chosen.unfinished(bearer, store), f"{who} asked for it")
+        tasks=service.controller.tasks.intake.cancel(chosen.unfinished(bearer, store), f"{who} asked for it")
     )
 
 
@@ -131,7 +131,7 @@ def cancel(chosen: Chosen, service: TheService, bearer: Submitter, store: Reader
 def priority(chosen: Prioritised, service: TheService, bearer: Submitter, store: Reader) -> Affected:
     """Change the priority of tasks that have not started."""
     return Affected(
-        tasks=service.controller.tasks.prioritise(chosen.unfinished(bearer, store), chosen.priority)
+        tasks=service.controller.tasks.intake.prioritise(chosen.unfinished(bearer, store), chosen.priority)
     )
 
 
@@ -142,7 +142,7 @@ def retry(chosen: Resized, service: TheService, bearer: Submitter, store: Reader
         sizes = Sizes(**read_keys({"memory": chosen.memory, "time": chosen.time}))
     except BadKey as problem:
         raise InputError(f"`{problem.path[0]}`: {problem}") from None
-    done = service.controller.tasks.retry(store, chosen.selection(bearer, store), sizes)
+    done = service.controller.tasks.intake.retry(store, chosen.selection(bearer, store), sizes)
     return Reopened(tasks=len(done.ids), ids=done.ids, cursor=done.cursor, warnings=done.warnings)
 
 
@@ -157,12 +157,15 @@ def count(
     """Count tasks by status, and describe the first `failures`. `kinds` adds those, and the time left."""
     tasks = service.controller.tasks
     # In this order, so that no ending falls between them.
-    found: dict[str, Any] = {"cursor": tasks.last_ending, "batch": progress.meant_batch(store, selection)}
+    found: dict[str, Any] = {
+        "cursor": tasks.queries.last_ending,
+        "batch": progress.meant_batch(store, selection),
+    }
     found |= progress.summary(store, selection, failures)
     if not kinds:
         return found
     # The estimate is for all that the service has.
-    left = tasks.time_left() if unfinished(found["tasks"]) >= tasks.unfinished else None
+    left = tasks.queries.time_left() if unfinished(found["tasks"]) >= tasks.queries.unfinished else None
     return found | {"kinds": progress.kinds(store, progress.widened(store, selection)), "time_left": left}
 
 
@@ -178,7 +181,7 @@ async def ended(
     """The tasks that have ended since the cursor `after`. With none, wait up to `timeout` seconds."""
     deadline, tasks = time.monotonic() + min(timeout, _LONGEST_WAIT), service.controller.tasks
     await run_in_threadpool(selection.check, store)
-    after = tasks.last_ending if after == "now" else after
+    after = tasks.queries.last_ending if after == "now" else after
     while True:
         found = await run_in_threadpool(progress.endings, store, selection, after, bearer.task)
         if found["tasks"]:
@@ -187,7 +190,7 @@ async def ended(
         # Here and not in a thread, so that any number may wait.
         while time.monotonic() < deadline and not service.stopping.is_set():
             await asyncio.sleep(_LOOK_SECONDS)
-            if tasks.last_ending > after:
+            if tasks.queries.last_ending > after:
                 break
         else:
             return found
@@ -203,8 +206,8 @@ def why(
 ) -> dict[str, Any]:
     """Say why each of the first tasks stands where it does. `groups` also sums up all of them by reason."""
     tasks = service.controller.tasks
-    found = {"tasks": explain(store, selection, limit, tasks.why)}
-    return found | {"groups": grouped(store, selection, tasks.why)} if groups else found
+    found = {"tasks": explain(store, selection, limit, tasks.queries.why)}
+    return found | {"groups": grouped(store, selection, tasks.queries.why)} if groups else found
 
 
 @router.get("/tasks/{task}/logs")

@@ -27,7 +27,7 @@ def trace(
     selection: Selected, service: TheService, store: Reader, format: Format = "json", raw: bool = False
 ) -> StreamingResponse:
     """A line a task; in Nextflow's format, a line an attempt."""
-    allocate = service.controller.tasks.allocation
+    allocate = service.controller.tasks.queries.allocation
     return _streamed(formats.of_tasks(store, selection, allocate, format, raw=raw), format)
 
 

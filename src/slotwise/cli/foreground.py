@@ -21,6 +21,7 @@ from slotwise.cli.options import state_option
 from slotwise.cli.progress import FAILURES_SHOWN, ProgressLine, conclude
 from slotwise.cli.terminal import say, task_label, write_output
 from slotwise.client.logs import read_output
+from slotwise.config.settings import Settings
 from slotwise.model.errors import UnreachableError
 from slotwise.model.tasks import Status
 from slotwise.records.output import page
@@ -51,8 +52,14 @@ class RunOptions:
 
 
 class Foreground:
-    def __init__(self, service: Service, options: RunOptions, leaving: ExitStack) -> None:
-        self._service, self._options, self._leaving = service, options, leaving
+    def __init__(self, settings: Settings, options: RunOptions, leaving: ExitStack) -> None:
+        """Opens the run's service, which `leaving` closes."""
+        self._options, self._leaving = options, leaving
+        self.service = leaving.enter_context(
+            Service(
+                options.state, settings, must_act=True, take_over=options.take_over, on_finish=self._finished
+            )
+        )
         self.interrupted = False
         self._signals: deque[int] = deque()
         self._all_ended = threading.Event()
@@ -62,7 +69,6 @@ class Foreground:
         self._kinds_due = 0.0
         self._print_error: OSError | None = None
         self._progress = ProgressLine(live=False)
-        service.controller.tasks.hooks.on_finish = self._finished
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda number, _: self._signals.append(number))
 
@@ -71,8 +77,8 @@ class Foreground:
         # Imported late, so that the first worker boots meanwhile. Its call waits at the open socket.
         from slotwise.api.server import serving
 
-        self._leaving.enter_context(serving(self._service))
-        service = self._service
+        self._leaving.enter_context(serving(self.service))
+        service = self.service
         # Tasks' output would tear a live line that shares its terminal.
         self._progress = ProgressLine(live=not self._options.print_output)
         with closing(self._progress), closing(Store.read_only(service.folder.path)) as reader:
@@ -90,7 +96,7 @@ class Foreground:
                 elif number == signal.SIGINT and not self.interrupted:
                     say("Interrupted: ending the tasks. Press Ctrl-C again not to wait for that.")
                     self.interrupted = True
-                    service.controller.tasks.cancel(run.unfinished_ids(), "the run was interrupted")
+                    service.controller.tasks.intake.cancel(run.unfinished_ids(), "the run was interrupted")
                 elif number:
                     say(
                         "The controller has stopped. Running tasks go on for one lease; "
@@ -108,12 +114,12 @@ class Foreground:
         self._release()
         if self.interrupted:
             raise SystemExit(128 + signal.SIGINT)
-        failures = summary(self._service.store, Selection(batch=probe.batch), 1)["failures"]
+        failures = summary(self.service.store, Selection(batch=probe.batch), 1)["failures"]
         reason = failures[0]["reason"] if failures else "cancelled"
         raise UnreachableError(f"no worker could look at the files, so nothing was run: {reason}")
 
     def conclude(self, run: FileRun, seconds: float) -> int:
-        service = self._service
+        service = self.service
         if not self.interrupted:
             run.mark_ended()
         self._release()
@@ -130,7 +136,7 @@ class Foreground:
 
     def detach(self) -> None:
         """Go on with no terminal, writing to the state folder's log."""
-        log = os.open(self._service.folder.path / LOG_FILE, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        log = os.open(self.service.folder.path / LOG_FILE, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         self._progress.close()
         for stream in (1, 2):
             # Output that the user sent to a file stays there.
@@ -143,13 +149,13 @@ class Foreground:
             self._to_print.append(task.id)
         if task.status is Status.FAILED:
             self._to_name.append(task.id)
-        if not self._service.controller.tasks.unfinished:
+        if not self.service.controller.tasks.queries.unfinished:
             self._all_ended.set()
 
     def _name_failures(self, reader: Store) -> None:
-        while self._to_name and not self._service.store.problem:
+        while self._to_name and not self.service.store.problem:
             ids = [str(self._to_name.popleft()) for _ in range(min(len(self._to_name), MOST_NAMES))]
-            self._service.controller.tasks.flush()
+            self.service.controller.tasks.flush()
             for task in described(reader, Selection(ids, statuses=[Status.FAILED]), len(ids)):
                 say(f"{time.strftime('%H:%M:%S')}  {task_label(task)} failed: {task['reason']}")
 
@@ -157,11 +163,11 @@ class Foreground:
         if (began := time.monotonic()) >= self._kinds_due:
             self._kinds = kinds(reader, Selection(batch=run.batch).with_descendants(reader))
             self._kinds_due = began + (time.monotonic() - began) / _SHARE_FOR_COUNTING
-        left = self._service.controller.tasks.time_left()
+        left = self.service.controller.tasks.queries.time_left()
         return dict(msgspec.to_builtins({"tasks": run.counts(), "kinds": self._kinds, "time_left": left}))
 
     def _print_ended(self) -> None:
-        store = self._service.store
+        store = self.service.store
         while self._to_print and not store.problem:
             for stream, data in read_output(
                 partial(page, store, self._to_print.popleft()), None, follow=False
@@ -175,12 +181,12 @@ class Foreground:
 
     def _main_reason(self) -> str:
         """Why nothing runs, if nothing does."""
-        tasks = self._service.controller.tasks
-        groups = [] if tasks.running else tasks.waiting()
+        tasks = self.service.controller.tasks
+        groups = [] if tasks.queries.running else tasks.queries.waiting()
         return groups[0].reason if groups else ""
 
     def _release(self) -> None:
-        if left := release_all_workers(self._service, lambda: bool(set(self._signals) - {signal.SIGHUP})):
+        if left := release_all_workers(self.service, lambda: bool(set(self._signals) - {signal.SIGHUP})):
             say(f"warning: could not release all workers of {', '.join(left)}; `slotwise serve` will.")
 
 

@@ -31,6 +31,10 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 _MOST_NAMED = 5  # Workers for each reason, so that a large pool's plan fits a screen.
+_JSON_KEYS = (
+    *("name", "slots", "target", "reason", "reason_codes", "kept", "kept_codes"),
+    *("observing", "stale", "change", "warnings", "applications"),
+)
 
 
 @commands.command()
@@ -78,11 +82,8 @@ def plan(
     foreign = [path.removeprefix(f"{Path.cwd()}/") for path in found.foreign]
     if as_json:
         pools = [
-            {key: getattr(own, key) for key in ("name", "slots", "target", "stop", "reason", "drain", "kept")}
-            | {
-                key: getattr(status, key)
-                for key in ("observing", "stale", "change", "warnings", "applications")
-            }
+            {key: getattr(status, key) for key in _JSON_KEYS}
+            | {"stop": list(own.stop), "stop_codes": own.stop, "drain": own.drain}
             for status, own in found.pools
         ]
         show_json(
@@ -104,7 +105,7 @@ def _lines(status: "PoolStatus", own: "PoolPlan") -> list[str]:
     import msgspec
 
     move = (f"{own.slots} -> " if own.target != own.slots else "") + counted(own.target, "slot")
-    lines = [f"{own.name}: {move}; {own.reason}"]
+    lines = [f"{own.name}: {move}; {status.reason}"]
     lines += [f"  it only observes: {status.observing}"] if status.observing else []
     plain = msgspec.to_builtins(status)
     lines += [f"  {line}" for line in pool_warnings(plain)]
@@ -112,7 +113,7 @@ def _lines(status: "PoolStatus", own: "PoolPlan") -> list[str]:
     lines += [f"  {proviso}{line}" for line in application_lines(plain)]
     lines += [f"  would stop {_worker(status, job)}" for job in own.stop]
     named: Counter[str] = Counter()
-    for job, reason in own.kept.items():
+    for job, reason in status.kept.items():
         named[reason] += 1
         lines += [f"  would keep {_worker(status, job)}: {reason}"] if named[reason] <= _MOST_NAMED else []
     unnamed = {reason: count - _MOST_NAMED for reason, count in named.items() if count > _MOST_NAMED}

@@ -64,7 +64,7 @@ def pool_warnings(pool: Mapping[str, Any]) -> list[str]:
         lines.insert(0, f"its last {changes} failed: {change['detail']}")
     elif change and change["detail"]:
         lines.insert(0, change["detail"])
-    if (failure := pool["start_failure"]) and failure not in pool["reason"]:
+    if (failure := pool["start_failure"]) and "probing" not in pool["reason_codes"]:
         lines.append(f"its last start failed: {failure}")
     return lines
 

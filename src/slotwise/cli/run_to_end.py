@@ -38,11 +38,9 @@ def run_to_end(submission: Submission, options: RunOptions) -> int:
     seen: Seen | None = None
     while True:
         # Workers outlast a service, so each step has one of its own and finds the store as a restart would.
-        with (
-            Service(options.state, settings, must_act=True, take_over=options.take_over) as service,
-            ExitStack() as leaving,
-        ):
-            foreground = Foreground(service, options, leaving)
+        with ExitStack() as leaving:
+            foreground = Foreground(settings, options, leaving)
+            service = foreground.service
             resume = partial(_resumption, service, submission, options)
             resumption = resume(seen)
             if options.restart == "resume" and resumption and resumption.files.unseen:

@@ -148,12 +148,11 @@ class Assembly:
 
 
 def close_unused(pools: Collection[Pool], staying: Collection[Pool]) -> None:
-    """The pools' providers and Spark clusters, but none that a staying pool has."""
+    """Close the pools' providers and workloads, but none that a staying pool has."""
     for provider in {pool.provider for pool in pools} - {pool.provider for pool in staying}:
         provider.close()
     for workload in {pool.workload for pool in pools} - {pool.workload for pool in staying}:
-        if isinstance(workload, SparkWorkload):
-            workload.disconnect()
+        workload.close()
 
 
 def _is_same_provider(before: PoolSettings, after: PoolSettings) -> bool:

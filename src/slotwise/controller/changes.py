@@ -12,6 +12,7 @@ from slotwise.model.clock import Clock
 from slotwise.model.errors import UnreachableError
 from slotwise.model.events import Event
 from slotwise.model.plans import PoolPlan
+from slotwise.model.reasons import Why, in_words
 from slotwise.model.status import Change, ChangeOutcome
 from slotwise.model.units import counted
 from slotwise.providers.protocol import OverQuotaError, Provider, RefusedError
@@ -29,7 +30,7 @@ settled even if the pool has since left the configuration."""
 def begin(store: Store, pool: Pool, plan: PoolPlan, now: float) -> None:
     """Called under the lock that the plan was checked under, so the chosen workers are still idle."""
     assert pool.reading
-    pool.workload.close_workers(pool.name, plan.stop + plan.drain)
+    pool.workload.close_workers(pool.name, [*plan.stop, *plan.drain])
     pool.journal.stage(CHANGE, _note(pool.settings, over=False))
     store.emit(Event.POOL_RESIZING, pool.name, now, f"{plan.slots} -> {plan.target}")
     # Other pools plan meanwhile, and must count these slots as asked for.
@@ -50,7 +51,7 @@ def apply(store: Store, pool: Pool, plan: PoolPlan, clock: Clock) -> Unreachable
         raise
     with store.lock:
         assert pool.reading
-        workload.stopped(name, plan.stop, stopped)
+        workload.stopped(plan, stopped)
         pool.health.stragglers = [job for job in pool.health.stragglers if job not in stopped]
         slots = plan.target + len(plan.stop) - len(stopped)
         pool.reading = replace(pool.reading, slots=slots, running=max(0, pool.reading.running - len(stopped)))
@@ -60,9 +61,9 @@ def apply(store: Store, pool: Pool, plan: PoolPlan, clock: Clock) -> Unreachable
             detail = (
                 f"{len(stopped)} of {counted(len(plan.stop), 'job')} stopped; the rest took work or stayed"
             )
-            _set_outcome(store, pool, Change(plan.reason, ChangeOutcome.PARTIAL, detail))
+            _set_outcome(store, pool, Change(in_words(plan.reasons), ChangeOutcome.PARTIAL, detail))
         else:
-            _set_outcome(store, pool, Change(plan.reason, ChangeOutcome.DONE))
+            _set_outcome(store, pool, Change(in_words(plan.reasons), ChangeOutcome.DONE))
     return None
 
 
@@ -110,7 +111,9 @@ def _record_failure(store: Store, pool: Pool, plan: PoolPlan, error: Exception, 
     if last is None or last.detail != str(error):
         log.warning("resize failed", pool=pool.name, problem=str(error))
     _set_outcome(
-        store, pool, Change(plan.reason, ChangeOutcome.FAILED, str(error), last.tries + 1 if last else 1)
+        store,
+        pool,
+        Change(in_words(plan.reasons), ChangeOutcome.FAILED, str(error), last.tries + 1 if last else 1),
     )
     pool.journal.stage(CHANGE, _note(pool.settings, over=True))
     store.emit(Event.POOL_RESIZE_FAILED, pool.name, clock.time(), str(error))
@@ -118,7 +121,10 @@ def _record_failure(store: Store, pool: Pool, plan: PoolPlan, error: Exception, 
         pool.reading = replace(pool.reading, slots=plan.slots)
     if plan.target > plan.slots or isinstance(error, OverQuotaError):
         pool.health.rest(
-            str(error), clock.monotonic(), pool.period, over_quota=isinstance(error, OverQuotaError)
+            Why.BACK_OFF(problem=str(error)),
+            clock.monotonic(),
+            pool.period,
+            over_quota=isinstance(error, OverQuotaError),
         )
 
 

@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -20,6 +20,7 @@ from slotwise.controller.reporting import limit_warning, report_change, report_p
 from slotwise.model.clock import Clock
 from slotwise.model.errors import UnreachableError
 from slotwise.model.plans import Plan, PoolPlan
+from slotwise.model.reasons import Reason, Why
 from slotwise.model.status import PoolStatus
 from slotwise.providers.protocol import Claimable, OverloadedError, PoolContext, Provider
 from slotwise.scaling.planner import plan as make_plan
@@ -27,9 +28,9 @@ from slotwise.store.database import Store
 from slotwise.store.journal import pools_with_note
 from slotwise.store.pools import forget_status, pool_statuses
 from slotwise.store.roster import Roster
-from slotwise.workloads.protocol import External
+from slotwise.workloads.protocol import Backlog, Workload
 from slotwise.workloads.spark.reading import Cluster
-from slotwise.workloads.tasks import Tasks
+from slotwise.workloads.tasks import Hooks, Tasks
 
 log = structlog.get_logger()
 
@@ -44,41 +45,37 @@ class Controller:
         clock: Clock,
         folder: Path,
         *,
-        dry_run: bool = False,
+        observing: Reason | None = None,
+        wake: Callable[[str], None] = lambda pool: None,
+        hooks: Hooks = Hooks(),  # noqa: B008
         providers: Callable[[PoolSettings, PoolContext], Provider] = pool_provider,
         clusters: Callable[[PoolSettings, Clock], Cluster] = pool_cluster,
     ) -> None:
-        self.store, self.clock, self.dry_run = store, clock, dry_run
+        self.store, self.clock = store, clock
+        self.observing = observing
+        """Why no pool's plans are carried out, and nothing at a provider is settled."""
+        self.wake = wake
+        """Asks for a pool's next tick to come early."""
         self.settings = Settings.model_construct()
         self.rejected_configuration = ""
         self.left_limited: dict[str, str] = {}
         """A warning for each pool that has left the configuration with its slots still limited."""
-        self._observing = "this is a dry run" if dry_run else ""
+        self.backlogs: dict[Workload, Backlog] = {}
+        """What waited for each workload at the last tick of one of its pools."""
         self.roster = Roster(store)
-        self.tasks = Tasks(store, self.roster, clock, folder)
+        self.tasks = Tasks(store, self.roster, clock, folder, hooks, self._wake_for_demand, observing)
         self.pools: dict[str, Pool] = {}
         self._replaced: list[Pool] = []
-        """By a reload. They are closed once no tick has them."""
-        self.wake: Callable[[str], None] = lambda pool: None
-        """Asks for a pool's next tick to come early."""
-        self.tasks.hooks.on_demand = self._wake_task_pools
-        self._assembly = Assembly(store, self.roster, clock, self.tasks.workload, folder, providers, clusters)
+        """Pools that a reload has replaced. They are closed once no tick is using them."""
+        self._assembly = Assembly(store, self.roster, clock, self.tasks, folder, providers, clusters)
         self._planning = threading.Lock()
         """From a snapshot to its decision, so that no two pools spend one budget or serve one demand."""
         self._tick_locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
         """By name, so that calls to a provider do not overlap even across a reload."""
 
     @property
-    def observing(self) -> str:
-        """Why no pool's plans are carried out, and nothing at a provider is settled. Empty if they are."""
-        return self._observing
-
-    @observing.setter
-    def observing(self, why: str) -> None:
-        with self.store.lock:
-            self._observing = why
-            for pool in self.pools.values():
-                pool.controller_observes = why
+    def dry_run(self) -> bool:
+        return self.observing is not None and self.observing.why is Why.DRY_RUN
 
     def start(self, settings: Settings) -> None:
         """Take up the settings, and the workers and tasks that the store holds."""
@@ -100,6 +97,8 @@ class Controller:
                 self.left_limited.pop(name, None)
             for name in last.keys() - self.pools.keys():
                 self._forget(last[name])
+            workloads = {pool.workload for pool in self.pools.values()}
+            self.backlogs = {each: backlog for each, backlog in self.backlogs.items() if each in workloads}
             self._configure_tasks()
             self.tasks.flush()
 
@@ -117,7 +116,7 @@ class Controller:
                 situation = self._situation(pool)
                 plan = make_plan(situation.snapshot)
                 change = self._decide(pool, plan, situation, began)
-            if isinstance(pool.provider, Claimable) and not (pool.status.observing or pool.stale):
+            if isinstance(pool.provider, Claimable) and not (pool.observes or pool.stale):
                 pool.provider.claim(pool.period)
             if change:
                 failure = changes.apply(self.store, pool, change, self.clock)
@@ -148,7 +147,7 @@ class Controller:
         pool, began = self.pools.get(name), self.clock.monotonic()
         if pool is None or pool.reading is None or pool.stale or began < pool.next_watch:
             return
-        if self._tick_lock(name).locked() or not isinstance(pool.workload, External):
+        if self._tick_lock(name).locked() or not pool.workload.is_external:
             return
         try:
             pool.workload.read()
@@ -162,11 +161,9 @@ class Controller:
         with self._planning:
             if pool.is_replaced:
                 return
-            with self.store.lock:
-                pool.workload.take_readings()
             for part in make_plan(self._situation(pool).snapshot).pools:
                 peer = self.pools[part.name]
-                if (part.target > part.slots or part.stop) and not (peer.status.observing or peer.failure):
+                if (part.target > part.slots or part.stop) and not (peer.observes or peer.failure):
                     self._wake(peer)
 
     def settle_removed_pools(self) -> None:
@@ -182,8 +179,8 @@ class Controller:
     def close(self) -> None:
         for pool in self.pools.values():
             pool.record.save(pool.status, pool.policy_state, self.clock.time())
-        self.tasks.close()
         close_unused([*self._replaced, *self.pools.values()], staying=())
+        self.tasks.close()
 
     def _close_replaced(self, name: str) -> None:
         with self.store.lock:
@@ -194,10 +191,10 @@ class Controller:
 
     def _forget(self, last: PoolStatus) -> None:
         forget_status(self.store, last.name)
-        # Only an agent is still heard from. The rest would seem to be paid for ever.
+        # Only a worker that holds a lease is still heard from. The rest would seem to be paid for ever.
         roster, now = self.roster.pools[last.name], self.clock.time()
         self.roster.expect(last.name, 0, now)
-        for member in list(roster.members.values()) if last.workload == "spark" else ():
+        for member in [member for member in roster.members.values() if not member.lease]:
             self.roster.stop(member, "its pool is no longer configured, so it is no longer watched", now)
         if last.lift_limit and not self.observing:
             warning = limit_warning(last.slots, last.waiting_apps, last.lift_limit)
@@ -224,9 +221,10 @@ class Controller:
             own, view, now = sparing_the_busy(plan.of(pool.name), pool), situation.view, self.clock.time()
             observing = pool.observing(view)
             acts = own.changes and not observing and not self.store.problem
-            own = own.as_proposal() if observing or self.store.problem else own
-            pool.workload.planned(self._without_observing_pools(plan, pool) if observing else plan)
-            report_plan(pool, own, situation, self.clock.monotonic() - began, acts=acts)
+            expected = self._without_observing_pools(plan, pool) if observing else plan
+            pool.workload.expect(expected)
+            self.backlogs[pool.workload] = situation.backlog
+            report_plan(pool, own, expected, situation, self.clock.monotonic() - began, acts=acts)
             if acts:
                 changes.begin(self.store, pool, own, now)
             if not pool.stale:
@@ -239,14 +237,14 @@ class Controller:
         return own if acts else None
 
     def _without_observing_pools(self, plan: Plan, pool: Pool) -> Plan:
-        peers = [name for name, peer in self.pools.items() if peer is not pool and peer.status.observing]
+        peers = [name for name, peer in self.pools.items() if peer is not pool and peer.observes]
         return plan.without([pool.name, *peers])
 
     def _wake_peers_that_must_move(self, plan: Plan, pool: Pool) -> None:
         """Each pool carries out only its own part, at its own tick."""
         for part in plan.pools:
             peer = self.pools[part.name]
-            if peer is not pool and part.changes and not peer.status.observing:
+            if peer is not pool and part.changes and not peer.observes:
                 self._wake(peer)
 
     def _after_change(self, pool: Pool, plan: PoolPlan, failure: UnreachableError | None) -> None:
@@ -258,27 +256,25 @@ class Controller:
                     # Room has just been made.
                     peer.health.rest_until = 0
                     self._wake(peer)
-                elif pool.health.resting and peer is not pool and peer.workload is pool.workload:
+                elif pool.health.back_off and peer is not pool and peer.workload is pool.workload:
                     # It may take the work that this pool was refused workers for.
                     self._wake(peer)
             self.tasks.flush()
 
     def _throttle_on(self, pool: Pool, problems: Sequence[Exception | None]) -> None:
-        if pool.workload is self.tasks.workload and any(
-            isinstance(each, OverloadedError) for each in problems
-        ):
-            self.tasks.overloaded()
+        if any(isinstance(each, OverloadedError) for each in problems):
+            pool.workload.overloaded()
 
     def _configure_tasks(self) -> None:
         with self.store.lock:
             sizes = {name: pool.real_size.size for name, pool in self.pools.items() if pool.real_size.size}
             self.tasks.configure(self.settings, sizes)
 
-    def _wake_task_pools(self) -> None:
-        for pool in self.pools.values():
-            if pool.workload is self.tasks.workload and (pool.plan is None or pool.plan.has_room_coming):
+    def _wake_for_demand(self, names: Iterable[str]) -> None:
+        for pool in map(self.pools.__getitem__, names):
+            if pool.plan is None or pool.plan.has_room_coming:
                 self._wake(pool)
 
     def _wake(self, pool: Pool) -> None:
-        if pool.settings.scaling.policy != "spyt" and not pool.stale:
+        if pool.ticks_early and not pool.stale:
             self.wake(pool.name)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from slotwise.model.jobs import Ending, Job, JobState, Reading
+from slotwise.model.reasons import Reason, Why
 from slotwise.model.units import format_duration
 from slotwise.store.roster import Roster
 
@@ -17,13 +18,13 @@ _WEIGHT_OF_LATEST_BOOT = 0.3  # A wrong `boot_time` is mostly gone after five bo
 class Health:
     name: str
     boot_time: float
-    resting: str = ""
+    back_off: Reason | None = None
     """This, `over_quota`, `sold_out` and `probing` are as in `PoolView`."""
     over_quota: bool = False
     rest_until: float = 0
     """Monotonic."""
-    sold_out: str = ""
-    probing: str = ""
+    sold_out: Reason | None = None
+    probing: Reason | None = None
     start_failure: str = ""
     """The last, until a worker comes up. It outlasts the drain that ends a `run`, for the report."""
     stragglers: list[str] = field(default_factory=list)
@@ -39,15 +40,15 @@ class Health:
     _probing_since: float = 0
     _first_listed: dict[str, float] = field(default_factory=dict)
 
-    def rest(self, why: str, now: float, period: float, *, over_quota: bool = False) -> None:
+    def rest(self, why: Reason, now: float, period: float, *, over_quota: bool = False) -> None:
         """Ask for nothing for a while, twice as long with each setback in a row."""
         seconds = min(_LONGEST_REST, period * 2 ** min(self._setbacks + over_quota, _MOST_DOUBLINGS))
         self._setbacks += 1
-        self.resting, self.over_quota, self.rest_until = f"resting after: {why}", over_quota, now + seconds
+        self.back_off, self.over_quota, self.rest_until = why, over_quota, now + seconds
 
     def forgive(self) -> None:
         """Let the pool grow freely again."""
-        self.probing, self.resting, self.over_quota, self._setbacks = "", "", False, 0
+        self.probing, self.back_off, self.over_quota, self._setbacks = None, None, False, 0
 
     def review(
         self, reading: Reading, roster: Roster, timeout: float, period: float, now: float, monotonic: float
@@ -60,10 +61,10 @@ class Health:
             if member.ready is not None and member.ready > member.requested:
                 self.boot_time += _WEIGHT_OF_LATEST_BOOT * (member.ready - member.requested - self.boot_time)
         if came_up:
-            self.probing, self._setbacks, self._short_since = "", 0, None
+            self.probing, self._setbacks, self._short_since = None, 0, None
             self.start_failure = ""
         if monotonic >= self.rest_until or (came_up and not self.over_quota):
-            self.resting, self.over_quota = "", False
+            self.back_off, self.over_quota = None, False
 
         if reading.lists_all_jobs:
             failure = self._failure_among_jobs(reading, roster, timeout, now)
@@ -71,15 +72,14 @@ class Health:
             failure = self._failure_in_counts(reading, roster, timeout, monotonic)
         if failure and not (came_up and not reading.lists_all_jobs):
             self._probing_since = self._probing_since if self.probing else monotonic
-            self.probing = f"its workers are not coming up, so it starts one at a time. The last: {failure}"
+            self.probing = Why.PROBING(problem=failure)
             self.start_failure = failure
-            self.rest(failure, monotonic, period)
-            self.resting = self.probing
+            self.rest(self.probing, monotonic, period)
         if reading.sold_out:
-            self.sold_out = f"the provider has no room: {reading.sold_out}"
+            self.sold_out = Why.SOLD_OUT(problem=reading.sold_out)
             self._sold_out_until = monotonic + _SOLD_OUT_MEMORY_SECONDS
         elif came_up or monotonic >= self._sold_out_until:
-            self.sold_out = ""
+            self.sold_out = None
 
     def _failure_among_jobs(self, reading: Reading, roster: Roster, timeout: float, now: float) -> str:
         pool, failure = roster.pools[self.name], ""

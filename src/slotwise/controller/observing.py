@@ -10,7 +10,6 @@ from slotwise.model.errors import UnreachableError
 from slotwise.model.jobs import Reading
 from slotwise.store.database import Store
 from slotwise.store.roster import Roster
-from slotwise.workloads.protocol import External
 from slotwise.workloads.tasks import declared_size
 
 log = structlog.get_logger()
@@ -23,16 +22,13 @@ def observe(
     began, problems, reading, workload = clock.monotonic(), [], None, pool.workload
     asked: Collection[str] = ()
     try:
-        if isinstance(workload, External):
-            workload.read()
+        workload.read()
     except UnreachableError as error:
         problems.append(error)
     try:
         if recover:
             recover(pool)
         with store.lock:
-            if isinstance(workload, External):
-                workload.take_readings()
             asked = workload.jobs_to_look_up(pool.name)
         reading = pool.provider.observe(asked)
     except UnreachableError as error:
@@ -68,7 +64,7 @@ def _review(pool: Pool, reading: Reading, roster: Roster, clock: Clock) -> None:
         if pool.health.start_failure:
             pool.health.start_failure = last_failure
     elif pool.health.probing and pool.health.probing != was_probing:
-        log.warning("workers are not coming up", pool=pool.name, problem=pool.health.probing)
+        log.warning("workers are not coming up", pool=pool.name, problem=str(pool.health.probing))
     pool.suspended_since = (pool.suspended_since or now) if reading.suspended else None
     joined = [member for member in pool.roster.joined if member.job]
     pool.real_size.learn(joined, declared_size(pool.settings).time, now)

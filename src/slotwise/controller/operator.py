@@ -7,22 +7,24 @@ from slotwise.controller.controller import Controller
 from slotwise.controller.pool import DRAINED
 from slotwise.model.errors import InputError
 from slotwise.model.status import ServiceStatus
-from slotwise.workloads.spark.workload import SparkWorkload
 
 
 def status(controller: Controller) -> ServiceStatus:
     with controller.store.lock:
         now, tasks, pools = controller.clock.time(), controller.tasks, []
         for pool in controller.pools.values():
-            current = replace(pool.status, cost=pool.roster.cost(now), worker_cpus=pool.size.cpus)
-            if pool.workload is tasks.workload:
-                # Agents come and fill between ticks.
-                workers = pool.workload.workers(pool.name)
-                busy = sum(worker.idle_since is None for worker in workers)
-                booting = max(0, min(current.booting, current.slots - len(pool.roster.by_job)))
-                current = replace(current, workers=len(workers), busy=busy, booting=booting)
+            # Workers come and fill between ticks.
+            last, workers = pool.status, pool.workload.workers(pool.name)
+            current = replace(
+                last,
+                cost=pool.roster.cost(now),
+                worker_cpus=pool.size.cpus,
+                workers=len(workers),
+                busy=sum(worker.idle_since is None for worker in workers),
+                booting=max(0, min(last.booting, last.slots - len(pool.roster.by_job))),
+            )
             pools.append(current)
-        rosters, workloads = controller.roster.pools.values(), {p.workload for p in controller.pools.values()}
+        rosters = controller.roster.pools.values()
         without_tasks = ServiceStatus(
             running=True,
             dry_run=controller.dry_run,
@@ -32,15 +34,15 @@ def status(controller: Controller) -> ServiceStatus:
             warnings=tuple(controller.left_limited.values()),
             cost=sum(roster.cost(now) for roster in rosters),
             cost_per_hour=sum(roster.cost_per_hour for roster in rosters),
-            waiting_executors=sum(w.waiting_executors for w in workloads if isinstance(w, SparkWorkload)),
+            waiting_executors=sum(backlog.waiting_executors for backlog in controller.backlogs.values()),
         )
-        return tasks.add_to(without_tasks)
+        return tasks.queries.add_to(without_tasks)
 
 
 def drain(controller: Controller, names: Sequence[str], *, undo: bool = False) -> list[str]:
     """Close workers, or whole pools until that is undone. With no names, every pool. Returns the names."""
     with controller.store.lock:
-        pools, agents = controller.pools, controller.tasks.pools_of_agents()
+        pools, agents = controller.pools, controller.tasks.agents.pools()
         for name in names:
             if name not in pools and (undo or name not in agents):
                 what = "pool" if undo else "pool or task worker"
@@ -53,7 +55,7 @@ def drain(controller: Controller, names: Sequence[str], *, undo: bool = False) -
             if not undo:
                 workers += [member.id for member in pool.roster.by_job.values() if member.id in agents]
         for worker in workers:
-            controller.tasks.close_worker(worker)
+            controller.tasks.agents.close(worker)
         controller.tasks.flush()
         controller.store.commit()
         for name in {pool.name for pool in chosen} | {agents[worker] for worker in workers}:

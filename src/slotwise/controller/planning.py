@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from slotwise.controller.pool import Pool
 from slotwise.model.plans import PoolPlan
+from slotwise.model.reasons import Why
 from slotwise.model.snapshots import PoolView, Snapshot
 from slotwise.workloads.protocol import Backlog
 
@@ -28,7 +29,7 @@ def situation_of(pool: Pool, pools: Collection[Pool], budget: float | None, now:
         # Work must not be left to a pool that will do nothing about it.
         for peer, view in views.items():
             if why := peer.observing(view):
-                views[peer] = replace(view, resting=f"it only observes, because {why}")
+                views[peer] = replace(view, back_off=Why.OBSERVES(because=why))
     backlog = pool.workload.backlog(tuple(views.values()))
     if budget is not None:
         budget -= sum(other.cost_per_hour for other in pools if other not in views)
@@ -49,7 +50,7 @@ def sparing_the_busy(plan: PoolPlan, pool: Pool) -> PoolPlan:
     return replace(
         plan,
         target=min(plan.target + len(spared), max(plan.slots, plan.target)),
-        stop=tuple(job for job in plan.stop if job not in busy),
-        kept={**plan.kept, **dict.fromkeys(spared, "busy")},
-        reason=f"{plan.reason}; {len(spared)} of them took work meanwhile",
+        stop={job: cause for job, cause in plan.stop.items() if job not in busy},
+        kept={**plan.kept, **dict.fromkeys(spared, Why.BUSY())},
+        reasons=(*plan.reasons, Why.SPARED(n=len(spared))),
     )

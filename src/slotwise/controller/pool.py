@@ -7,6 +7,7 @@ from slotwise.controller.health import Health
 from slotwise.controller.real_size import RealSize
 from slotwise.model.jobs import JobState, Reading
 from slotwise.model.plans import PoolPlan
+from slotwise.model.reasons import Reason, Why
 from slotwise.model.resources import Resources
 from slotwise.model.snapshots import DemandRule, PolicyState, PoolView, SpytRule, WorkerView
 from slotwise.model.status import Change, ChangeOutcome, PoolStatus
@@ -20,12 +21,6 @@ from slotwise.workloads.tasks import declared_size
 
 DRAINED = "drained"
 """The journal's note that `slotwise drain` has emptied the pool."""
-
-_SUSPENDED = "someone else has suspended the operation; it can shrink once they resume it"
-_NO_JOB_IDS = (
-    "no worker carries a job id, so none could be removed safely. Give the workers the Spark resource "
-    "`jobid`: for SPYT 2.6.4 or later, launch with --enable-multi-operation-mode --autoscaler-period 3650d"
-)
 
 
 @dataclass(slots=True, eq=False)
@@ -55,8 +50,10 @@ class Pool:
     """Monotonic."""
     watch_seconds: float = 0
     """What the last look between ticks took."""
-    controller_observes: str = ""
+    controller_observes: Reason | None = None
     """Why no pool's plans are carried out."""
+    observes: Reason | None = None
+    """Why its last plan was not to be carried out."""
 
     @property
     def size(self) -> Resources:
@@ -82,22 +79,28 @@ class Pool:
         return int(bool(self.reading and self.reading.keeps_one_slot))
 
     @property
+    def ticks_early(self) -> bool:
+        """SPYT's rule moves only once a period."""
+        return not isinstance(self.settings.scaling, SpytSettings)
+
+    @property
     def failure(self) -> Change | None:
         return self.change if self.change and self.change.outcome is ChangeOutcome.FAILED else None
 
     def keep_failure_if_it_holds(self, plan: PoolPlan) -> None:
         """It holds until a change succeeds or none is wanted. Other outcomes are of one tick."""
-        self.change = self.failure if plan.changes or self.stale or self.health.resting else None
+        self.change = self.failure if plan.changes or self.stale or self.health.back_off else None
 
-    def observing(self, view: PoolView) -> str:
-        """Why its plans are not carried out. Empty if they are."""
+    def observing(self, view: PoolView) -> Reason | None:
+        """Returns why its plans are not carried out, or None if they are."""
         if self.controller_observes:
             return self.controller_observes
         if self.settings.mode == "observe":
-            return 'its `mode` is "observe"'
+            return Why.OBSERVE_MODE()
         if self.reading and self.reading.rival:
-            return self.reading.rival
-        return _NO_JOB_IDS if view.unlisted and view.hosting == view.unlisted and self.settings.spark else ""
+            return Why.RIVAL(rival=self.reading.rival)
+        has_no_job_ids = view.unlisted and view.hosting == view.unlisted
+        return Why.NO_JOB_IDS() if has_no_job_ids and view.is_external else None
 
     def view(self, now: float) -> PoolView:
         settings, health = self.settings, self.health
@@ -130,17 +133,14 @@ class Pool:
             schedule=schedule.cron if schedule else "",
             scheduled=frozenset(bounds),
             drained=self.drained,
-            stale=self.stale,
-            resting="it is drained; undo that with `slotwise drain --undo`"
-            if self.drained
-            else health.resting,
+            stale=Why.STALE(problem=self.stale) if self.stale else None,
+            back_off=Why.DRAINED() if self.drained else health.back_off,
             over_quota=health.over_quota,
             sold_out=health.sold_out,
             probing=health.probing,
-            pinned=_SUSPENDED if reading.suspended else "",
+            pinned=Why.SUSPENDED() if reading.suspended else None,
             keeps_one_slot=bool(reading.keeps_one_slot),
-            idles_first=self.workload.idles_first,
-            can_drain=self.workload.can_drain,
+            is_external=self.workload.is_external,
             policy_state=self.policy_state,
         )
 

@@ -7,36 +7,39 @@ import structlog
 from slotwise.controller.planning import Situation
 from slotwise.controller.pool import Pool
 from slotwise.model.jobs import Reading
-from slotwise.model.plans import PoolPlan
+from slotwise.model.plans import Plan, PoolPlan
+from slotwise.model.reasons import codes, in_words
 from slotwise.model.resources import CPU
-from slotwise.model.snapshots import PoolView
 from slotwise.model.status import Change, ChangeOutcome, PoolStatus
 from slotwise.model.units import counted
-from slotwise.workloads.protocol import Backlog, External
 
 log = structlog.get_logger()
 
 
-def report_plan(pool: Pool, plan: PoolPlan, situation: Situation, seconds: float, *, acts: bool) -> None:
+def report_plan(
+    pool: Pool, plan: PoolPlan, whole: Plan, situation: Situation, seconds: float, *, acts: bool
+) -> None:
     """Needs the lock."""
-    before, last, now = pool.status, pool.plan, situation.snapshot.now
-    pool.plan, pool.policy_state = plan, plan.policy_state
-    observing = pool.observing(situation.view)
+    before, last, observed, now = pool.status, pool.plan, pool.observes, situation.snapshot.now
+    pool.plan, pool.policy_state, pool.observes = plan, plan.policy_state, pool.observing(situation.view)
+    is_proposal = bool(pool.observes or (plan.changes and not acts))
     pool.keep_failure_if_it_holds(plan)
-    if observing or (plan.changes and not acts):
-        pool.change = Change(plan.reason, ChangeOutcome.PLANNED) if plan.changes else None
-    pool.status = describe(pool, situation.view, plan, situation.backlog, now, seconds)
-    pool.record.ticked(pool.status, pool.policy_state, now)
-    if observing and observing != before.observing:
-        log.info("only observing", pool=pool.name, reason=observing)
-    for warning in set(pool.status.warnings).difference(before.warnings):
+    status = describe(pool, plan, whole, situation, seconds, is_proposal=is_proposal)
+    if is_proposal:
+        pool.change = Change(status.reason, ChangeOutcome.PLANNED) if plan.changes else None
+        status = replace(status, change=pool.change)
+    pool.status = status
+    pool.record.ticked(status, pool.policy_state, now)
+    if pool.observes and pool.observes != observed:
+        log.info("only observing", pool=pool.name, reason=status.observing)
+    for warning in set(status.warnings).difference(before.warnings):
         log.warning("about the pool", pool=pool.name, problem=warning)
     is_new = last is None or (plan.slots, plan.target, plan.stop) != (last.slots, last.target, last.stop)
-    if acts or (plan.changes and observing and is_new):
-        pool.record.decided(plan, now, None if acts else ChangeOutcome.PLANNED)
+    if acts or (plan.changes and pool.observes and is_new):
+        pool.record.decided(plan, status.reason, now, None if acts else ChangeOutcome.PLANNED)
         if is_new or not pool.failure:
             verb = "resizing" if acts else "would resize"
-            log.info(verb, pool=pool.name, slots=plan.slots, target=plan.target, reason=plan.reason)
+            log.info(verb, pool=pool.name, slots=plan.slots, target=plan.target, reason=status.reason)
 
 
 def report_change(pool: Pool, now: float) -> None:
@@ -55,16 +58,17 @@ def report_change(pool: Pool, now: float) -> None:
 
 
 def describe(
-    pool: Pool, view: PoolView, plan: PoolPlan, backlog: Backlog, now: float, tick_seconds: float
+    pool: Pool, plan: PoolPlan, whole: Plan, situation: Situation, tick_seconds: float, *, is_proposal: bool
 ) -> PoolStatus:
-    """The pool as `status` and `plan` show it."""
+    """Returns the pool as `status` and `plan` show it, with its reasons in words."""
+    view, backlog, now = situation.view, situation.backlog, situation.snapshot.now
     ours = [d for d in backlog.demand if (not d.pools or pool.name in d.pools) and view.size.holds(d.need)]
     usable = [worker for worker in view.workers if not worker.closed or worker.idle_since is None]
     free = sum(max(0, worker.free.millicpus) for worker in usable)
     cpus = len(usable) * view.size.millicpus
     reading, requests = pool.reading or Reading(0, 0), pool.roster.requests
     # Lifting a task pool's limit would help nobody, and a rival sets its own.
-    lift_limit = reading.lift_limit if pool.settings.spark and not reading.rival else ""
+    lift_limit = reading.lift_limit if view.is_external and not reading.rival else ""
     warnings = [reading.keeps_one_slot, *reading.warnings]
     if lift_limit and pool.settings.mode == "observe":
         warnings.append(limit_warning(view.slots, backlog.waiting_apps, lift_limit))
@@ -73,7 +77,7 @@ def describe(
         pool.settings.provider.kind,
         pool.workload.name,
         view.price,
-        observing=pool.observing(view),
+        observing=str(pool.observing(view) or ""),
         min_workers=view.min_workers,
         max_workers=view.max_workers,
         slots=view.slots,
@@ -92,8 +96,10 @@ def describe(
         demand=plan.demand,
         unmet=plan.unmet,
         target=plan.target,
-        reason=plan.reason,
-        kept=plan.kept,
+        reason=in_words(plan.reasons, planned=is_proposal),
+        reason_codes=codes(plan.reasons),
+        kept={job: in_words([reason], planned=is_proposal) for job, reason in plan.kept.items()},
+        kept_codes={job: codes([reason])[0] for job, reason in plan.kept.items()},
         stale=pool.stale,
         last_good_tick=pool.status.last_good_tick if pool.stale else now,
         tick_seconds=tick_seconds,
@@ -105,7 +111,7 @@ def describe(
         warnings=tuple(filter(None, warnings)),
         longest_boot=max(0, now - requests[0].requested) if requests else 0,
         lift_limit=lift_limit,
-        applications=pool.workload.notes(pool.name) if isinstance(pool.workload, External) else (),
+        applications=pool.workload.notes(pool.name, backlog, whole),
         drained=view.drained,
         schedule=view.schedule if "max_workers" in view.scheduled else "",
         start_failure=pool.health.start_failure,

@@ -1,20 +1,25 @@
 """What one tick decided, with the reasons."""
 
-import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from typing import Any
 
+from slotwise.model.reasons import Reason, Reasons, Why
 from slotwise.model.snapshots import PolicyState
 
-_VERBS = {
-    "starting": "start",
-    "releasing": "release",
-    "replacing": "replace",
-    "withdrawing": "withdraw",
-    "draining": "drain",
-}
-_MOVE = re.compile(rf"(^|; )({'|'.join(_VERBS)})\b")
-"""Each clause of a reason that tells of a move begins with one of these."""
+
+class Stop(StrEnum):
+    """Why a plan stops a job."""
+
+    IDLE = "idle"
+    DRAIN = "drain"
+    """Its worker was closed earlier, and has run out of work."""
+    BOUND = "bound"
+    """A bound or the budget takes it, or other work needs its place."""
+    EXPIRY = "expiry"
+    FORCED = "forced"
+    """A bound or the budget takes it despite its hold. No other stop overrules a hold."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,12 +27,12 @@ class PoolPlan:
     name: str
     slots: int
     target: int
-    reason: str
-    stop: tuple[str, ...] = ()
+    reasons: Reasons
+    stop: Mapping[str, Stop] = field(default_factory=dict)
     """Jobs whose workers are closed, checked again and stopped."""
     drain: tuple[str, ...] = ()
     """Jobs whose workers are closed now and stopped once idle."""
-    kept: Mapping[str, str] = field(default_factory=dict)
+    kept: Mapping[str, Reason] = field(default_factory=dict)
     """Why each other worker stays, by its job, or by its id if it has none."""
     has_room_coming: bool = False
     """A worker is booting, or one could be started."""
@@ -42,20 +47,12 @@ class PoolPlan:
     def changes(self) -> bool:
         return self.target != self.slots or bool(self.stop or self.drain)
 
-    def as_proposal(self) -> "PoolPlan":
-        """Worded for when it is not carried out: "would release 3 workers"."""
-        drained = {job: _conditional(self.kept[job]) for job in self.drain}
-        return replace(self, reason=_conditional(self.reason), kept={**self.kept, **drained})
-
-
-def _conditional(reason: str) -> str:
-    return _MOVE.sub(lambda move: f"{move[1]}would {_VERBS[move[2]]}", reason)
-
 
 @dataclass(frozen=True, slots=True)
 class Outlook:
     """What will become of one `Demand`, in its own order."""
 
+    source: Any = None
     live: int = 0
     """It fits on live workers, now or soon."""
     booting: int = 0
@@ -63,7 +60,7 @@ class Outlook:
     pool: str = ""
     """Where those are."""
     unmet: int = 0
-    obstacle: str = ""
+    obstacles: Reasons = ()
     """Why no worker is started for the rest, and the setting that would change it."""
 
 
@@ -88,5 +85,5 @@ class Plan:
 
 
 def _not_started(outlook: Outlook) -> Outlook:
-    obstacle = f'pool "{outlook.pool}" would start workers, but only observes'
-    return Outlook(live=outlook.live, unmet=outlook.booting + outlook.unmet, obstacle=obstacle)
+    obstacles = (Why.WOULD_START(pool=outlook.pool),)
+    return replace(outlook, booting=0, pool="", unmet=outlook.booting + outlook.unmet, obstacles=obstacles)

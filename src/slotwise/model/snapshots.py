@@ -1,11 +1,12 @@
 """All that one tick observed."""
 
 import math
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
+from slotwise.model.reasons import Reason
 from slotwise.model.resources import Resources
 
 FRESH_SHARE = 0.9
@@ -33,6 +34,8 @@ class Demand:
     """For how long such work has been waiting without a break. None: it must not wait on a forecast."""
     starts_in: float = 0
     """Seconds until it may start, where a worker is wanted ahead for it."""
+    source: Any = field(default=None, compare=False)
+    """What the workload knows this work by. Its `Outlook` has the same."""
 
 
 class Running(NamedTuple):
@@ -44,7 +47,7 @@ class Running(NamedTuple):
 class Hold(NamedTuple):
     """Why an idle worker is worth keeping. Only a bound or the budget overrules it."""
 
-    reason: str
+    reason: Reason
     until: float | None = None
 
 
@@ -58,7 +61,7 @@ class WorkerView:
     """None while it is busy."""
     closed: bool = False
     """It takes no new work, and is stopped once idle."""
-    keep: str = ""
+    keep: Reason | None = None
     """Why it must stay, where "busy" does not say it: "runs a driver"."""
     expires: float | None = None
     running: tuple[Running, ...] = ()
@@ -115,24 +118,23 @@ class PoolView:
     workers: tuple[WorkerView, ...] = ()
     unlisted: int = 0
     """Running jobs that are taken to host the workers with no job id."""
-    stale: str = ""
+    stale: Reason | None = None
     """Why the provider or the workload could not be read. Nothing changes on such a reading."""
-    resting: str = ""
+    back_off: Reason | None = None
     """Why it cannot grow for now."""
     over_quota: bool = False
-    """It rests because the provider refuses more jobs. Releasing other pools' workers may make room."""
-    sold_out: str = ""
+    """It backs off because the provider refuses more jobs. Releasing other pools' workers may make room."""
+    sold_out: Reason | None = None
     """Why its requests wait long in the provider's queue. It can still grow, but other pools come first."""
-    probing: str = ""
+    probing: Reason | None = None
     """Why it may have only one worker booting."""
-    pinned: str = ""
+    pinned: Reason | None = None
     """Why it cannot shrink."""
     keeps_one_slot: bool = False
     """Its provider would end it for good at zero."""
-    idles_first: bool = False
-    """Its workload lets go of a worker only after an idle time of its own, or for good, as Spark does."""
-    can_drain: bool = True
-    """A busy worker can be closed to new work at no risk to its work."""
+    is_external: bool = False
+    """Its workload places its own work, as Spark does. So it lets go of a worker only after an idle time of
+    its own, and closing a busy worker would put that worker's work at risk."""
     policy_state: PolicyState = None
     """What its last plan left. After a reload, that may have been another policy's."""
 

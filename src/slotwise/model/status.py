@@ -6,9 +6,6 @@ from enum import StrEnum
 
 from slotwise.model.progress import KindCounts, TimeLeft
 
-HELD = "held, because its priority is below 1; release it with `slotwise priority`"
-DEPENDENCY = "waits for the tasks that it comes after"
-
 
 class Wait(StrEnum):
     """What a task waits for."""
@@ -32,6 +29,7 @@ class Waiting:
     count: int
     wait: Wait
     reason: str
+    reason_codes: tuple[str, ...] = ()
 
 
 class ChangeOutcome(StrEnum):
@@ -100,7 +98,9 @@ class PoolStatus:
     """What waits only because the pool is at its maximum."""
     target: int = 0
     reason: str = "not read yet"
+    reason_codes: tuple[str, ...] = ()
     kept: Mapping[str, str] = field(default_factory=dict)
+    kept_codes: Mapping[str, str] = field(default_factory=dict)
     stale: str = ""
     last_good_tick: float | None = None
     tick_seconds: float = 0

@@ -290,3 +290,18 @@ class Outcome:
     """The type of the exception that a call raised."""
     is_self_limited: bool = False
     """It ran out of memory by its own account, and perhaps under a cap of its own."""
+
+
+class Blame(NamedTuple):
+    """The task that others are skipped for, and how it ended."""
+
+    task: int
+    kind: str
+    status: Status
+
+    def __str__(self) -> str:
+        return self.in_words(f'task {self.task} ("{self.kind}")')
+
+    def in_words(self, subject: str) -> str:
+        ending = "failed" if self.status == Status.FAILED else f"was {self.status}"
+        return f"it comes after {subject}, which {ending}"

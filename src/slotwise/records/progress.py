@@ -7,10 +7,11 @@ import msgspec
 
 from slotwise.model.files import Aside
 from slotwise.model.progress import MOST_KINDS, KindCounts
+from slotwise.model.reasons import Why, codes
 from slotwise.model.status import ServiceStatus, Wait, Waiting
 from slotwise.model.tasks import Status
 from slotwise.records.output import tail
-from slotwise.records.why import NOT_RUNNING, described
+from slotwise.records.why import described
 from slotwise.store.batches import by_status, tally, unfinished, with_descendants
 from slotwise.store.controllers import REPLAYS
 from slotwise.store.database import Store
@@ -91,7 +92,8 @@ def endings(store: Store, selection: Selection, after: int, supervisor: int | No
 def stored_status(store: Store) -> ServiceStatus:
     """As the last controller left it."""
     tasks = tally(store)
-    waiting = (Waiting("", tasks[Status.WAITING], Wait.ROOM, NOT_RUNNING),) if tasks[Status.WAITING] else ()
+    count, reason = tasks[Status.WAITING], Why.NO_SERVICE()
+    waiting = (Waiting("", count, Wait.ROOM, str(reason), codes([reason])),) if count else ()
     dry_run = bool(store.get("dry_run"))
     warnings = ("This folder holds a simulation: nothing in it really ran.",) if store.get(REPLAYS) else ()
     return ServiceStatus(

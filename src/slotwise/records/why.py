@@ -1,6 +1,5 @@
 """Why each task stands where it does."""
 
-import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -9,31 +8,25 @@ from typing import Any
 import msgspec
 
 from slotwise.model.files import Aside
-from slotwise.model.status import DEPENDENCY, HELD
-from slotwise.model.tasks import UNFINISHED, UNSUCCESSFUL, Status
+from slotwise.model.reasons import Reasons, Why, codes, in_words
+from slotwise.model.tasks import UNFINISHED, UNSUCCESSFUL, Blame, Status
 from slotwise.model.units import counted
 from slotwise.store.database import Store
 from slotwise.store.selection import Selection
 
-NOT_RUNNING = "waits for the service, which is not running; start it with `slotwise serve` or `run --resume`"
-Live = Callable[[Iterable[int]], Mapping[int, tuple[str, int]]]
+Live = Callable[[Iterable[int]], Mapping[int, tuple[Reasons, int]]]
 """For each task that waits for room: why, and how many like it are ahead."""
 
 _MOST_GROUPS, _MOST_NAMED = 20, 5  # A screenful, with a line of names each.
 _MOST_ASKED = 10_000  # Of ready tasks, since the controller answers for them under its lock.
-_ABOUT_TO_START = "is about to start"
-_NOT_ASKED = f"wait too; only the first {_MOST_ASKED:,} are told apart, and `slotwise status` sums up all"
 _WORST_FIRST = (*UNSUCCESSFUL, *UNFINISHED, Status.SUCCEEDED)
-_PARTICULARS = (
-    (re.compile(r'\btask \d+ \(("[^"]*")\)'), r"a task of \1"),
-    (re.compile(r"^will be retried in .*"), "waits out the delay before a retry"),
-    (re.compile(r"^assigned to .*, and"), "assigned, and"),
-)
-"""What sets apart reasons that are otherwise alike, and what a group says in its place."""
+_STARTING = (Why.STARTING(),), 0
+_IN_GENERAL = {Why.RETRY_IN: Why.DELAYED(), Why.ASSIGNED_TO: Why.ASSIGNED()}
+"""What a group says in place of a reason that is about one task."""
 
 
-def _no_service(tasks: Iterable[int]) -> dict[int, tuple[str, int]]:
-    return dict.fromkeys(tasks, (NOT_RUNNING, 0))
+def _no_service(tasks: Iterable[int]) -> dict[int, tuple[Reasons, int]]:
+    return dict.fromkeys(tasks, ((Why.NO_SERVICE(),), 0))
 
 
 def explain(
@@ -58,20 +51,22 @@ def described(
         limit,
     )
     rows, found = list(query), list[dict[str, Any]]()
-    reasons = live([id for id, _, _, _, status, *_ in rows if status == Status.WAITING])
+    waits = live([id for id, _, _, _, status, *_ in rows if status == Status.WAITING])
     for id, batch, name, each, status, blocked, reason, cancelled, last in rows:
         attempt, worker, proof, aside = msgspec.json.decode(last or "[0, null, null, null]")
+        reasons: Reasons = ()
         if status == Status.SUCCEEDED:
             why = f"succeeded on attempt {attempt}, on {worker}" if attempt else f"kept, since {reason}"
         elif status == Status.RUNNING:
             why = f"attempt {attempt} is {'being cancelled' if cancelled else 'running'} on {worker}"
         elif status == Status.HELD:
-            why = HELD
+            why = in_words(reasons := (Why.HELD(),))
         elif status == Status.WAITING:
-            why, ahead = reasons.get(id, ("", 0))
-            why = (why or _ABOUT_TO_START) + (f" ({counted(ahead, 'task')} like it ahead)" if ahead else "")
+            reasons, ahead = waits.get(id, _STARTING)
             if blocked:
-                why = DEPENDENCY + (_example_awaited(store, id) if len(found) < _MOST_GROUPS else "")
+                example = _example_awaited(store, id) if len(found) < _MOST_GROUPS else ""
+                reasons, ahead = (Why.DEPENDENCY(which=example),), 0
+            why = in_words(reasons) + (f" ({counted(ahead, 'task')} like it ahead)" if ahead else "")
             why += f". Attempt {attempt} {reason}" if attempt and reason else ""
         elif status == Status.FAILED:
             why = reason
@@ -90,6 +85,7 @@ def described(
                 "status": status,
                 "attempts": attempt,
                 "reason": why,
+                "reason_codes": codes(reasons) or (status,),
             }
         )
     return found
@@ -113,15 +109,22 @@ def grouped(store: Store, selection: Selection, live: Live = _no_service) -> lis
         if group.count <= _MOST_NAMED:
             group.first.append(id)
 
-    query = f"SELECT id, status, blocked, reason FROM tasks WHERE {condition} ORDER BY id"
-    for id, status, blocked, reason in store.rows(query, *parameters):
+    query = (
+        "SELECT id, status, blocked, reason,"
+        " (SELECT json_array(id, name, status) FROM tasks AS other WHERE other.id = tasks.blamed)"
+        f" FROM tasks WHERE {condition} ORDER BY id"
+    )
+    for id, status, blocked, reason, blamed in store.rows(query, *parameters):
         if status == Status.WAITING and not blocked and len(ready) < _MOST_ASKED:
             ready.append(id)
+        elif status in UNSUCCESSFUL and not blamed:
+            add(id, status, reason or "")
         else:
-            add(id, status, _shared_reason(status, blocked, reason))
-    reasons = live(ready)
+            add(id, status, _shared_reason(status, blocked, blamed))
+    waits = live(ready)
     for id in ready:
-        add(id, Status.WAITING.value, _general(reasons.get(id, ("",))[0] or _ABOUT_TO_START))
+        reasons = waits.get(id, _STARTING)[0]
+        add(id, Status.WAITING.value, in_words(_IN_GENERAL.get(each.why, each) for each in reasons))
     ordered = sorted(groups, key=lambda key: (_WORST_FIRST.index(Status(key[0])), -groups[key].count))
     # Every status keeps a group, so that the counts add up.
     for status, reason in ordered[_MOST_GROUPS:]:
@@ -140,21 +143,14 @@ def grouped(store: Store, selection: Selection, live: Live = _no_service) -> lis
     ]
 
 
-def _shared_reason(status: str, blocked: bool, reason: str | None) -> str:
-    if status in (Status.SUCCEEDED, Status.RUNNING):
-        return ""
-    if status == Status.HELD:
-        return HELD
-    if status == Status.WAITING:
-        return DEPENDENCY if blocked else _NOT_ASKED
-    return _general(reason or "")
-
-
 @lru_cache(1024)
-def _general(reason: str) -> str:
-    for pattern, general in _PARTICULARS:
-        reason = pattern.sub(general, reason)
-    return reason
+def _shared_reason(status: str, blocked: bool, blamed: str | None) -> str:
+    if blamed:
+        blame = msgspec.json.decode(blamed, type=Blame)
+        return blame.in_words(f'a task of "{blame.kind}"')
+    if status == Status.WAITING:
+        return str(Why.DEPENDENCY(which="") if blocked else Why.NOT_ASKED(n=_MOST_ASKED))
+    return str(Why.HELD()) if status == Status.HELD else ""
 
 
 def _example_awaited(store: Store, task: int) -> str:

@@ -158,7 +158,7 @@ class VirtualWorker:
             size=self._room.free,
             clock=self._timeline.time(),
         )
-        session, greeting = self._tasks.greet(hello, self)
+        session, greeting = self._tasks.agents.greet(hello, self)
         assert session, greeting
         self._session = session
         self._report_soon()
@@ -182,13 +182,13 @@ class VirtualWorker:
         holding = (*self._room.running, *(assignment.key for assignment, _ in self._queued))
         self._reports += 1
         report = Report(self._reports, self._seen, holding, starts, results=results, grown=grown)
-        self._tasks.receive(self._session, report)
+        self._tasks.agents.receive(self._session, report)
 
     def expire(self) -> None:
         self.report()
         for key in list(self._room.running):
             self._meter(self._room.release(key), Cause.LOST)
-        self._tasks.lose(self._session, "its job reached the end of its `lifetime`", Ending.EXPIRED)
+        self._tasks.agents.lose(self._session, "its job reached the end of its `lifetime`", Ending.EXPIRED)
         self._report_soon()
 
     def _report_soon(self) -> None:

@@ -25,7 +25,7 @@ from slotwise.replay.timeline import Phase, Timeline
 from slotwise.store.batches import Origin
 from slotwise.store.controllers import REPLAYS
 from slotwise.store.database import Store
-from slotwise.workloads.tasks import Finished
+from slotwise.workloads.tasks import Finished, Hooks
 
 __all__ = ["Figures", "simulate"]
 
@@ -67,18 +67,23 @@ class Replay:
         self._cluster = VirtualCluster(self._timeline, pools, masters, self._tasks, self._meter, self._number)
         clusters = self._spark.master if self._spark else pool_cluster
         controller = Controller(
-            store, self._timeline, Path(), providers=self._cluster.provider, clusters=clusters
+            store,
+            self._timeline,
+            Path(),
+            wake=lambda pool: self._ticks.wake(pool),
+            hooks=Hooks(on_finish=self._finished),
+            providers=self._cluster.provider,
+            clusters=clusters,
         )
         self._controller = self._cluster.controller = controller
-        self._ticks = Ticks(controller, self._timeline, masters)
+        self._ticks: Ticks = Ticks(controller, self._timeline, masters)
         self._cluster.on_change = self._ticks.tick_when_due
-        controller.tasks.hooks.on_finish = self._finished
         store.emit(Event.CONTROLLER_STARTED, self._number, self._timeline.time(), "a replay")
         controller.start(self._settings)
         if self._spark:
             self._spark.on_change = self._ticks.spark_changed
             self._spark.start(controller)
-        self._jobs = ReplayedJobs(log, controller.tasks.pools, controller.tasks.allocation)
+        self._jobs = ReplayedJobs(log, controller.tasks.queries.pools, controller.tasks.queries.allocation)
 
     def run(self) -> Figures:
         for job in self._jobs.all:
@@ -92,11 +97,11 @@ class Replay:
             self._cluster.exchange()
             if spark:
                 spark.schedule()
-            goes_on = tasks.running or self._jobs_due or (spark and spark.in_progress)
+            goes_on = tasks.queries.running or self._jobs_due or (spark and spark.in_progress)
             fruitless = 0 if goes_on else fruitless + 1
         paid_for = spark.paid_periods(self._last_end) if spark else [(0.0, self._last_end)]
         executors = [spark.served()] if spark else []
-        tasks.give_up_waiting()
+        tasks.intake.give_up_waiting()
         self._shut_down()
         served = [tasks_served(self._jobs), *executors]
         return self._meter.figures(served, _wait_price(self._settings), Periods(paid_for))
@@ -121,7 +126,7 @@ class Replay:
         for id, task in enumerate(tasks, self._store.get("last_task", 0) + 1):
             self._tasks[id], task.waiting_since = task, self._timeline.now
             specs.append(TaskSpec(task.request, _COMMAND, input_size=task.job.logged.input_size))
-        self._controller.tasks.submit(Submission(specs, self._source), Origin())
+        self._controller.tasks.intake.submit(Submission(specs, self._source), Origin())
         self._ticks.tick_when_due()
 
     def _finished(self, finished: Finished) -> None:

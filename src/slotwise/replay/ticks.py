@@ -4,16 +4,13 @@ import math
 from collections.abc import Mapping
 from functools import partial
 
+from slotwise.controller.cadence import REMOTE_GAP, WATCH_SECONDS, watched
 from slotwise.controller.controller import Controller
 from slotwise.model.plans import Plan
 from slotwise.replay.spark_master import VirtualMaster
 from slotwise.replay.timeline import Phase, Timeline
 from slotwise.scaling.schedules import next_firing
 
-_WAKE_GAP = 1.0
-"""The least seconds between ticks, as a service has it for a pool that is not on its own machine."""
-_WATCH_SECONDS = 0.5
-"""How often a service reads Spark between ticks."""
 _ROUNDING = 1e-4  # Seconds: above the error of adding to an epoch time, and below any period.
 
 
@@ -25,7 +22,6 @@ class Ticks:
         self._watches: set[tuple[str, float]] = set()
         self._last: dict[str, float] = {}
         self._next: dict[str, float] = {}
-        controller.wake = self._wake
 
     def tick_when_due(self) -> None:
         """Something has happened, so each pool's next periodic tick counts."""
@@ -39,12 +35,11 @@ class Ticks:
         self._watch_from(name, self._timeline.now)
 
     def _watch_from(self, name: str, earliest: float) -> None:
-        pools = self._masters[name].pools
-        watched = next((peer for peer in pools if pools[peer].scaling.policy == "demand"), None)
-        when = math.ceil(earliest / _WATCH_SECONDS) * _WATCH_SECONDS
-        if watched and (watched, when) not in self._watches:
-            self._watches.add((watched, when))
-            self._timeline.at(when, Phase.TICK, partial(self._watch, watched, when))
+        when = math.ceil(earliest / WATCH_SECONDS) * WATCH_SECONDS
+        for peer in watched(self._controller.pools[each] for each in self._masters[name].pools):
+            if (peer, when) not in self._watches:
+                self._watches.add((peer, when))
+                self._timeline.at(when, Phase.TICK, partial(self._watch, peer, when))
 
     def _watch(self, name: str, due: float) -> None:
         self._watches.remove((name, due))
@@ -60,11 +55,11 @@ class Ticks:
         if has_head_start or (pool.settings.lifetime and pool.status.busy):
             self._periodic(name, timeline.now)
 
-    def _wake(self, name: str) -> None:
+    def wake(self, name: str) -> None:
         now, period = self._timeline.now, self._controller.pools[name].period
         # A tick that was skipped counts too, or skipping would bring this one forward.
         last = max(self._last.get(name, -math.inf), (math.ceil((now - _ROUNDING) / period) - 1) * period)
-        self._no_later(name, max(now, last + min(_WAKE_GAP, period)))
+        self._no_later(name, max(now, last + min(REMOTE_GAP, period)))
 
     def _periodic(self, name: str, earliest: float) -> None:
         period = self._controller.pools[name].period
@@ -93,5 +88,5 @@ class Ticks:
                 self._periodic(name, when - timeline.epoch)
         if name in self._masters:
             self._follow_spark(name, plan)
-        if pool.health.resting:
+        if pool.health.back_off:
             self._periodic(name, pool.health.rest_until)

@@ -81,4 +81,4 @@ def expect(load: Load, rule: DemandRule, now: float) -> Expectation:
         # More idle workers than any lull has had are unlikely to be needed soon.
         return Expectation(history, 0, timeouts)
     # No lull has been seen yet. Where the workload has already waited one out, it is not paid for twice.
-    return Expectation(history, 0 if pool.idles_first else pool.boot_time * (1 + rule.wait_price))
+    return Expectation(history, 0 if pool.is_external else pool.boot_time * (1 + rule.wait_price))

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from slotwise.model.plans import PoolPlan
+from slotwise.model.reasons import Why
 from slotwise.model.snapshots import WorkerView
-from slotwise.model.units import counted
 from slotwise.scaling.packing import Load
 
 
@@ -13,23 +13,21 @@ def keep_last_slot(load: Load, plan: PoolPlan) -> PoolPlan:
     if plan.target or not pool.keeps_one_slot:
         return plan
     spared = _worker_to_spare(load, plan)
-    stop = tuple(job for job in plan.stop if not spared or job != spared.job)
+    stop = {job: cause for job, cause in plan.stop.items() if not spared or job != spared.job}
     plan = replace(plan, target=1, stop=stop)
     if spared and spared.job:
         # A pool that should be empty keeps its worker, but gives it no work.
-        closes = not pool.max_workers and pool.can_drain and not spared.closed
-        kept = {**plan.kept, spared.job: "it holds the slot that must stay"}
+        closes = not (pool.max_workers or pool.is_external or spared.closed)
+        kept = {**plan.kept, spared.job: Why.LAST_SLOT()}
         plan = replace(plan, kept=kept, drain=plan.drain + (spared.job,) * closes)
     if not pool.slots:
-        move = "starting the one worker that must stay"
-    elif stop:
-        move = (
-            f"{'releasing' if pool.slots > 1 else 'replacing'} {counted(len(stop), 'worker')}; one slot stays"
-        )
+        move = Why.START_LAST_SLOT()
+    elif pool.slots > 1:
+        move = Why.RELEASE_TO_LAST_SLOT(n=len(stop)) if stop else Why.WITHDRAW_TO_LAST_SLOT()
     else:
-        move = "withdrawing all slots but one" if pool.slots > 1 else "no change: one slot must stay"
-    trouble = pool.max_workers and (pool.resting or pool.probing)
-    return replace(plan, reason=f"{move}; {trouble}" if trouble else move)
+        move = Why.REPLACE_IN_LAST_SLOT(n=len(stop)) if stop else Why.NO_CHANGE_IN_LAST_SLOT()
+    trouble = (pool.back_off or pool.probing) if pool.max_workers else None
+    return replace(plan, reasons=(move, trouble) if trouble else (move,))
 
 
 def _worker_to_spare(load: Load, plan: PoolPlan) -> WorkerView | None:

@@ -7,14 +7,13 @@ import math
 from dataclasses import dataclass, field
 
 from slotwise.model.plans import Outlook
+from slotwise.model.reasons import Reason, Reasons, Why
 from slotwise.model.resources import Resources
 from slotwise.model.snapshots import Demand, DemandRule, PoolView, Snapshot, WorkerView, planned_run_time
 from slotwise.scaling.budget import affordable, slots_within_budget
 from slotwise.scaling.patience import room_soon, turns, will_wait
 from slotwise.scaling.release import at_its_maximum, most_workers
 
-ROOM_SOON = "room should come free before another worker would pay for its boot"
-BUDGET_SPENT = "`controller.max_cost_per_hour` allows no more workers"
 _MOST_LATER_DEMANDS = 32  # Looked at to price a worker, so that packing stays linear in the shapes.
 
 
@@ -48,16 +47,16 @@ class Load:
     def demand(self) -> int:
         return self.booting_used + self.new + math.ceil(round(self.unserved, 9))
 
-    def can_start(self, budget: float) -> tuple[int, str]:
+    def can_start(self, budget: float) -> tuple[int, Reason]:
         """How many more workers may be asked for, and what bounds that."""
         pool = self.pool
-        if pool.stale or pool.resting:
-            return 0, pool.stale or pool.resting
+        if obstacle := pool.stale or pool.back_off:
+            return 0, obstacle
         if not isinstance(pool.rule, DemandRule):
-            return 0, "it grows by SPYT's rule, a step a tick"
+            return 0, Why.SPYT_STEP()
         bounds = [(most_workers(pool) - pool.slots - self.new, at_its_maximum(pool))]
         if pool.price and budget < math.inf:
-            bounds.append((affordable(budget, pool), BUDGET_SPENT))
+            bounds.append((affordable(budget, pool), Why.BUDGET()))
         if pool.probing:
             bounds.append((1 - self.booting - self.new, pool.probing))
         count, obstacle = min(bounds, key=lambda bound: bound[0])
@@ -144,8 +143,10 @@ class Packing:
         if deferred:
             for load in with_room:
                 load.deferred += left
-            return Outlook(live + left, booting, pool, 0, ROOM_SOON)
-        return Outlook(live, booting, pool, left, self._hold_back(fitting, demand, left, queued))
+            return Outlook(demand.source, live + left, booting, pool, 0, (Why.ROOM_SOON(),))
+        return Outlook(
+            demand.source, live, booting, pool, left, self._hold_back(fitting, demand, left, queued)
+        )
 
     def _start(self, groups: list[_Bins], load: Load, count: int, demand: Demand, left: int) -> int:
         """Add `count` new workers to `groups`, and say how many of `left` they take."""
@@ -261,26 +262,26 @@ class Packing:
                 free, used = free.minus(later.need, count), used + _weight(pool.size, later.need) * count
         return own / used
 
-    def _hold_back(self, fitting: list[Load], demand: Demand, left: int, queued: int) -> str:
+    def _hold_back(self, fitting: list[Load], demand: Demand, left: int, queued: int) -> Reasons:
         """Why `left` get no worker soon. Also counts them in the load of each pool that would fit them."""
         if not left:
-            return ""
+            return ()
         if not fitting:
-            return f"no pool has workers that hold {demand.need}"
+            return (Why.TOO_LARGE(need=demand.need),)
         obstacles = []
         for load in fitting:
             pool = load.pool
             allowed, bound = load.can_start(self.budget)
-            if pool.sold_out and (allowed or queued == left):
-                bound = ""
-            obstacles += [f'pool "{pool.name}": {why}' for why in (pool.sold_out, bound) if why]
-            load.crowded_out |= pool.over_quota or bool(pool.sold_out) or bound == BUDGET_SPENT
+            is_bound = not (pool.sold_out and (allowed or queued == left))
+            causes = filter(None, (pool.sold_out, bound if is_bound else None))
+            obstacles += [Why.IN_POOL(pool=pool.name, because=cause) for cause in causes]
+            load.crowded_out |= pool.over_quota or bool(pool.sold_out) or bound.why is Why.BUDGET
             workers = (left - queued) / _per_worker(pool, pool.size, demand)
             load.unserved += workers
             if pool.slots + load.new >= most_workers(pool):
                 load.held_back += left - queued
                 load.workers_held_back += math.ceil(workers)
-        return "; ".join(obstacles)
+        return tuple(obstacles)
 
 
 def _per_worker(pool: PoolView, free: Resources, demand: Demand) -> int:

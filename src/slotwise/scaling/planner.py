@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 from slotwise.model.plans import Plan, PoolPlan
+from slotwise.model.reasons import Reason, Why
 from slotwise.model.snapshots import PoolView, Snapshot, SpytRule
 from slotwise.scaling.budget import affordable
 from slotwise.scaling.demand import plan_demand
@@ -18,7 +19,7 @@ def plan(snapshot: Snapshot) -> Plan:
     for pool in snapshot.pools:
         load = packing.loads[pool.name]
         if pool.stale:
-            pool_plan, change = _leave_alone(pool), math.inf
+            pool_plan, change = _leave_alone(pool, pool.stale), math.inf
         elif isinstance(pool.rule, SpytRule):
             pool_plan, settled = plan_spyt(
                 pool, pool.rule, snapshot.waiting_apps, affordable(packing.budget, pool)
@@ -33,7 +34,7 @@ def plan(snapshot: Snapshot) -> Plan:
     return Plan(tuple(plans), packing.outlooks, None if next_change == math.inf else next_change)
 
 
-def _leave_alone(pool: PoolView) -> PoolPlan:
+def _leave_alone(pool: PoolView, stale: Reason) -> PoolPlan:
     """Unknown is not zero."""
-    kept = {worker.job or worker.id: "the reading is stale" for worker in pool.workers}
-    return PoolPlan(pool.name, pool.slots, pool.slots, pool.stale, kept=kept, policy_state=pool.policy_state)
+    kept = {worker.job or worker.id: Why.UNREAD() for worker in pool.workers}
+    return PoolPlan(pool.name, pool.slots, pool.slots, (stale,), kept=kept, policy_state=pool.policy_state)

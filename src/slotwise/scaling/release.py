@@ -3,25 +3,25 @@
 import math
 from collections.abc import Iterable
 
-from slotwise.model.plans import PoolPlan
+from slotwise.model.plans import PoolPlan, Stop
+from slotwise.model.reasons import Reason, Reasons, Why
 from slotwise.model.snapshots import PolicyState, PoolView, WorkerView
-from slotwise.model.units import counted
 
 
 def most_workers(pool: PoolView) -> int:
     return pool.max_workers if pool.job_count is None else min(pool.max_workers, pool.job_count)
 
 
-def at_its_maximum(pool: PoolView) -> str:
+def at_its_maximum(pool: PoolView) -> Reason:
     """Names what sets `most_workers`."""
     most = most_workers(pool)
     if most < pool.max_workers:
-        return f"it is at its operation's job_count ({most})"
+        return Why.JOB_COUNT(n=most)
     if pool.drained:
-        return "it is drained"
+        return Why.DRAINED()
     if "max_workers" in pool.scheduled:
-        return f'its schedule "{pool.schedule}" allows {counted(most, "worker")} now'
-    return f"it is at `max_workers` ({most})"
+        return Why.SCHEDULE(cron=pool.schedule, n=most)
+    return Why.MAX_WORKERS(n=most)
 
 
 class Release:
@@ -29,36 +29,36 @@ class Release:
 
     def __init__(self, pool: PoolView) -> None:
         self._pool = pool
-        self._kept: dict[str, str] = {}
+        self._kept: dict[str, Reason] = {}
         self._drained: list[str] = []
-        self.stopped: dict[str, None] = {}
+        self.stopped: dict[str, Stop] = {}
         self.idle: list[WorkerView] = []
         """Those that a policy may stop, longest idle first."""
         self._held: list[WorkerView] = []
         for worker in pool.workers:
             if worker.job is None:
-                self._kept[worker.id] = "not matched to a job of this pool, so only you can stop it"
+                self._kept[worker.id] = Why.UNMATCHED()
             elif worker.keep:
                 self._kept[worker.job] = worker.keep
             elif worker.idle_since is None:
-                self._kept[worker.job] = "draining" if worker.closed else "busy"
+                self._kept[worker.job] = Why.DRAINING() if worker.closed else Why.BUSY()
             elif pool.pinned:
                 self._kept[worker.job] = pool.pinned
             elif worker.hold:
                 self._kept[worker.job] = worker.hold.reason
                 self._held.append(worker)
             elif worker.closed:
-                self.stopped[worker.job] = None
+                self.stopped[worker.job] = Stop.DRAIN
             else:
                 self.idle.append(worker)
         self.idle.sort(key=lambda worker: worker.idle_since or 0)
 
-    def stop(self, workers: Iterable[WorkerView]) -> int:
+    def stop(self, workers: Iterable[WorkerView], cause: Stop) -> int:
         before = len(self.stopped)
-        self.stopped.update((worker.job, None) for worker in workers if worker.job)
+        self.stopped.update((worker.job, cause) for worker in workers if worker.job)
         return len(self.stopped) - before
 
-    def keep(self, workers: Iterable[WorkerView], reason: str) -> None:
+    def keep(self, workers: Iterable[WorkerView], reason: Reason) -> None:
         for worker in workers:
             if worker.job and worker.job not in self.stopped:
                 self._kept.setdefault(worker.job, reason)
@@ -68,13 +68,13 @@ class Release:
         return 0 if self._pool.pinned else max(0, min(count, self._pool.unstarted))
 
     def stop_held(self, count: int) -> int:
-        """For a bound, which wins over what idle workers hold. Those that were to go soonest go."""
+        """Stop idle workers despite their holds, for a bound. Those whose holds end soonest go first."""
         by_end = sorted(self._held, key=lambda worker: (worker.hold and worker.hold.until) or math.inf)
-        return self.stop(by_end[: max(0, count)])
+        return self.stop(by_end[: max(0, count)], Stop.FORCED)
 
-    def drain_above(self, most: int, target: int) -> int:
+    def drain_above(self, most: int, target: int, because: Reason) -> int:
         """Close the emptiest busy workers that a lowered bound leaves over, and say how many."""
-        if target <= most or self._pool.pinned or not self._pool.can_drain:
+        if target <= most or self._pool.pinned or self._pool.is_external:
             return 0
         staying = [w for w in self._pool.workers if w.job and w.job not in self.stopped and not w.keep]
         excess = min(target, self._pool.hosting - len(self.stopped)) - most - sum(w.closed for w in staying)
@@ -84,29 +84,29 @@ class Release:
         for worker in busy[: max(0, excess)]:
             assert worker.job
             self._drained.append(worker.job)
-            self._kept[worker.job] = f"draining, because the pool may have only {most} now"
+            self._kept[worker.job] = Why.TO_DRAIN(because=because)
         return len(self._drained)
 
     def plan(
         self,
         target: int,
-        reason: str,
+        reasons: Reasons,
         *,
         has_room_coming: bool,
         unmet: int,
         policy_state: PolicyState,
     ) -> PoolPlan:
         pool = self._pool
-        if pool.pinned and pool.pinned not in reason:
-            reason += f"; {pool.pinned}"
+        if pool.pinned:
+            reasons += (pool.pinned,)
         if pool.sold_out and target > pool.running:
-            reason += f"; {pool.sold_out}"
+            reasons += (pool.sold_out,)
         return PoolPlan(
             pool.name,
             pool.slots,
             max(target, pool.slots if pool.pinned else min(pool.slots, pool.hosting - len(self.stopped))),
-            reason,
-            stop=tuple(self.stopped),
+            reasons,
+            stop=self.stopped,
             drain=tuple(self._drained),
             kept={job: why for job, why in self._kept.items() if job not in self.stopped},
             has_room_coming=has_room_coming and not pool.sold_out,

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from slotwise.model.plans import PoolPlan
+from slotwise.model.plans import PoolPlan, Stop
+from slotwise.model.reasons import Why
 from slotwise.model.snapshots import PoolView, SpytRule, SpytState
-from slotwise.model.units import counted
 from slotwise.scaling.release import Release, at_its_maximum, most_workers
 
 
@@ -45,42 +45,40 @@ def plan_spyt(pool: PoolView, rule: SpytRule, waiting_apps: int, affordable: int
     proposal = propose(rule, Counts(most, pool.slots, pool.running, len(alive), busy, waiting_apps))
     outcome, next_window = smooth(rule, window, proposal)
 
-    free = counted(len(alive) - busy, "free worker")
+    free = len(alive) - busy
     if proposal is None:
-        reason = f"{free} and {counted(waiting_apps, 'waiting application')} call for no change"
+        reasons = [Why.SPYT_NO_CHANGE(n=free, waiting=waiting_apps)]
     elif outcome is None:
-        reason = f"{free}, but `sliding_window_size` holds back the decrease"
+        reasons = [Why.SPYT_WINDOW(n=free)]
     elif outcome > pool.slots:
-        reason = f"{free}, below `min_free_workers` ({rule.min_free_workers})"
+        reasons = [Why.SPYT_TOO_FEW(n=free, limit=rule.min_free_workers)]
     else:
-        reason = f"{free}, above `max_free_workers` ({rule.max_free_workers})"
+        reasons = [Why.SPYT_TOO_MANY(n=free, limit=rule.max_free_workers)]
 
     wanted = pool.slots if outcome is None else outcome
     target = min(max(wanted, pool.min_workers), most)
     if target > max(wanted, 0):
-        reason += f"; {pool.setting('min_workers')} is {target}"
+        reasons.append(Why.AT_FLOOR(floor=pool.setting("min_workers"), n=target))
     elif target < wanted:
-        reason += f"; {at_its_maximum(pool)}"
+        reasons.append(at_its_maximum(pool))
     ceiling = pool.slots + affordable
-    if pool.resting or pool.probing:
-        ceiling = min(ceiling, pool.slots if pool.resting else max(pool.slots, pool.hosting + 1))
+    if pool.back_off or pool.probing:
+        ceiling = min(ceiling, pool.slots if pool.back_off else max(pool.slots, pool.hosting + 1))
     if target > ceiling:
         target = ceiling
-        reason += f"; {pool.resting or pool.probing or '`controller.max_cost_per_hour` allows no more'}"
+        reasons.append(pool.back_off or pool.probing or Why.BUDGET())
 
     release = Release(pool)
-    release.stop(release.idle[: max(0, pool.slots - target)])
+    release.stop(release.idle[: max(0, pool.slots - target)], Stop.IDLE)
     release.stop_held(pool.slots - len(release.stopped) - most)
-    release.keep(
-        release.idle, "free, within `max_free_workers`" if proposal is None else "free, for a later step"
-    )
+    release.keep(release.idle, Why.SPYT_FREE() if proposal is None else Why.SPYT_LATER())
     # The stock rule would cut below its busy workers and have them preempted. This stops at them.
     target = max(target, min(pool.slots, max(pool.running, pool.hosting) - len(release.stopped)), 0)
-    if drained := release.drain_above(most, target):
-        reason += f"; draining {counted(drained, 'busy worker')}"
+    if drained := release.drain_above(most, target, bound := Why.OVER_MAXIMUM(n=most)):
+        reasons.append(Why.DRAIN(n=drained, because=bound))
     plan = release.plan(
         target,
-        reason,
+        tuple(reasons),
         has_room_coming=target > pool.hosting or target < min(most, ceiling),
         unmet=waiting_apps if target >= most and len(alive) == busy else 0,
         policy_state=next_window,

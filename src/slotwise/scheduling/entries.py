@@ -44,12 +44,6 @@ class Entry(Struct, eq=False, gc=False):
         return (-self.priority << _ID_BITS) + self.id
 
 
-def skip_reason(id: int, kind: str, status: Status) -> str:
-    """For what comes after a task that has ended so."""
-    ending = "failed" if status is Status.FAILED else f"was {status}"
-    return f'it comes after task {id} ("{kind}"), which {ending}'
-
-
 def id_of(rank: int) -> int:
     return rank & ((1 << _ID_BITS) - 1)
 
@@ -91,6 +85,8 @@ class Finish:
     entry: Entry
     status: Status
     reason: str = ""
+    blamed: int | None = None
+    """For a skipped task, the one that it was skipped for."""
 
 
 Instruction = Assign | Recall | Kill | Unblock | Retry | Finish

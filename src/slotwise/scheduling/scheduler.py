@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 
 from slotwise.config.settings import SchedulerSettings
 from slotwise.model.resources import Resources
-from slotwise.model.tasks import Cause, Outcome, Request, Status
+from slotwise.model.tasks import Blame, Cause, Outcome, Request, Status
 from slotwise.model.workers import Member
 from slotwise.scheduling.capacity import Pools, misfit
-from slotwise.scheduling.entries import Entry, Finish, Instruction, Kill, Retry, Unblock, skip_reason
+from slotwise.scheduling.entries import Entry, Finish, Instruction, Kill, Retry, Unblock
 from slotwise.scheduling.escalation import Escalation, declared_memory
 from slotwise.scheduling.fleet import Worker
 from slotwise.scheduling.gates import Gates, add
@@ -263,21 +263,21 @@ class Scheduler:
 
     def _finish(self, first: Entry, status: Status, reason: str = "") -> None:
         # A loop, not recursion: a chain of skipped tasks can be as long as a task file.
-        ending = deque([(first, status, reason)])
+        ending: deque[tuple[Entry, Status, str, Blame | None]] = deque([(first, status, reason, None)])
         while ending:
-            entry, status, reason = ending.popleft()
+            entry, status, reason, blame = ending.popleft()
             if self.tasks.pop(entry.id, None) is None:
                 continue
             self.placement.dequeue(entry)
             self._count(entry, -1)
             if entry.parent is not None:
                 add(self._children, entry.parent, -1)
-            self._out.append(Finish(entry, status, reason))
+            self._out.append(Finish(entry, status, reason, blame.task if blame else None))
             for waiter, may_run in self.gates.leave(entry, status is Status.SUCCEEDED):
                 if waiter.cancelled:
-                    ending.append((waiter, Status.CANCELLED, waiter.cancelled))
+                    ending.append((waiter, Status.CANCELLED, waiter.cancelled, None))
                 elif may_run:
                     self._out.append(Unblock(waiter))
                 else:
-                    why = skip_reason(entry.id, entry.request.kind, status)
-                    ending.append((waiter, Status.SKIPPED, reason if status is Status.SKIPPED else why))
+                    cause = blame or Blame(entry.id, entry.request.kind, status)
+                    ending.append((waiter, Status.SKIPPED, str(cause), cause))

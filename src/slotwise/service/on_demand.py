@@ -31,8 +31,8 @@ def serve_while_wanted(service: Service) -> None:
         tasks.pause(True)
         if batches := open_transient_batches(store):
             left = Selection(within=with_descendants(store, batches)).ids(store, "finished IS NULL")
-            tasks.cancel(left, GONE)
-        if not tasks.running:
+            tasks.intake.cancel(left, GONE)
+        if not tasks.queries.running:
             if pools := release_all_workers(service, lambda: False):
                 log.warning("could not release all workers; the next service will", pools=", ".join(pools))
             return

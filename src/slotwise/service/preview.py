@@ -3,7 +3,7 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -21,10 +21,10 @@ from slotwise.service.worker_sizes import size_warnings
 from slotwise.store.batches import Origin
 from slotwise.store.database import DATABASE_FILE, Store
 from slotwise.store.moves import follow_run_file, follow_state_folder
-from slotwise.workloads.protocol import External
 from slotwise.workloads.tasks import (
     ChangedFiles,
     Dial,
+    Hooks,
     Resumption,
     check_outputs,
     foreign_outputs,
@@ -68,27 +68,28 @@ def preview(
     foreign = list(foreign_outputs(store, due))
     controller.start(settings)
     if submission:
-        tasks.check_fit(submission)
+        tasks.queries.check_fit(submission)
 
     try:
         with ThreadPoolExecutor() as threads:
             list(threads.map(partial(controller.observe, recover=False), controller.pools.values()))
-        tasks.assume_live(overload_limit)
+        tasks.agents.assume_connected(overload_limit)
         if run:
             run.advance()
         elif submission:
-            tasks.submit(submission, Origin())
+            tasks.intake.submit(submission, Origin())
         tasks.measure_inputs()
         tasks.flush()
         pools = []
         for pool in controller.pools.values():
             plan, situation = controller.preview(pool)
-            pool.workload.planned(plan)
-            own = plan.of(pool.name).as_proposal()
+            pool.workload.expect(plan)
+            own = plan.of(pool.name)
             pool.keep_failure_if_it_holds(own)
-            status = describe(pool, situation.view, own, situation.backlog, time.time(), 0)
-            pools.append((replace(status, kept={}), own))
-        return Preview(pools, tasks.waiting(), live.get("rejected_configuration", ""), resumption, foreign)
+            pools.append((describe(pool, own, plan, situation, 0, is_proposal=True), own))
+        return Preview(
+            pools, tasks.queries.waiting(), live.get("rejected_configuration", ""), resumption, foreign
+        )
     finally:
         controller.close()
 
@@ -96,16 +97,15 @@ def preview(
 def try_connections(settings: Settings) -> tuple[dict[str, list[str]], dict[str, str]]:
     """By pool: what was found to work, and the first thing that did not."""
     found: dict[str, list[str]] = {name: [] for name in settings.pools}
-    problems = {}
+    problems, hooks = {}, Hooks(Dial(url=settings.controller.url or "", token="unused"))
     with (
         TemporaryDirectory() as folder,
-        closing(Controller(Store.in_memory(), time, Path(folder))) as controller,
+        closing(Controller(Store.in_memory(), time, Path(folder), hooks=hooks)) as controller,
     ):
         controller.start(settings)
-        controller.tasks.workload.dial = Dial(url=settings.controller.url or "", token="unused")
         for name, pool in controller.pools.items():
             try:
-                if isinstance(pool.workload, External):
+                if pool.workload.is_external:
                     pool.workload.read()
                     found[name].append("the Spark master answers, and is the leader")
                 found[name] += pool.provider.check()

@@ -76,12 +76,12 @@ def _release_workers(service: Service) -> list[str]:
     controller, left = service.controller, []
     if not service.folder.path.exists():
         # The local provider's records went with the folder, so the agents are told to leave.
-        controller.tasks.dismiss_agents()
+        controller.tasks.agents.dismiss_all()
         return []
     for name, pool in controller.pools.items():
         pool.drained = True
         controller.tick(name)
-        if not pool.status.observing and (pool.slots > pool.fewest_slots or pool.stale):
+        if not pool.observes and (pool.slots > pool.fewest_slots or pool.stale):
             left.append(name)
     return left
 
@@ -89,4 +89,4 @@ def _release_workers(service: Service) -> list[str]:
 def pools_left_standing(service: Service) -> list[str]:
     """Those with workers that an earlier controller started, and that this run's settings do not name."""
     controller = service.controller
-    return sorted(set(controller.tasks.pools_of_agents().values()) - controller.pools.keys())
+    return sorted(set(controller.tasks.agents.pools().values()) - controller.pools.keys())

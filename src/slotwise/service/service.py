@@ -12,11 +12,13 @@ from pathlib import Path
 import structlog
 
 from slotwise.config.settings import Settings
+from slotwise.controller.cadence import LOCAL_GAP, REMOTE_GAP, WATCH_SECONDS, watched
 from slotwise.controller.controller import Controller
 from slotwise.model.errors import InputError, SlotwiseError
 from slotwise.model.events import Event
 from slotwise.model.open_files import raise_limit
 from slotwise.model.ownership import HEARTBEAT_SECONDS, Owner
+from slotwise.model.reasons import Reason, Why
 from slotwise.service import copies
 from slotwise.service.clients import GONE, Clients
 from slotwise.service.listener import listen, listen_aside
@@ -28,16 +30,12 @@ from slotwise.store.controllers import REPLAYS, record_alive, record_start, reco
 from slotwise.store.database import Store, StoreError
 from slotwise.store.folder import StateFolder
 from slotwise.store.moves import follow_state_folder
-from slotwise.workloads.tasks import Dial, record_earlier_files
+from slotwise.workloads.tasks import Dial, Finished, Hooks, record_earlier_files
 
 log = structlog.get_logger()
 
 _UPKEEP_SECONDS = 0.25  # How late a delayed retry can start.
-# New demand brings a tick forward, but a shared cluster is asked at most about once a second.
-_LOCAL_GAP, _REMOTE_GAP = 0.1, 1.0
 _RELOAD_SECONDS = 0.4  # An edit is taken up within a second.
-_WATCH_SECONDS = 0.5
-"""With the time to read and to tick, a Spark pool then grows within about a second of new demand."""
 
 
 class Service:
@@ -51,6 +49,7 @@ class Service:
         dry_run: bool = False,
         must_act: bool = False,
         take_over: bool = False,
+        on_finish: Callable[[Finished], None] | None = None,
     ) -> None:
         """A copy of a state folder only observes, or with `must_act` is refused, unless it takes over."""
         self.stopping = threading.Event()
@@ -78,17 +77,22 @@ class Service:
             self.tokens, self.clients = Tokens(self.folder), Clients(self.folder.path, self.store)
             self.listener = (listen_aside if why_not else listen)(settings.controller, self.store)
             undo.callback(self.listener.socket.close)
-            self.controller = Controller(self.store, time, self.folder.path, dry_run=dry_run)
-            if why_not:
-                self._stand_down(why_not)
+            listener = self.listener
+            hooks = Hooks(
+                dial=Dial(listener.local_url, listener.url, self.tokens.agent, listener.authority),
+                on_inputs=partial(self._ticker.wake, "inputs"),
+                on_finish=on_finish,
+                task_token=self.tokens.for_attempt,
+            )
+            self.controller = Controller(
+                self.store,
+                time,
+                self.folder.path,
+                observing=why_not or (Why.DRY_RUN() if dry_run else None),
+                wake=lambda pool: self._ticker.wake(f"pool {pool}"),
+                hooks=hooks,
+            )
             self._undo = undo.pop_all()
-        listener = self.listener
-        self.controller.tasks.workload.dial = Dial(
-            listener.local_url, listener.url, self.tokens.agent, listener.authority
-        )
-        self.controller.tasks.hooks.task_token = self.tokens.for_attempt
-        self.controller.tasks.hooks.on_inputs = partial(self._ticker.wake, "inputs")
-        self.controller.wake = lambda pool: self._ticker.wake(f"pool {pool}")
 
     def __enter__(self) -> "Service":
         return self
@@ -172,20 +176,17 @@ class Service:
             log.warning("`listen`, `url` and `tls` take effect at the next start")
 
     def _schedule_pools(self, before: tuple[str, ...]) -> None:
-        pools, watched = self.controller.pools, []
+        controller, pools = self.controller, self.controller.pools
         for name in set(before) - pools.keys():
             self._ticker.remove(f"pool {name}")
-            self._ticker.remove(f"watch {name}")
         for name, pool in pools.items():
-            gap = _LOCAL_GAP if pool.settings.traits.is_on_this_machine else _REMOTE_GAP
-            self._ticker.every(f"pool {name}", pool.period, partial(self.controller.tick, name), gap)
-            # Pools of one master are read together. SPYT's rule moves only once a period.
-            is_watched = pool.settings.spark and pool.settings.scaling.policy == "demand"
-            if is_watched and pool.period > _WATCH_SECONDS and pool.workload not in watched:
-                watched.append(pool.workload)
-                self._ticker.every(f"watch {name}", _WATCH_SECONDS, partial(self.controller.watch, name))
-            else:
-                self._ticker.remove(f"watch {name}")
+            gap = LOCAL_GAP if pool.settings.traits.is_on_this_machine else REMOTE_GAP
+            self._ticker.every(f"pool {name}", pool.period, partial(controller.tick, name), gap)
+        to_watch = watched(pools.values())
+        for name in set(before).difference(to_watch):
+            self._ticker.remove(f"watch {name}")
+        for name in to_watch:
+            self._ticker.every(f"watch {name}", WATCH_SECONDS, partial(controller.watch, name))
 
     def _abandoned_calls(self) -> list[int]:
         return (
@@ -196,28 +197,24 @@ class Service:
 
     def _tidy_after_clients(self) -> None:
         if abandoned := self._abandoned_calls():
-            self.controller.tasks.cancel(abandoned, GONE)
-        self.controller.tasks.objects.sweep()
+            self.controller.tasks.intake.cancel(abandoned, GONE)
+        self.controller.tasks.intake.objects.sweep()
 
-    def _why_not_act(self, *, must_act: bool, take_over: bool) -> str:
+    def _why_not_act(self, *, must_act: bool, take_over: bool) -> Reason | None:
         folder = self.folder.path
         if original := copies.original_of(folder, self.store):
-            why = f"this state folder is a copy of {original}. To act in that one's place, use --take-over"
+            why = Why.COPY(home=original)
             if take_over:
                 copies.refuse_if_served(original)
             elif not must_act:
+                log.warning("leaving the workers and tasks to another controller", reason=str(why))
                 return why
             elif copies.separate(folder, self.store):
                 log.warning("this copy of a state folder is now a folder of its own", folder=str(folder))
             else:
                 raise InputError(f"cannot run in {folder}, because {why}. Or name another with --state.")
         copies.make_home(folder, self.store)
-        return ""
-
-    def _stand_down(self, why: str) -> None:
-        self.controller.observing = why
-        self.controller.tasks.stand_down(why)
-        log.warning("leaving the workers and tasks to another controller", reason=why)
+        return None
 
     def _beat(self) -> None:
         if other := self.folder.beat():

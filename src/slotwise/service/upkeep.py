@@ -59,7 +59,7 @@ def finish(controller: Controller) -> None:
 
 
 def _save_basis(controller: Controller) -> None:
-    save_basis(controller.store, controller.settings.scheduler, controller.tasks.pools)
+    save_basis(controller.store, controller.settings.scheduler, controller.tasks.queries.pools)
 
 
 def _while_busy(

@@ -259,7 +259,9 @@ class Ledger:
         self._update(entry, progress=as_json(entry.progress), not_before=entry.not_before)
         self._store.emit(Event.TASK_RETRIED, entry.id, now, reason)
 
-    def finished(self, entry: Entry, status: Status, reason: str, now: float) -> None:
+    def finished(
+        self, entry: Entry, status: Status, reason: str, now: float, blamed: int | None = None
+    ) -> None:
         self.last_ending += 1
         self._update(
             entry,
@@ -268,6 +270,7 @@ class Ledger:
             ending=self.last_ending,
             tries=entry.tries,
             reason=reason or None,
+            blamed=blamed,
         )
         self._store.emit(_ENDINGS[status], entry.id, now, reason or None)
         if self.pushes:

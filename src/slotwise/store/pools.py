@@ -58,11 +58,9 @@ class PoolRecord:
         key, size, seen = _decode_size(self._store.get(f"size:{self._name}", '["", null, 0]'))
         return size if key == worker_key else None, seen
 
-    def decided(self, plan: PoolPlan, now: float, outcome: ChangeOutcome | None = None) -> None:
-        move = {"slots": plan.slots, "target": plan.target, "stop": as_json(plan.stop) or "[]"}
-        self._store.insert(
-            "decisions", time=now, pool=self._name, reason=plan.reason, outcome=outcome, **move
-        )
+    def decided(self, plan: PoolPlan, reason: str, now: float, outcome: ChangeOutcome | None = None) -> None:
+        move = {"slots": plan.slots, "target": plan.target, "stop": as_json(list(plan.stop)) or "[]"}
+        self._store.insert("decisions", time=now, pool=self._name, reason=reason, outcome=outcome, **move)
 
 
 def record_outcome(store: Store, pool: str, outcome: ChangeOutcome, detail: str = "") -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import msgspec
 
 from slotwise.model.events import Event
-from slotwise.model.tasks import Progress, Status
+from slotwise.model.tasks import Blame, Progress, Status
 from slotwise.store.batches import as_json, decode_gates
 from slotwise.store.database import INSERT_EVENT, Store
 
@@ -17,7 +17,7 @@ class StoredTask(NamedTuple):
     id: int
     request: int
     status: Status
-    reason: str
+    blamed: int | None
     priority: int
     member_of: tuple[int, ...]
     awaits: tuple[int, ...]
@@ -26,8 +26,8 @@ class StoredTask(NamedTuple):
 
 def chosen_and_linked(store: Store, batch: int, chosen: Sequence[int]) -> Iterator[StoredTask]:
     """The chosen tasks, and all of the batch that come before or after any other."""
-    for id, request, status, reason, priority, member_of, awaits, progress in store.rows(
-        "SELECT id, request, status, reason, priority, member_of, awaits, progress FROM tasks"
+    for id, request, status, blamed, priority, member_of, awaits, progress in store.rows(
+        "SELECT id, request, status, blamed, priority, member_of, awaits, progress FROM tasks"
         f" WHERE batch = ? AND (member_of IS NOT NULL OR awaits IS NOT NULL OR id {_IDS}) ORDER BY id",
         batch,
         as_json(chosen),
@@ -36,7 +36,7 @@ def chosen_and_linked(store: Store, batch: int, chosen: Sequence[int]) -> Iterat
             id=id,
             request=request,
             status=Status(status),
-            reason=reason or "",
+            blamed=blamed,
             priority=priority,
             member_of=decode_gates(member_of),
             awaits=decode_gates(awaits),
@@ -54,7 +54,7 @@ def reopen(store: Store, tasks: Sequence[StoredTask], now: float) -> None:
     store.write_many(
         "UPDATE tasks SET status = iif(priority >= 1, 'waiting', 'held'), blocked = awaits IS NOT NULL,"
         " reason = iif(status = 'failed', reason, NULL), input_size = iif(inputs IS NULL, input_size, NULL),"
-        " finished = NULL, ending = NULL, cancelled = NULL, not_before = NULL,"
+        " finished = NULL, blamed = NULL, ending = NULL, cancelled = NULL, not_before = NULL,"
         " revision = revision + 1, request = ?, progress = ? WHERE id = ?",
         [(task.request, as_json(task.progress) if any(task.progress) else None, task.id) for task in tasks],
     )
@@ -64,5 +64,6 @@ def reopen(store: Store, tasks: Sequence[StoredTask], now: float) -> None:
     store.write_many(INSERT_EVENT, [(now, entity, task.id, name, None) for task in tasks])
 
 
-def change_reasons(store: Store, reasons: Mapping[int, str]) -> None:
-    store.write_many("UPDATE tasks SET reason = ? WHERE id = ?", [(why, id) for id, why in reasons.items()])
+def change_blame(store: Store, blames: Mapping[int, Blame]) -> None:
+    rows: list[Sequence[object]] = [(str(blame), blame.task, id) for id, blame in blames.items()]
+    store.write_many("UPDATE tasks SET reason = ?, blamed = ? WHERE id = ?", rows)

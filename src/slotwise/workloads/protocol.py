@@ -1,12 +1,13 @@
-"""The contract between the controller and a workload.
+"""The contract between the controller and a workload: its tasks, or a Spark cluster.
 
-Methods that say "blocks" are called without the store's lock, and the others with it.
+A workload owns its pools' workers. It shows them and what waits as values, and checks each command against
+the present. Methods that say "Blocks" are called without the store's lock, and the others with it.
 """
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol, runtime_checkable
 
 from slotwise.config.pools import PoolSettings
 from slotwise.model.jobs import Launch, Reading
@@ -18,58 +19,66 @@ from slotwise.providers.protocol import Provider
 
 @dataclass(frozen=True, slots=True)
 class Backlog:
+    """What waits for a workload's pools."""
+
     demand: tuple[Demand, ...] = ()
     waiting_apps: int = 0
     longest_wait: float = 0
+    waiting_executors: int = 0
     unserved: Mapping[str, int] = field(default_factory=dict)
-    """Spark executors that wait, and that no worker is started for. By the pool that shows them."""
+    """Executors that wait, and that no worker is started for. By the pool that shows them."""
+    notes: tuple[ApplicationNote, ...] = ()
+    """What the user should know of applications, whatever is planned."""
     next_change: float = math.inf
 
 
-class Workload(Protocol):
+class Workload(ABC):
     name: str
-    can_drain: bool
-    idles_first: bool
-    """These two are as in `PoolView`."""
+    is_external: bool
+    """It runs outside this process, so it must be read, and it goes on without slotwise."""
 
+    @abstractmethod
     def launch(self, name: str, pool: PoolSettings) -> Launch:
-        """What a job of the pool runs. Blocks."""
+        """Returns what a job of the pool runs. Blocks."""
 
+    def read(self) -> None:
+        """Bring an external workload's workers and demand up to date. Blocks, and raises UnreachableError."""
+
+    @abstractmethod
     def jobs_to_look_up(self, pool: str) -> Collection[str]:
-        """At the pool's provider, with its next reading."""
+        """Returns the jobs to ask the pool's provider about, with its next reading."""
 
+    @abstractmethod
     def settle(self, pool: str, reading: Reading, began: float) -> None:
         """Square the workers with a reading of their provider that began at monotonic time `began`."""
 
+    @abstractmethod
     def workers(self, pool: str) -> list[WorkerView]: ...
 
+    @abstractmethod
     def backlog(self, pools: Sequence[PoolView]) -> Backlog: ...
 
-    def planned(self, plan: Plan) -> None:
-        """Take note of the plan that was made from the last `backlog`."""
+    def notes(self, pool: str, backlog: Backlog, plan: Plan) -> tuple[ApplicationNote, ...]:
+        """Returns what the pool's status says of applications."""
+        return ()
+
+    def expect(self, plan: Plan) -> None:
+        """Prepare for the workers that the plan brings."""
 
     def close_workers(self, pool: str, jobs: Sequence[str]) -> None:
-        """The part of giving these jobs' workers no new work that takes no outside call."""
+        """Give these jobs' workers no new work, as far as that takes no outside call."""
 
+    @abstractmethod
     def resize(self, plan: PoolPlan, provider: Provider) -> list[str]:
-        """Have the provider carry out the plan, sparing workers that have taken work. Returns those stopped.
+        """Carry out the plan, sparing workers that have taken work. Returns the stopped jobs. Blocks."""
 
-        Blocks.
-        """
+    @abstractmethod
+    def stopped(self, plan: PoolPlan, jobs: Collection[str]) -> None:
+        """Forget the workers of the jobs that `resize` has stopped."""
 
-    def stopped(self, pool: str, asked: Sequence[str], stopped: Collection[str]) -> None:
-        """The provider has stopped some of the jobs that it was asked to."""
+    def overloaded(self) -> None:
+        """Ease off, because a provider has more calls than it can take. Takes the lock itself."""
 
-
-@runtime_checkable
-class External(Protocol):
-    """What a workload also has if it runs outside this process, and so must be read."""
-
-    def read(self) -> None:
-        """Look at the workers and the demand. Blocks, and raises `UnreachableError`."""
-
-    def take_readings(self) -> None:
-        """Go by what has been read."""
-
-    def notes(self, pool: str) -> tuple[ApplicationNote, ...]:
-        """As of the last plan."""
+    @abstractmethod
+    def close(self) -> None:
+        """Save what was learned, and let go of connections. Takes the lock itself."""

@@ -103,6 +103,7 @@ class Site:
         def provider(settings, context):
             return self.jobs.setdefault(context.pool, Jobs(self.master, context.pool, settings))
 
-        self.controller = Controller(store, self.clock, self.folder, providers=provider)
-        self.controller.wake = self.woken.append
+        self.controller = Controller(
+            store, self.clock, self.folder, wake=self.woken.append, providers=provider
+        )
         self.controller.start(settings)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from math import inf
 from typing import Literal, NamedTuple
 
+from slotwise.model.reasons import Why
 from slotwise.model.resources import CPU
 from slotwise.model.snapshots import Hold
-from slotwise.model.units import format_duration
 from slotwise.workloads.spark.reading import Allocation, Application, ClusterReading, Executor, SparkWorker
 
 SHORTEST_HOLD = 5
@@ -80,13 +80,13 @@ class Holds:
             return None
         return None if self.why_not_reclaimed(worker, rules) else since
 
-    def why_not_reclaimed(self, worker: SparkWorker, rules: Rules) -> str:
+    def why_not_reclaimed(self, worker: SparkWorker, rules: Rules) -> Why | None:
         for app, executor in self.executors_on(worker):
             if executor.has_cached_data and not rules.takes_signal:
-                return "it has cached data, and takes no signal to hand that over"
+                return Why.CACHED_DATA
             if app.migrates and rules.takes_signal and _has_blocks(app) and executor is _heir(app):
-                return "it takes over the blocks of the others"
-        return ""
+                return Why.RECEIVES_BLOCKS
+        return None
 
     def shuffle_hold(self, worker: SparkWorker, idle_since: float, rules: Rules) -> Hold | None:
         keep, placed = rules.keep_shuffle, self._on_host.get(worker.host, [])
@@ -94,26 +94,26 @@ class Holds:
         if keep is False or (worker.closed and self._closed >= rules.max_workers):
             return None
         if self._unknown:
-            return Hold(f"may hold shuffle files: application {self._unknown.name} has not been read")
+            return Hold(Why.SHUFFLE_UNKNOWN(application=self._unknown.name))
         if keep is True:
-            return Hold(f"holds shuffle files of application {placed[0].app.name}") if placed else None
+            return Hold(Why.SHUFFLE_FILES(application=placed[0].app.name)) if placed else None
         if app := _first_app(placed, _may_be_read):
-            doubt = "" if app.driver_answers else ", whose driver cannot be read,"
-            return Hold(f"holds shuffle output that a running job of application {app.name}{doubt} may need")
+            why = Why.SHUFFLE_IN_USE if app.driver_answers else Why.SHUFFLE_DRIVER_UNREAD
+            return Hold(why(application=app.name))
         if (app := _first_app(placed, _has_output)) is None:
             return None
         holders = [each for each in placed if _has_output(each)]
         if keep == "auto":
             core_seconds = sum(executor.shuffle_seconds for _, executor in holders)
             seconds = core_seconds * CPU / max(worker.size.millicpus, self._idle_millicpus[worker.host], 1)
-            why = f"{format_duration(seconds)} of idling costs as much as computing it again"
+            why = Why.SHUFFLE_WORTH_KEEPING
         else:
-            seconds, why = keep, f"`keep_shuffle` is {format_duration(keep)}"
+            seconds, why = keep, Why.KEEP_SHUFFLE
         shuffle_last_needed = max(app.shuffle_last_needed or 0 for app, _ in holders)
         until = max(idle_since + seconds, shuffle_last_needed + max(seconds, SHORTEST_HOLD))
         if self._now >= until:
             return None
-        return Hold(f"holds shuffle output of application {app.name}; {why}", until)
+        return Hold(why(application=app.name, seconds=seconds), until)
 
 
 def setting_that_frees(placed: Placed) -> str:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from slotwise.model.plans import Outlook
+from slotwise.model.reasons import Reason, Why, in_words
 from slotwise.model.status import ApplicationNote
 from slotwise.model.units import HOUR, counted, format_duration, format_number, format_size
 from slotwise.workloads.spark.holds import Holds, Placed, Rules, setting_that_frees
@@ -28,7 +29,7 @@ def waiting_note(want: Want, outlook: Outlook | None) -> ApplicationNote:
             "End that one, or run it with spark.cores.max or spark.dynamicAllocation.enabled"
         )
     elif outlook and outlook.unmet:
-        why = outlook.obstacle
+        why = in_words(outlook.obstacles)
     elif outlook and outlook.booting:
         why = f'workers are starting in pool "{outlook.pool}"'
     else:
@@ -46,15 +47,15 @@ def memory_notes(applications: Sequence[Application]) -> Iterator[ApplicationNot
             )
 
 
-def held_but_idle(worker: SparkWorker, holds: Holds, rules: Rules, now: float) -> str:
-    """Why a worker that runs no task stays. Empty if it is at work."""
+def held_but_idle(worker: SparkWorker, holds: Holds, rules: Rules, now: float) -> Reason | None:
+    """Returns why a worker that runs no task stays, or None if it is at work."""
     since = holds.no_task_since(worker)
     if since is None or now - since < _IDLE_WORTH_TELLING or worker.closed:
-        return ""
+        return None
     placed = holds.executors_on(worker)[0]
-    reason = f"held but idle: application {placed.app.name} keeps it; see {setting_that_frees(placed)}"
+    reason = Why.HELD_IDLE(application=placed.app.name, setting=setting_that_frees(placed))
     why_not = rules.reclaim_after is not None and holds.why_not_reclaimed(worker, rules)
-    return f"{reason}. It is not reclaimed, since {why_not}" if why_not else reason
+    return why_not(held=reason) if why_not else reason
 
 
 def idle_notes(prices: Mapping[SparkWorker, float], holds: Holds, now: float) -> Iterator[ApplicationNote]:

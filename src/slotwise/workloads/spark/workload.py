@@ -1,7 +1,6 @@
 """A Spark cluster as the controller sees a workload: which pool each worker is in, and how it leaves."""
 
 import threading
-from collections import deque
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -10,7 +9,8 @@ from slotwise.config.pools import PoolSettings
 from slotwise.model.clock import Clock
 from slotwise.model.errors import InputError, UnreachableError
 from slotwise.model.jobs import JobState, Launch, Reading
-from slotwise.model.plans import Plan, PoolPlan
+from slotwise.model.plans import Plan, PoolPlan, Stop
+from slotwise.model.reasons import Why
 from slotwise.model.resources import CPU, Resources
 from slotwise.model.snapshots import Demand, PoolView, WorkerView
 from slotwise.model.status import ApplicationNote
@@ -19,49 +19,42 @@ from slotwise.providers.protocol import Provider, RefusedError
 from slotwise.store.applications import ApplicationLedger
 from slotwise.store.database import Store
 from slotwise.store.roster import Roster
-from slotwise.workloads.protocol import Backlog
+from slotwise.workloads.protocol import Backlog, Workload
 from slotwise.workloads.spark.head_start import REMEMBERED, HeadStart
 from slotwise.workloads.spark.holds import Holds, Rules
 from slotwise.workloads.spark.launch import spark_launch
 from slotwise.workloads.spark.notes import held_but_idle, idle_notes, memory_notes, waiting_note
 from slotwise.workloads.spark.reading import Cluster, ClusterReading, SparkWorker
 from slotwise.workloads.spark.usage import Usage
-from slotwise.workloads.spark.waiting import Waiting, Want
+from slotwise.workloads.spark.waiting import Waiting
 
 _MOST_LOOKED_UP = 50
 """Jobs a tick. Each is a request to the provider."""
 
 
-class SparkWorkload:
-    # Decommissioning a busy worker puts its executors' work at risk, so it is left until it is idle.
-    can_drain = False
+class SparkWorkload(Workload):
     name = "spark"
-    idles_first = True
+    is_external = True
 
     def __init__(
         self, cluster: Cluster, pools: Mapping[str, PoolSettings], store: Store, roster: Roster, clock: Clock
     ) -> None:
         self.pools = pools
-        self._cluster, self._roster, self._clock = cluster, roster, clock
+        self._cluster, self._lock, self._roster, self._clock = cluster, store.lock, roster, clock
         ledger = ApplicationLedger(store, next(iter(pools)))
         head_start = HeadStart(ledger.first_jobs(REMEMBERED))
         self._usage, self._waiting = Usage(ledger, head_start), Waiting(head_start)
         self._cluster_lock = threading.Lock()
         self._seen = ClusterReading()
-        self._new_readings: deque[tuple[ClusterReading, float]] = deque()
         self._first_seen: dict[str, float] = {}
         self._freed: dict[str, float] = {}
         """By worker: when it was first seen idle after it had been busy. Readings outnumber ticks."""
-        self._wants: list[Want] = []
-        self._waiting_notes: list[ApplicationNote] = []
         self._is_ours: dict[tuple[str, str], bool] = {}
         """By pool and job: what a provider that lists no jobs has said of one."""
         self._pools_to_verify: set[str] = set()
         """Pools that cannot take every worker with a job id to be theirs."""
         self._gone: set[str] = set()
         """Jobs that have been stopped, whose workers the master may list a little longer."""
-        self._despite_shuffle: dict[str, set[str]] = {}
-        """By pool: the jobs of its last change that a bound takes, whatever they hold."""
 
     def launch(self, name: str, pool: PoolSettings) -> Launch:
         assert pool.spark
@@ -74,11 +67,11 @@ class SparkWorkload:
 
     def read(self) -> None:
         with self._cluster_lock:
-            self._new_readings.append((self._cluster.read(self._largest_worker), self._clock.time()))
+            seen = self._cluster.read(self._largest_worker)
+            self._follow(seen, self._clock.time())
 
-    def take_readings(self) -> None:
-        while self._new_readings:
-            seen, now = self._new_readings.popleft()
+    def _follow(self, seen: ClusterReading, now: float) -> None:
+        with self._lock:
             self._freed |= {worker.id: now for worker in self._seen.workers if worker.busy}
             self._freed = {w.id: min(self._freed[w.id], now) for w in seen.workers if w.id in self._freed}
             self._first_seen = {w.id: self._first_seen.get(w.id, now) for w in seen.workers}
@@ -126,48 +119,42 @@ class SparkWorkload:
 
     def backlog(self, pools: Sequence[PoolView]) -> Backlog:
         reclaims = any(self._rules(name).reclaim_after is not None for name in self.pools)
-        self._wants = self._waiting.wants(self._seen, pools, self._clock.time(), reclaims=reclaims)
-        demand = [want.demand for want in self._wants if not want.taken_by]
+        wants = self._waiting.wants(self._seen, pools, self._clock.time(), reclaims=reclaims)
+        demand = [replace(want.demand, source=want) for want in wants if not want.taken_by]
         unserved = sum(
             want.demand.count
-            for want in self._wants
+            for want in wants
             if want.taken_by or not any(pool.size.holds(want.demand.need) for pool in pools)
         )
-        demand += filter(None, map(self._replacements, self.pools))
+        notes = (waiting_note(want, None) for want in wants if want.taken_by)
         return Backlog(
-            tuple(demand), self._seen.waiting_apps, self._seen.longest_wait, {pools[0].name: unserved}
+            demand=(*demand, *filter(None, map(self._replacements, self.pools))),
+            waiting_apps=self._seen.waiting_apps,
+            longest_wait=self._seen.longest_wait,
+            waiting_executors=sum(want.demand.count for want in wants if not want.is_early),
+            unserved={pools[0].name: unserved},
+            notes=(*notes, *memory_notes(self._seen.applications)),
         )
 
-    @property
-    def waiting_executors(self) -> int:
-        """With drivers, as of the last backlog."""
-        return sum(want.demand.count for want in self._wants if not want.is_early)
-
-    def planned(self, plan: Plan) -> None:
-        outlooks = iter(plan.outlooks)
-        self._waiting_notes = [waiting_note(w, None if w.taken_by else next(outlooks)) for w in self._wants]
-
-    def notes(self, pool: str) -> tuple[ApplicationNote, ...]:
+    def notes(self, pool: str, backlog: Backlog, plan: Plan) -> tuple[ApplicationNote, ...]:
         """Those about the cluster as a whole stand with its first pool."""
         now, members = self._clock.time(), self._roster.pools[pool].members
         prices = {worker: members[worker.id].price for worker in self._seen.workers if worker.id in members}
-        notes = list(idle_notes(prices, Holds(self._seen, now), now))
-        if pool == next(iter(self.pools)):
-            notes = [*self._waiting_notes, *memory_notes(self._seen.applications), *notes]
-        return tuple(notes)
-
-    def close_workers(self, pool: str, jobs: Sequence[str]) -> None:
-        held = {worker.job for worker in self.workers(pool) if worker.hold}
-        self._despite_shuffle[pool] = {job for job in jobs if job in held}
+        own = tuple(idle_notes(prices, Holds(self._seen, now), now))
+        if pool != next(iter(self.pools)):
+            return own
+        waiting = (waiting_note(outlook.source, outlook) for outlook in plan.outlooks if outlook.source)
+        return (*waiting, *backlog.notes, *own)
 
     def resize(self, plan: PoolPlan, provider: Provider) -> list[str]:
-        jobs, still_idle = plan.stop, partial(self._still_idle, plan.name)
+        jobs, still_idle = list(plan.stop), partial(self._still_idle, plan)
         with self._cluster_lock:
             try:
                 self._cluster.confirm_master()
             except UnreachableError:
                 # What waits there may be another cluster's.
-                self._seen = ClusterReading(self._seen.workers)
+                with self._lock:
+                    self._seen = ClusterReading(self._seen.workers)
                 raise
         # Decommissioning cannot be undone, so idleness is checked before it as well as after.
         up = {worker.job for worker in self._seen.workers if not worker.closed}.intersection(jobs)
@@ -177,30 +164,31 @@ class SparkWorkload:
             self._cluster.await_closed(signalled)
         return provider.resize(plan.target, jobs, still_idle)
 
-    def _still_idle(self, pool: str, jobs: Sequence[str]) -> Collection[str]:
+    def _still_idle(self, plan: PoolPlan, jobs: Sequence[str]) -> Collection[str]:
         """A job whose worker is gone counts as idle."""
-        rules, asked = self._rules(pool), set(jobs)
+        rules, asked = self._rules(plan.name), set(jobs)
         any_busy = any(worker.busy for worker in self._seen.workers if worker.job in asked)
         with_applications = any_busy or rules.keep_shuffle is not False
         with self._cluster_lock:
             seen = self._cluster.read_before_stop(
                 asked, self._largest_worker, with_applications=with_applications
             )
-        now, forced = self._clock.time(), self._despite_shuffle.get(pool, set())
+        now, forced = self._clock.time(), {job for job in asked if plan.stop[job] is Stop.FORCED}
         holds = Holds(seen, now)
         views = [self._view(worker, holds, rules, now) for worker in seen.workers if worker.job in asked]
         return asked - {v.job for v in views if v.idle_since is None or (v.hold and v.job not in forced)}
 
-    def stopped(self, pool: str, asked: Sequence[str], stopped: Collection[str]) -> None:
-        self._gone.update(stopped)
-        for job in stopped:
-            if member := self._roster.pools[pool].by_job.get(job):
+    def stopped(self, plan: PoolPlan, jobs: Collection[str]) -> None:
+        self._gone.update(jobs)
+        for job in jobs:
+            if member := self._roster.pools[plan.name].by_job.get(job):
                 self._roster.stop(member, "released", self._clock.time())
-        if len(stopped) < len(asked):
-            self._pools_to_verify.add(pool)
+        if len(jobs) < len(plan.stop):
+            self._pools_to_verify.add(plan.name)
 
-    def disconnect(self) -> None:
-        self._usage.save(self._clock.time(), everything=True)
+    def close(self) -> None:
+        with self._lock:
+            self._usage.save(self._clock.time(), everything=True)
         self._cluster.close()
 
     @property
@@ -210,7 +198,7 @@ class SparkWorkload:
     def _view(self, worker: SparkWorker, holds: Holds, rules: Rules, now: float) -> WorkerView:
         idle_since = holds.reclaimable_since(worker, rules) if worker.busy else self._idle_since(worker, now)
         if idle_since is None:
-            keep = "runs a driver" if worker.runs_driver else held_but_idle(worker, holds, rules, now)
+            keep = Why.RUNS_DRIVER() if worker.runs_driver else held_but_idle(worker, holds, rules, now)
             return WorkerView(worker.id, worker.job, worker.free, None, worker.closed, keep)
         hold = holds.shuffle_hold(worker, idle_since, rules)
         return WorkerView(worker.id, worker.job, worker.free, idle_since, worker.closed, hold=hold)

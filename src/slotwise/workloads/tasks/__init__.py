@@ -1,15 +1,15 @@
 """slotwise's own tasks. `Tasks` is the only way in."""
 
 from slotwise.workloads.tasks.changed_files import ChangedFiles, Seen
-from slotwise.workloads.tasks.dispatcher import Finished
+from slotwise.workloads.tasks.dispatcher import Dial, Finished, Hooks
 from slotwise.workloads.tasks.earlier_formats import record_earlier_files
-from slotwise.workloads.tasks.facade import Tasks
 from slotwise.workloads.tasks.file_run import FileRun, check_fit_of_settings
+from slotwise.workloads.tasks.lifetimes import declared_size
 from slotwise.workloads.tasks.outputs import check_outputs, foreign_outputs
 from slotwise.workloads.tasks.resume import STILL_RUNS, Resumption
 from slotwise.workloads.tasks.retry import Sizes
 from slotwise.workloads.tasks.sessions import Link, Session
-from slotwise.workloads.tasks.workload import Dial, declared_size
+from slotwise.workloads.tasks.workload import Tasks
 
 __all__ = [
     "STILL_RUNS",
@@ -17,6 +17,7 @@ __all__ = [
     "Dial",
     "FileRun",
     "Finished",
+    "Hooks",
     "Link",
     "Resumption",
     "Seen",

@@ -32,10 +32,10 @@ _TOLERATED_SKEW = 2.0  # Seconds. Less may be only the greeting's way here.
 
 
 class Agents:
-    """Every method is called with the store's lock held, and the caller flushes the dispatcher."""
+    """What agents bring takes effect at the next flush. A method that takes no lock needs the store's."""
 
     def __init__(self, dispatcher: Dispatcher) -> None:
-        self._dispatcher = dispatcher
+        self._dispatcher, self._lock = dispatcher, dispatcher.store.lock
         self._scheduler, self._roster, self._clock = dispatcher.scheduler, dispatcher.roster, dispatcher.clock
         self.barred: dict[str, set[str]] = {}
         """By pool: jobs that are being stopped, or whose worker was given up. None may bring a worker."""
@@ -44,7 +44,16 @@ class Agents:
         self._redialling: dict[str, tuple[float, str]] = {}
         """By worker: when it last reconnected, and a warning."""
 
-    def greet(self, hello: Hello, link: Link) -> tuple[Session | None, Greeting]:
+    def greet(self, hello: Hello, link: Link) -> tuple[Session | None, Greeting | None]:
+        """With no greeting, the agent is cut off, and so dials again until it finds its controller."""
+        with self._lock:
+            return (None, None) if self._dispatcher.stood_down else self._greet(hello, link)
+
+    def receive(self, session: Session, report: Report) -> None:
+        with self._lock:
+            self._receive(session, report)
+
+    def _greet(self, hello: Hello, link: Link) -> tuple[Session | None, Greeting]:
         dispatcher, now = self._dispatcher, self._clock.time()
         settings = dispatcher.settings
         identity = hashlib.sha256(hello.identity.encode()).hexdigest()
@@ -77,12 +86,13 @@ class Agents:
         return session, welcome
 
     def disconnected(self, session: Session, link: Link) -> None:
-        if session.link is link:
-            session.link = None
-            if session.member.id in self._dispatcher.sessions:
-                self._scheduler.set_open(session.member.id, False)
+        with self._lock:
+            if session.link is link:
+                session.link = None
+                if session.member.id in self._dispatcher.sessions:
+                    self._scheduler.set_open(session.member.id, False)
 
-    def receive(self, session: Session, report: Report) -> None:
+    def _receive(self, session: Session, report: Report) -> None:
         dispatcher, holds = self._dispatcher, session.holds
         if session.member.id not in dispatcher.sessions:
             return
@@ -123,13 +133,28 @@ class Agents:
         if report.leaving:
             self.lose(session, "its agent was told to stop", Ending.PREEMPTED)
 
-    def stand_down(self, why: str) -> None:
-        """Leave the tasks and the agents to another controller."""
-        self._dispatcher.stood_down = why
-        for session in self._dispatcher.sessions.values():
-            if session.link:
-                session.link.close()
-                self.disconnected(session, session.link)
+    def pools(self) -> dict[str, str]:
+        """Returns each worker's pool."""
+        with self._lock:
+            return {id: session.member.pool for id, session in self._dispatcher.sessions.items()}
+
+    def close(self, worker: str) -> None:
+        """Give the worker no new task, for good."""
+        with self._lock:
+            self._roster.close(self._dispatcher.sessions[worker].member, self._clock.time())
+            self._scheduler.set_open(worker, False)
+
+    def dismiss_all(self) -> None:
+        with self._lock:
+            for session in list(self._dispatcher.sessions.values()):
+                self.dismiss(session, "released")
+
+    def assume_connected(self, overload_limit: int | None) -> None:
+        """For `plan`: take the agents to be connected, as they are to the service, and its limit to hold."""
+        with self._lock:
+            self._scheduler.placement.throttle.limit = overload_limit
+            for id, session in self._dispatcher.sessions.items():
+                self._scheduler.set_open(id, session.member.closed is None)
 
     def expire_leases(self) -> None:
         if self._dispatcher.stood_down:

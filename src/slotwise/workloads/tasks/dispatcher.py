@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -11,14 +11,17 @@ import structlog
 
 from slotwise.config.settings import Settings
 from slotwise.model.clock import Clock
-from slotwise.model.errors import SlotwiseError
+from slotwise.model.errors import InputError, SlotwiseError
 from slotwise.model.messages import LARGEST_ASSIGNMENT, Assignment
+from slotwise.model.plans import Outlook
+from slotwise.model.reasons import Reason
 from slotwise.model.resources import Resources
 from slotwise.model.tasks import Cause, Outcome, Status
 from slotwise.model.units import format_size
 from slotwise.model.workers import Member
 from slotwise.scheduling.entries import Assign, Entry, Finish, Instruction, Kill, Recall, Retry, Unblock
 from slotwise.scheduling.escalation import LONGEST_OVERLOAD_DELAY
+from slotwise.scheduling.queues import Band, Queue
 from slotwise.scheduling.run_times import RunTimes
 from slotwise.scheduling.scheduler import Scheduler
 from slotwise.scheduling.sizing import Sizer
@@ -45,12 +48,21 @@ class Finished(NamedTuple):
     attempts: int
 
 
-@dataclass(slots=True)
-class Hooks:
-    """Each is called with the store's lock held."""
+@dataclass(frozen=True, slots=True)
+class Dial:
+    """How agents reach the controller."""
 
-    on_demand: Callable[[], None] = lambda: None
-    """More work has come to wait than the workers could take."""
+    local_url: str = ""
+    url: str = ""
+    token: str = ""
+    authority: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Hooks:
+    """What the tasks need of the process around them. Each function is called with the store's lock held."""
+
+    dial: Dial = Dial()
     on_inputs: Callable[[], None] = lambda: None
     """There is work for `Tasks.measure_inputs`."""
     on_finish: Callable[[Finished], None] | None = None
@@ -60,7 +72,17 @@ class Hooks:
 class Dispatcher:
     """Every method is called with the store's lock held."""
 
-    def __init__(self, store: Store, roster: Roster, clock: Clock, folder: Path) -> None:
+    def __init__(
+        self,
+        store: Store,
+        roster: Roster,
+        clock: Clock,
+        folder: Path,
+        hooks: Hooks,
+        on_demand: Callable[[Iterable[str]], None],
+        stood_down: Reason | None,
+    ) -> None:
+        self.hooks, self._on_demand, self.stood_down = hooks, on_demand, stood_down
         self.store, self.roster, self.clock, self.folder = store, roster, clock, str(folder.absolute())
         self.ledger, self.disk, self.objects = Ledger(store), DiskReserve(store), Objects(store)
         self._files, self._sent = FileRecords(store, self.folder), dict[int, Sent]()
@@ -76,8 +98,8 @@ class Dispatcher:
         """No task starts."""
         self.only_batch: int | None = None
         """No task of another batch that the store holds starts."""
-        self.stood_down = ""
-        """Why the tasks are another controller's. None is then taken in, sent or given up."""
+        self.outlooks: dict[Queue | Band, Outlook] = {}
+        """What the last plan expects to become of the waiting tasks."""
         self.unreadable = ""
         """Why the last task to be assigned could not be read. It waits, and is tried again."""
         self.escalations: Counter[str] = Counter()
@@ -86,7 +108,6 @@ class Dispatcher:
         self.measuring: dict[Entry, None] = {}
         """Those that are ready, and so wait only for that."""
         self._place_from = -math.inf
-        self.hooks = Hooks()
         self._key_of: dict[Entry, int] = {}
         self._last_key = self._issued = int(store.get("last_key", 0))
         self.last_ending = self.ledger.last_ending
@@ -121,6 +142,10 @@ class Dispatcher:
                 scheduler.cancel(entry, entry.cancelled)
         self.carry_out()
         self._rewind()
+
+    def refuse_if_stood_down(self) -> None:
+        if self.stood_down:
+            raise InputError(f"this service takes no tasks, because {self.stood_down}.")
 
     def take_up(self, tasks: Restored) -> list[Entry]:
         """Link stored tasks to what they await. They are the caller's to `release`."""
@@ -237,7 +262,7 @@ class Dispatcher:
         if self._new_demand and not self.paused:
             self._new_demand = False
             if self.scheduler.queues:
-                self.hooks.on_demand()
+                self._on_demand(self.scheduler.escalation.pools)
 
     def save_learned(self) -> None:
         self._saved = self.clock.monotonic()
@@ -270,8 +295,8 @@ class Dispatcher:
         match instruction:
             case Assign(_, worker, given):
                 self._assign(entry, self.sessions[worker], given, now)
-            case Finish(_, status, reason):
-                self.ledger.finished(entry, status, reason, now)
+            case Finish(_, status, reason, blamed):
+                self.ledger.finished(entry, status, reason, now, blamed)
                 self.unmeasured.discard(entry.id)
                 self.measuring.pop(entry, None)
                 if on_finish := self.hooks.on_finish:

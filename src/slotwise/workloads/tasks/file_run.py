@@ -4,7 +4,6 @@ import os
 
 from slotwise.config.settings import Settings
 from slotwise.model.environments import INHERITED, checksums
-from slotwise.model.errors import InputError
 from slotwise.model.tasks import Submission
 from slotwise.scheduling.escalation import Escalation
 from slotwise.scheduling.sizing import Sizer
@@ -23,9 +22,9 @@ from slotwise.workloads.tasks.agents import Agents
 from slotwise.workloads.tasks.changed_files import Seen
 from slotwise.workloads.tasks.dispatcher import Dispatcher
 from slotwise.workloads.tasks.intake import check_fit
+from slotwise.workloads.tasks.lifetimes import pool_limits
 from slotwise.workloads.tasks.outputs import take_over
 from slotwise.workloads.tasks.resume import Resumption
-from slotwise.workloads.tasks.workload import pool_limits
 
 
 def check_fit_of_settings(submission: Submission, settings: Settings) -> None:
@@ -86,8 +85,6 @@ class FileRun:
         """Do what is due, and say whether every task has ended."""
         dispatcher, scheduler = self._dispatcher, self._dispatcher.scheduler
         with self._store.lock:
-            if dispatcher.stood_down:
-                raise InputError(f"the run cannot go on, because {dispatcher.stood_down}.")
             if self._replaced is None:
                 self._replaced = [entry.id for entry in scheduler.tasks.values() if entry.cancelled]
             if dispatcher.paused and not any(id in scheduler.tasks for id in self._replaced):

@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import islice
 
 from slotwise.model.errors import FullDiskError, InputError
+from slotwise.model.reasons import in_words
 from slotwise.model.resources import Resources
 from slotwise.model.tasks import Request, Submission
 from slotwise.scheduling.capacity import misfit
@@ -26,6 +27,7 @@ from slotwise.store.database import StoreError
 from slotwise.store.selection import Selection
 from slotwise.workloads.tasks.dispatcher import Dispatcher
 from slotwise.workloads.tasks.outputs import check_outputs, take_over
+from slotwise.workloads.tasks.retry import Retrier
 
 _MOST_MISFITS_NAMED = 10  # A screenful.
 
@@ -46,8 +48,11 @@ def check_fit(submission: Submission, escalation: Escalation) -> None:
 class Intake:
     """Takes the store's lock itself."""
 
-    def __init__(self, dispatcher: Dispatcher, claiming: threading.Lock) -> None:
-        self._dispatcher, self._claiming = dispatcher, claiming
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher, self.objects = dispatcher, dispatcher.objects
+        self._claiming = threading.Lock()
+        """Held while tasks that have files are taken in or retried, so that each finds those before it."""
+        self.retry = Retrier(dispatcher, self._claiming).retry
         self._store, self._scheduler = dispatcher.store, dispatcher.scheduler
         self._arriving: set[str | None] = set()
         self._entering: set[range] = set()
@@ -58,8 +63,7 @@ class Intake:
         self, submission: Submission, origin: Origin, warn: Callable[[str], None] = lambda text: None
     ) -> int:
         """Store a batch, all or nothing, and return its id; or the id that it already has."""
-        if why := self._dispatcher.stood_down:
-            raise InputError(f"this service takes no tasks, because {why}.")
+        self._dispatcher.refuse_if_stood_down()
         check_outputs(submission, self._dispatcher.folder)
         has_files = any(task.claims or task.inputs for task in submission.tasks)
         with self._only_one(origin.key), self._claiming if has_files else nullcontext():
@@ -104,8 +108,7 @@ class Intake:
             entries = sorted(dict.fromkeys(entries), key=lambda entry: entry.worker is not None)
             for entry in entries:
                 entry.cancelled = entry.cancelled or reason
-        for part in self._in_parts(entries):
-            self._dispatcher.cancel(part, reason)
+        self._in_parts(entries, lambda part: self._dispatcher.cancel(part, reason))
         try:
             store.commit(patient=True)
         except StoreError as error:
@@ -117,25 +120,24 @@ class Intake:
 
     def withdraw(self, ids: Sequence[int], reason: str) -> list[int]:
         """Cancel those that have never been on a worker, and so will never run. Returns them."""
-        withdrawn = []
-        with self._store.lock:
-            entries = self._entries(ids)
-        for part in self._in_parts(entries):
+        withdrawn: list[int] = []
+
+        def withdraw_part(part: list[Entry]) -> None:
             unstarted = [
                 each for each in part if self._scheduler.has(each) and not (each.worker or each.attempts)
             ]
             self._dispatcher.cancel(unstarted, reason)
-            withdrawn += [entry.id for entry in unstarted]
+            withdrawn.extend(entry.id for entry in unstarted)
+
+        self._in_parts(self._entries(ids), withdraw_part)
         self._store.commit(patient=True)
         return withdrawn
 
     def prioritise(self, ids: Sequence[int], priority: int) -> int:
         """Change the priority of those that have not started. Returns how many there were."""
-        dispatcher, count = self._dispatcher, 0
-        with self._store.lock:
-            entries = self._entries(ids)
-            self._store.commit(patient=True)
-        for part in self._in_parts(entries):
+        dispatcher, counts = self._dispatcher, list[int]()
+
+        def prioritise_part(part: list[Entry]) -> None:
             now = dispatcher.clock.time()
             # One that started just as it was held must not keep that hold for its retry.
             waiting = [
@@ -147,20 +149,33 @@ class Intake:
                 self._scheduler.prioritise(entry, priority, now)
                 dispatcher.ledger.prioritised(entry, now)
             dispatcher.release(waiting)
-            count += len(waiting)
+            counts.append(len(waiting))
+
+        self._store.commit(patient=True)
+        self._in_parts(self._entries(ids), prioritise_part)
+        self._store.commit(patient=True)
+        return sum(counts)
+
+    def give_up_waiting(self) -> None:
+        """For the end of a replay: cancel all that waits for a worker, and say what stood in its way."""
+        dispatcher = self._dispatcher
         with self._store.lock:
-            self._store.commit(patient=True)
-        return count
+            for queue in list(self._scheduler.queues):
+                outlook = dispatcher.outlooks.get(queue) or dispatcher.outlooks.get(queue.band)
+                obstacles = f" ({in_words(outlook.obstacles)})" if outlook and outlook.obstacles else ""
+                dispatcher.cancel(list(queue.entries.values()), f"no worker ever came for it{obstacles}")
+            dispatcher.flush()
 
     def _entries(self, ids: Sequence[int]) -> list[Entry]:
-        self._arrived.wait_for(lambda: not any(id in entering for entering in self._entering for id in ids))
-        return [entry for id in ids if (entry := self._scheduler.tasks.get(id))]
+        with self._arrived:
+            self._arrived.wait_for(lambda: not any(id in each for each in self._entering for id in ids))
+            return [entry for id in ids if (entry := self._scheduler.tasks.get(id))]
 
-    def _in_parts(self, entries: list[Entry]) -> Iterator[list[Entry]]:
-        """The caller's loop body runs under the lock, and each part is committed before the next."""
+    def _in_parts(self, entries: list[Entry], step: Callable[[list[Entry]], None]) -> None:
+        """Take the step for a part at a time, under the lock, and commit each before the next."""
         for start in range(0, len(entries), PART):
             with self._store.lock:
-                yield entries[start : start + PART]
+                step(entries[start : start + PART])
                 self._dispatcher.flush()
             self._dispatcher.clock.sleep(0)
 
@@ -240,14 +255,18 @@ class Intake:
             Entry(id, task.request, task.priority, batch, parent, task.member_of, input_size=task.input_size)
             for id, task in enumerate(tasks, first_id)
         ]
-        # Nothing is released before all are linked, and the most urgent go first.
-        for part in self._in_parts(entries):
+
+        def add(part: list[Entry]) -> None:
             if submission.fail_fast:
                 scheduler.fail_fast.add(batch)
             scheduler.add(part)
             dispatcher.unmeasured.update(entry.id for entry in part if tasks[entry.id - first_id].inputs)
-        for part in self._in_parts([entry for entry in entries if tasks[entry.id - first_id].awaits]):
+
+        def link(part: list[Entry]) -> None:
             for entry in part:
                 scheduler.gates.wait(entry, tasks[entry.id - first_id].awaits)
-        for part in self._in_parts(sorted(entries, key=lambda entry: -entry.priority)):
-            dispatcher.release(part)
+
+        # Nothing is released before all are linked, and the most urgent go first.
+        self._in_parts(entries, add)
+        self._in_parts([entry for entry in entries if tasks[entry.id - first_id].awaits], link)
+        self._in_parts(sorted(entries, key=lambda entry: -entry.priority), dispatcher.release)

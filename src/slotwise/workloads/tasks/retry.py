@@ -11,13 +11,13 @@ from typing import Literal
 import msgspec
 
 from slotwise.model.errors import InputError
-from slotwise.model.status import HELD
+from slotwise.model.reasons import Why
 from slotwise.model.tasks import UNSUCCESSFUL, Growth, Progress, Request, Status
 from slotwise.model.units import counted
 from slotwise.scheduling.capacity import misfit
 from slotwise.store.batches import PART, store_requests, stored_requests, with_descendants
 from slotwise.store.database import Store
-from slotwise.store.reopening import StoredTask, change_reasons, chosen_and_linked, reopen
+from slotwise.store.reopening import StoredTask, change_blame, chosen_and_linked, reopen
 from slotwise.store.selection import REPLACED, Selection
 from slotwise.workloads.tasks.dispatcher import Dispatcher
 from slotwise.workloads.tasks.outputs import superseded
@@ -70,8 +70,7 @@ class Retrier:
 
     def retry(self, reader: Store, selection: Selection, sizes: Sizes) -> Retried:
         """The plans are made from `reader`, with no lock held."""
-        if why := self._dispatcher.stood_down:
-            raise InputError(f"this service takes no tasks, because {why}.")
+        self._dispatcher.refuse_if_stood_down()
         with self._claiming, self._watching_gates() as spoiled:
             plans: dict[int, tuple[RetryPlan, dict[int, Request]]] = {}
             for batch, ids in _chosen(reader, selection).items():
@@ -145,7 +144,7 @@ class Retrier:
                     ]
                     reopen(store, part, dispatcher.clock.time())
                     if not done:
-                        change_reasons(store, plan.new_reasons)
+                        change_blame(store, plan.new_blames)
                 reopened = [task.id for task in part]
                 done += reopened
                 if fails_fast:
@@ -207,5 +206,5 @@ def _warnings(plans: list[RetryPlan]) -> list[str]:
         )
     if held := [task.id for plan in plans for task in plan.reopened if task.priority < 1]:
         others = f" So are {len(held) - 1:,} more." if held[1:] else ""
-        warnings.append(f"task {held[0]} is still {HELD}.{others}")
+        warnings.append(f"task {held[0]} is still {Why.HELD()}.{others}")
     return warnings

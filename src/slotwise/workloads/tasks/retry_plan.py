@@ -4,8 +4,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from slotwise.model.tasks import UNFINISHED, UNSUCCESSFUL, Request, Status
-from slotwise.scheduling.entries import skip_reason
+from slotwise.model.tasks import UNFINISHED, UNSUCCESSFUL, Blame, Request, Status
 from slotwise.store.reopening import StoredTask
 
 
@@ -15,7 +14,7 @@ class RetryPlan:
     """Each follows all that it comes after."""
     refused: dict[int, str] = field(default_factory=dict)
     """Chosen tasks that cannot run, with why."""
-    new_reasons: dict[int, str] = field(default_factory=dict)
+    new_blames: dict[int, Blame] = field(default_factory=dict)
     """For those that were skipped for a reopened task, and stay so for another."""
     outdated: list[int] = field(default_factory=list)
     """Those that did not wait for a reopened task to succeed, under `allow_failed`."""
@@ -28,17 +27,16 @@ def plan_retry(
     superseded: Mapping[int, str],
 ) -> RetryPlan:
     """`superseded` are those whose outputs belong to later tasks, each with why."""
-    plan, reopened_gates, outdated_reasons = RetryPlan(), set[int](), set[str]()
-    spoiled: dict[int, str] = {}  # By gate, with why those who await it are skipped.
+    plan, reopened_gates = RetryPlan(), set[int]()
+    spoiled: dict[int, Blame] = {}  # By gate.
     for task in _in_order([task for task in tasks if task.status in UNSUCCESSFUL]):
         request, is_skipped = requests[task.request], task.status is Status.SKIPPED
         obstacles = () if request.allow_failed else (spoiled[gate] for gate in task.awaits if gate in spoiled)
-        obstacle, blame = next(iter(obstacles), ""), skip_reason(task.id, request.kind, task.status)
+        obstacle, blame = next(iter(obstacles), None), Blame(task.id, request.kind, task.status)
         is_wanted = task.id in chosen or (is_skipped and reopened_gates.intersection(task.awaits))
         if is_wanted and not (obstacle or task.id in superseded):
             plan.reopened.append(task)
             reopened_gates.update(task.member_of)
-            outdated_reasons.add(blame)
             continue
         if is_wanted and task.id in superseded:
             plan.refused[task.id] = superseded[task.id]
@@ -47,9 +45,10 @@ def plan_retry(
         for gate in task.member_of:
             spoiled.setdefault(gate, obstacle if is_skipped and obstacle else blame)
         if is_skipped and obstacle:
-            plan.new_reasons[task.id] = obstacle
-    stale = {task.id for task in tasks if task.reason in outdated_reasons}
-    plan.new_reasons = {id: reason for id, reason in plan.new_reasons.items() if id in stale}
+            plan.new_blames[task.id] = obstacle
+    reopened = {task.id for task in plan.reopened}
+    stale = {task.id for task in tasks if task.blamed in reopened}
+    plan.new_blames = {id: blame for id, blame in plan.new_blames.items() if id in stale}
     passed = reopened_gates - {gate for task in tasks if task.status in UNFINISHED for gate in task.member_of}
     plan.outdated = [
         task.id

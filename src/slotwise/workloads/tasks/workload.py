@@ -1,82 +1,121 @@
-"""slotwise's own tasks, as the controller sees a workload."""
+"""slotwise's own tasks: the workload, and the way in to its parts."""
 
 import os
 import sys
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from slotwise.config.pools import DemandSettings, PoolSettings
 from slotwise.config.settings import Settings
+from slotwise.model.clock import Clock
 from slotwise.model.environments import INHERITED, checksums
 from slotwise.model.jobs import Ending, JobState, Launch, Reading
-from slotwise.model.plans import Outlook, Plan, PoolPlan
+from slotwise.model.plans import Plan, PoolPlan
+from slotwise.model.reasons import Reason, Why
 from slotwise.model.resources import Resources
 from slotwise.model.snapshots import PoolView, WorkerView
+from slotwise.model.tasks import Submission
 from slotwise.providers.protocol import Provider
-from slotwise.scheduling.capacity import PoolLimit
 from slotwise.scheduling.handovers import handovers
-from slotwise.scheduling.queues import Band, Queue
-from slotwise.workloads.protocol import Backlog
+from slotwise.store.database import Store
+from slotwise.store.roster import Roster
+from slotwise.workloads.protocol import Backlog, Workload
 from slotwise.workloads.tasks.agents import SILENCE, Agents
-from slotwise.workloads.tasks.dispatcher import Dispatcher
+from slotwise.workloads.tasks.dispatcher import Dispatcher, Hooks
+from slotwise.workloads.tasks.file_run import FileRun
 from slotwise.workloads.tasks.forecasts import Forecasts
-from slotwise.workloads.tasks.lifetimes import usable
+from slotwise.workloads.tasks.inputs import measure_inputs
+from slotwise.workloads.tasks.intake import Intake
+from slotwise.workloads.tasks.lifetimes import pool_limits
+from slotwise.workloads.tasks.queries import Queries
+from slotwise.workloads.tasks.resume import Resumption
 from slotwise.workloads.tasks.sessions import Session
 
 _MOST_FIRST_LOOKS = 20  # Jobs a tick. Each is a request to the provider.
 
 
-@dataclass(frozen=True, slots=True)
-class Dial:
-    """How agents reach the controller."""
+class Tasks(Workload):
+    """Apart from those of `Workload`, any thread may call any method here or in its parts, with no lock."""
 
-    local_url: str = ""
-    url: str = ""
-    token: str = ""
-    authority: str = ""
-
-
-def declared_size(pool: PoolSettings) -> Resources:
-    return pool.size._replace(time=pool.lifetime and usable(pool.lifetime))
-
-
-def pool_limits(settings: Settings, real_sizes: Mapping[str, Resources]) -> dict[str, PoolLimit]:
-    return {
-        name: PoolLimit(real_sizes.get(name) or declared_size(pool), pool.peak_workers, pool.price)
-        for name, pool in settings.task_pools.items()
-    }
-
-
-class TaskWorkload:
     name = "tasks"
-    can_drain = True
-    idles_first = False
+    is_external = False
 
-    def __init__(self, dispatcher: Dispatcher, agents: Agents) -> None:
-        self.dispatcher, self.agents = dispatcher, agents
-        self.dial = Dial()
-        self.outlooks: dict[Queue | Band, Outlook] = {}
-        self._scheduler, self._clock = dispatcher.scheduler, dispatcher.clock
-        self._asked: list[Queue | Band] = []
-        self._forecasts = Forecasts(dispatcher.scheduler)
+    def __init__(
+        self,
+        store: Store,
+        roster: Roster,
+        clock: Clock,
+        folder: Path,
+        hooks: Hooks,
+        on_demand: Callable[[Iterable[str]], None],
+        observing: Reason | None,
+    ) -> None:
+        """`on_demand` is told the task pools when more work has come to wait than the workers could take."""
+        self.stood_down = observing if observing and observing.why is Why.COPY else None
+        """Why the tasks are another controller's. None is then taken in, sent or given up."""
+        self._dispatcher = Dispatcher(store, roster, clock, folder, hooks, on_demand, self.stood_down)
+        self._scheduler, self._lock, self._clock = self._dispatcher.scheduler, store.lock, clock
+        self._forecasts = Forecasts(self._scheduler)
+        self.agents = Agents(self._dispatcher)
+        self.intake = Intake(self._dispatcher)
+        self.queries = Queries(self._dispatcher, self.agents)
 
     def configure(self, settings: Settings, real_sizes: Mapping[str, Resources]) -> None:
-        self.dispatcher.settings = settings
-        self.dispatcher.ledger.pushes = settings.records.push is not None
-        self._scheduler.configure(
-            settings.scheduler,
-            pool_limits(settings, real_sizes),
-            settings.controller.period,
-        )
-        self._scheduler.placement.packer.forecasting = frozenset(
-            name
-            for name, pool in settings.task_pools.items()
-            if isinstance(pool.scaling, DemandSettings) and pool.scaling.idle_timeout == "auto"
-        )
+        with self._lock:
+            self._dispatcher.settings = settings
+            self._dispatcher.ledger.pushes = settings.records.push is not None
+            limits = pool_limits(settings, real_sizes)
+            self._scheduler.configure(settings.scheduler, limits, settings.controller.period)
+            self._scheduler.placement.packer.forecasting = frozenset(
+                name
+                for name, pool in settings.task_pools.items()
+                if isinstance(pool.scaling, DemandSettings) and pool.scaling.idle_timeout == "auto"
+            )
+
+    def restore(self) -> None:
+        """Take up the tasks and workers that the store holds."""
+        with self._lock:
+            self._dispatcher.restore()
+            self._dispatcher.flush()
+
+    def flush(self) -> None:
+        """Place what can be placed, commit all that has happened, and then send the orders."""
+        with self._lock:
+            self._dispatcher.flush()
+
+    def upkeep(self) -> None:
+        """Give up silent agents, and start the retries that are due."""
+        with self._lock:
+            self.agents.expire_leases()
+            self._dispatcher.flush()
+
+    def measure_inputs(self) -> None:
+        """Read the sizes of the `inputs` that tasks are waiting for. Blocks on the file system."""
+        measure_inputs(self._dispatcher)
+
+    def pause(self, is_paused: bool) -> None:
+        """While it is paused, no task starts and none asks for a worker."""
+        with self._lock:
+            self._dispatcher.paused = is_paused
+
+    def begin_run(
+        self,
+        submission: Submission,
+        file: str,
+        resumed: Resumption | None,
+        settings: Settings,
+        *,
+        is_probe: bool = False,
+    ) -> FileRun:
+        """Store a file's tasks. It must come before `restore`."""
+        return FileRun(self._dispatcher, self.agents, submission, file, resumed, settings, is_probe)
+
+    # The rest is the `Workload` that the controller's tick uses.
 
     def launch(self, name: str, pool: PoolSettings) -> Launch:
-        traits, dial = pool.traits, self.dial
+        traits, dial = pool.traits, self._dispatcher.hooks.dial
         # -P keeps the job's folder off the import path, where a user's file could shadow a library.
         program = pool.program or (
             (sys.executable, "-P", "-m", "slotwise") if traits.has_our_python else ("slotwise",)
@@ -115,6 +154,7 @@ class TaskWorkload:
             gone = job.state is JobState.ENDED if job else reading.lists_all_jobs and bool(session.member.job)
             session.may_be_cut_off |= job is not None and job.ending is Ending.UNREACHABLE
             session.job_seen |= job is not None
+            self._dispatcher.roster.save_idle(session.member)
             # A listing is believed only where the agent's silence agrees with it.
             if gone and not session.may_be_cut_off and session.link is None and session.heard_at <= began:
                 why = f"its job ended ({job.ending or 'no reason given'})" if job else "its job is gone"
@@ -125,18 +165,17 @@ class TaskWorkload:
             job = jobs.get(id)
             if job.state in (JobState.ENDED, JobState.FOREIGN) if job else reading.lists_all_jobs:
                 barred.remove(id)
-        self.dispatcher.roster.pools[pool].abandoned = {
+        self._dispatcher.roster.pools[pool].abandoned = {
             id for id in barred if id in jobs and jobs[id].state is JobState.RUNNING
         }
         self._scheduler.tick(self._clock.time())
 
     def workers(self, pool: str) -> list[WorkerView]:
-        views, fleet, roster = [], self._scheduler.fleet.workers, self.dispatcher.roster
+        views, fleet = [], self._scheduler.fleet.workers
         running = self._forecasts.running(pool, self._clock.time())
         silent_before = self._clock.monotonic() - SILENCE
         for session in self._sessions(pool):
             member = session.member
-            roster.save_idle(member)
             is_heard = session.link or session.heard_at > silent_before
             views.append(
                 WorkerView(
@@ -152,53 +191,59 @@ class TaskWorkload:
         return views
 
     def backlog(self, pools: Sequence[PoolView]) -> Backlog:
-        now, period = self._clock.time(), self.dispatcher.settings.controller.period
+        now, period = self._clock.time(), self._dispatcher.settings.controller.period
         leads = {pool.name: pool.boot_time + period for pool in pools if pool.size.time is not None}
         ahead = handovers(self._scheduler, now, leads)
         found = (
-            [] if self.dispatcher.paused else self._scheduler.placement.demand(ahead.places, ahead.starts_in)
+            [] if self._dispatcher.paused else self._scheduler.placement.demand(ahead.places, ahead.starts_in)
         )
-        self._asked = [cohort.key for cohort, _ in found]
+        found = [(cohort, replace(demand, source=cohort.key)) for cohort, demand in found]
         apart = [(cohort.sample, demand) for cohort, demand in found if cohort.is_queue]
         rest = [demand for cohort, demand in found if not cohort.is_queue]
         demand = (*self._forecasts.demand(apart, now), *rest, *ahead.restarts)
         return Backlog(demand, waiting_apps=int(bool(demand)), next_change=ahead.next_due)
 
-    def planned(self, plan: Plan) -> None:
-        self.outlooks = dict(zip(self._asked, plan.outlooks, strict=False))
+    def expect(self, plan: Plan) -> None:
+        self._dispatcher.outlooks = {outlook.source: outlook for outlook in plan.outlooks}
         self._scheduler.expect_workers(frozenset(pool.name for pool in plan.pools if pool.has_room_coming))
 
     def close_workers(self, pool: str, jobs: Sequence[str]) -> None:
         """For good: a call to stop a job may take effect even if it fails, so no task may follow it there."""
-        by_job = self.dispatcher.roster.pools[pool].by_job
+        by_job = self._dispatcher.roster.pools[pool].by_job
         for job in jobs:
             if member := by_job.get(job):
-                self.close_worker(member.id)
+                self.agents.close(member.id)
             else:
                 self.agents.barred.setdefault(pool, set()).add(job)
 
-    def close_worker(self, worker: str) -> None:
-        self.dispatcher.roster.close(self.dispatcher.sessions[worker].member, self._clock.time())
-        self._scheduler.set_open(worker, False)
-
     def resize(self, plan: PoolPlan, provider: Provider) -> list[str]:
         # Closing them was enough, since all work comes from here.
-        return provider.resize(plan.target, plan.stop, partial(self._still_idle, plan.name))
+        return provider.resize(plan.target, list(plan.stop), partial(self._still_idle, plan.name))
 
     def _still_idle(self, pool: str, jobs: Sequence[str]) -> Collection[str]:
-        with self.dispatcher.store.lock:
-            by_job, sessions = self.dispatcher.roster.pools[pool].by_job, self.dispatcher.sessions
+        with self._lock:
+            by_job, sessions = self._dispatcher.roster.pools[pool].by_job, self._dispatcher.sessions
             return [job for job in jobs if job not in by_job or not sessions[by_job[job].id].holds]
 
-    def stopped(self, pool: str, asked: Sequence[str], stopped: Collection[str]) -> None:
-        by_job = self.dispatcher.roster.pools[pool].by_job
-        for job in stopped:
-            if member := by_job.get(job):
-                self.agents.dismiss(self.dispatcher.sessions[member.id], "released")
-        self.agents.barred.get(pool, set()).difference_update(stopped)
-        self.dispatcher.roster.pools[pool].abandoned.difference_update(stopped)
+    def stopped(self, plan: PoolPlan, jobs: Collection[str]) -> None:
+        roster = self._dispatcher.roster.pools[plan.name]
+        for job in jobs:
+            if member := roster.by_job.get(job):
+                self.agents.dismiss(self._dispatcher.sessions[member.id], "released")
+        self.agents.barred.get(plan.name, set()).difference_update(jobs)
+        roster.abandoned.difference_update(jobs)
+
+    def overloaded(self) -> None:
+        with self._lock:
+            self._scheduler.overloaded(self._clock.time())
+
+    def close(self) -> None:
+        with self._lock:
+            self._dispatcher.save_learned()
+            self.intake.objects.hurry()
+            self.intake.objects.sweep()
 
     def _sessions(self, pool: str) -> list[Session]:
-        sessions = self.dispatcher.sessions
-        members = self.dispatcher.roster.pools[pool].members.values()
+        sessions = self._dispatcher.sessions
+        members = self._dispatcher.roster.pools[pool].members.values()
         return [sessions[member.id] for member in members if member.id in sessions]
