@@ -1,7 +1,11 @@
 """The WebSocket that agents dial."""
 
 import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
+from typing import TypeVar
 
 import msgspec
 import structlog
@@ -17,6 +21,7 @@ from slotwise.workloads.tasks import Tasks
 log = structlog.get_logger()
 
 _GREETING_SECONDS = 30  # Longer than an agent waits, so that it is the one to hang up.
+_Result = TypeVar("_Result")
 _encode = msgspec.msgpack.Encoder().encode
 _decode_report = msgspec.msgpack.Decoder(Report).decode
 
@@ -26,63 +31,74 @@ class _Link:
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self.outgoing: asyncio.Queue[Greeting | Orders | None] = asyncio.Queue()
+        self._outgoing: asyncio.Queue[Orders | None] = asyncio.Queue()
 
-    def send(self, orders: Greeting | Orders | None) -> None:
+    def send(self, orders: Orders | None) -> None:
         with suppress(RuntimeError):  # The server has stopped.
-            self._loop.call_soon_threadsafe(self.outgoing.put_nowait, orders)
+            self._loop.call_soon_threadsafe(self._outgoing.put_nowait, orders)
 
     def close(self) -> None:
         self.send(None)
 
-    async def write_to(self, socket: WebSocket) -> None:
+    async def write_to(self, socket: WebSocket, greeting: Greeting | None) -> None:
+        """The greeting goes ahead of any orders that another thread has sent meanwhile."""
+        message: Greeting | Orders | None = greeting
         with suppress(WebSocketDisconnect, RuntimeError):
-            while message := await self.outgoing.get():
+            while message:
                 await socket.send_bytes(_encode(message))
+                message = await self._outgoing.get()
             await socket.close()
 
 
-class _GroupCommit:
-    """Flushes once for all the reports that one turn of the event loop has read."""
+class _Desk:
+    """One thread that takes the store's lock for all agents, so that the event loop never waits for it."""
 
     def __init__(self, tasks: Tasks) -> None:
-        self._tasks = tasks
-        self._due = False
+        self.agents, self._tasks = tasks.agents, tasks
+        self._thread = ThreadPoolExecutor(1, "agents")
+        self._is_flush_due = False
 
-    def soon(self) -> None:
-        if not self._due:
-            self._due = True
-            asyncio.get_running_loop().call_soon(self._flush)
+    async def do(self, step: Callable[[], _Result]) -> _Result:
+        """Take the step. One flush follows all the steps that are waiting by then."""
+        return await asyncio.wrap_future(self._thread.submit(self._take, step))
+
+    def _take(self, step: Callable[[], _Result]) -> _Result:
+        if not self._is_flush_due:
+            self._is_flush_due = True
+            self._thread.submit(self._flush)
+        return step()
 
     def _flush(self) -> None:
-        self._due = False
-        self._tasks.flush()
+        self._is_flush_due = False
+        try:
+            self._tasks.flush()
+        except Exception:
+            log.exception("cannot act on the agents' reports")
 
 
 class AgentsRoute:
     def __init__(self, service: Service) -> None:
-        self._tokens, self._tasks = service.tokens, service.controller.tasks
-        self._commit = _GroupCommit(self._tasks)
+        self._tokens, self._desk = service.tokens, _Desk(service.controller.tasks)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         socket = WebSocket(scope, receive, send)
         scheme, _, token = socket.headers.get("authorization", "").partition(" ")
         bearer = self._tokens.bearer(token.strip()) if scheme.lower() == "bearer" else None
         if bearer and bearer.role is Role.AGENT and scope["path"] == AGENT_ROUTE:
-            await _talk(socket, self._tasks, self._commit)
+            await _talk(socket, self._desk)
         else:
             await socket.close()
 
 
-async def _talk(socket: WebSocket, tasks: Tasks, commit: _GroupCommit) -> None:
+async def _talk(socket: WebSocket, desk: _Desk) -> None:
     await socket.accept()
-    link, session = _Link(), None
-    writer = asyncio.create_task(link.write_to(socket))
+    link, session, writer = _Link(), None, None
     try:
         first = await asyncio.wait_for(socket.receive_bytes(), _GREETING_SECONDS)
         other = msgspec.msgpack.decode(first, type=Greeting)
         if other.protocol == PROTOCOL:
-            session, greeting = tasks.agents.greet(msgspec.msgpack.decode(first, type=Hello), link)
+            hello = msgspec.msgpack.decode(first, type=Hello)
+            session, greeting = await desk.do(partial(desk.agents.greet, hello, link))
         else:
             refusal = (
                 f"the controller is slotwise {VERSION} (protocol {PROTOCOL}), "
@@ -90,13 +106,12 @@ async def _talk(socket: WebSocket, tasks: Tasks, commit: _GroupCommit) -> None:
                 f"(protocol {other.protocol}). Install the same version on both"
             )
             greeting = Greeting(PROTOCOL, VERSION, refusal)
-        # Straight into the queue, ahead of any orders that another thread has sent meanwhile.
-        link.outgoing.put_nowait(greeting)
+        writer = asyncio.create_task(link.write_to(socket, greeting))
         if greeting and greeting.refusal:
             log.warning("refused an agent", reason=greeting.refusal)
         while session:
-            commit.soon()
-            tasks.agents.receive(session, _decode_report(await socket.receive_bytes()))
+            report = _decode_report(await socket.receive_bytes())
+            await desk.do(partial(desk.agents.receive, session, report))
     except (WebSocketDisconnect, TimeoutError, RuntimeError):
         pass
     except (msgspec.DecodeError, KeyError) as error:
@@ -104,6 +119,5 @@ async def _talk(socket: WebSocket, tasks: Tasks, commit: _GroupCommit) -> None:
     finally:
         link.close()
         if session:
-            tasks.agents.disconnected(session, link)
-            commit.soon()
-        await writer
+            await desk.do(partial(desk.agents.disconnected, session, link))
+        await (writer or link.write_to(socket, None))
