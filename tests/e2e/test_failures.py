@@ -6,10 +6,12 @@ import subprocess
 import termios
 from contextlib import suppress
 
+import httpx
 import pytest
 from rich.cells import cell_len
 
 from slotwise import InputError, Task
+from slotwise.model.ownership import Owner
 from tests.project import SLOTWISE, eat, until
 from tests.support import wait_until
 
@@ -197,3 +199,20 @@ def test_a_resumed_run_repeats_what_went_ahead_without_a_task_that_was_retried_s
     service.wait()
     project.slotwise("run", file, "--resume")
     assert (project / "sum.txt").read_text() == "ran\nran\n"
+
+
+def test_a_repeated_retry_gets_the_first_ones_answer_and_runs_nothing_again(served):
+    served.slotwise("submit", served.tasks({"name": "bad", "command": "false"}), "--wait", status=1)
+    owner, token = Owner.read(served.state), (served.state / "token").read_text().strip()
+
+    def retry(key):
+        headers = {"Authorization": f"Bearer {token}", "Idempotency-Key": key}
+        answer = httpx.post(
+            f"{owner.local_url}/v1/retry", json={"tasks": ["bad"]}, headers=headers, trust_env=False
+        )
+        served.slotwise("wait", status=1)
+        return answer.json(), len(served.trace()[0]["attempts"])
+
+    first, again, another = retry("one"), retry("one"), retry("two")
+    assert first == again
+    assert (first[0]["ids"], first[1], another[1]) == ([1], 2, 3)

@@ -31,6 +31,8 @@ _LARGEST = 2**62  # Within SQLite's integers.
 _LONGEST_WAIT = 50  # Seconds. Proxies commonly cut a silent request at 60.
 _LOOK_SECONDS = 0.01  # How often a waiting request compares two numbers.
 
+IdempotencyKey = Annotated[str | None, Header(max_length=1000)]
+
 
 class Chosen(BaseModel):
     model_config = ConfigDict(extra="forbid")
@@ -79,7 +81,7 @@ async def submit(
     request: Request,
     service: TheService,
     bearer: Submitter,
-    idempotency_key: Annotated[str | None, Header(max_length=1000)] = None,
+    idempotency_key: IdempotencyKey = None,
     transient: Annotated[bool, Query(include_in_schema=False)] = False,
 ) -> Accepted:
     """Accept all the tasks or none. They are on disk before the answer, and a repeated key adds nothing."""
@@ -136,13 +138,21 @@ def priority(chosen: Prioritised, service: TheService, bearer: Submitter, store:
 
 
 @router.post("/retry")
-def retry(chosen: Resized, service: TheService, bearer: Submitter, store: Reader) -> Reopened:
-    """Run failed and cancelled tasks again, and then what was skipped for them."""
+def retry(
+    chosen: Resized,
+    service: TheService,
+    bearer: Submitter,
+    store: Reader,
+    idempotency_key: IdempotencyKey = None,
+) -> Reopened:
+    """Run failed and cancelled tasks again, then what was skipped for them. A repeated key adds nothing."""
     try:
         sizes = Sizes(**read_keys({"memory": chosen.memory, "time": chosen.time}))
     except BadKey as problem:
         raise InputError(f"`{problem.path[0]}`: {problem}") from None
-    done = service.controller.tasks.intake.retry(store, chosen.selection(bearer, store), sizes)
+    digest = hashlib.sha256(chosen.model_dump_json().encode()).hexdigest()
+    key = idempotency_key and f"{bearer.task}:{idempotency_key}:{digest}"
+    done = service.controller.tasks.intake.retry(store, chosen.selection(bearer, store), sizes, key)
     return Reopened(tasks=len(done.ids), ids=done.ids, cursor=done.cursor, warnings=done.warnings)
 
 

@@ -7,10 +7,12 @@ import msgspec
 
 from slotwise.model.events import Event
 from slotwise.model.tasks import Blame, Progress, Status
+from slotwise.model.units import DAY
 from slotwise.store.batches import as_json, decode_gates
 from slotwise.store.database import INSERT_EVENT, Store
 
 _IDS = "IN (SELECT value FROM json_each(?))"
+_ANSWERS_KEPT = DAY  # Far longer than any client repeats a request.
 
 
 class StoredTask(NamedTuple):
@@ -67,3 +69,14 @@ def reopen(store: Store, tasks: Sequence[StoredTask], now: float) -> None:
 def change_blame(store: Store, blames: Mapping[int, Blame]) -> None:
     rows: list[Sequence[object]] = [(str(blame), blame.task, id) for id, blame in blames.items()]
     store.write_many("UPDATE tasks SET reason = ?, blamed = ? WHERE id = ?", rows)
+
+
+def earlier_answer(store: Store, key: str) -> str | None:
+    found = store.row("SELECT answer FROM retry_answers WHERE key = ?", key)
+    return str(found[0]) if found else None
+
+
+def save_answer(store: Store, key: str, answer: object, now: float) -> None:
+    with store.all_or_nothing(patient=True):
+        store.write("DELETE FROM retry_answers WHERE time < ?", now - _ANSWERS_KEPT)
+        store.insert("retry_answers", key=key, time=now, answer=as_json(answer))

@@ -17,7 +17,14 @@ from slotwise.model.units import counted
 from slotwise.scheduling.capacity import misfit
 from slotwise.store.batches import PART, store_requests, stored_requests, with_descendants
 from slotwise.store.database import Store
-from slotwise.store.reopening import StoredTask, change_blame, chosen_and_linked, reopen
+from slotwise.store.reopening import (
+    StoredTask,
+    change_blame,
+    chosen_and_linked,
+    earlier_answer,
+    reopen,
+    save_answer,
+)
 from slotwise.store.selection import REPLACED, Selection
 from slotwise.workloads.tasks.dispatcher import Dispatcher
 from slotwise.workloads.tasks.outputs import superseded
@@ -68,10 +75,12 @@ class Retrier:
         self._store, self._scheduler = dispatcher.store, dispatcher.scheduler
         self._claiming = claiming
 
-    def retry(self, reader: Store, selection: Selection, sizes: Sizes) -> Retried:
-        """The plans are made from `reader`, with no lock held."""
+    def retry(self, reader: Store, selection: Selection, sizes: Sizes, key: str | None = None) -> Retried:
+        """The plans are made from `reader`, with no lock held. A repeated `key` gets its first answer."""
         self._dispatcher.refuse_if_stood_down()
         with self._claiming, self._watching_gates() as spoiled:
+            if key and (answer := earlier_answer(self._store, key)):
+                return msgspec.json.decode(answer, type=Retried)
             plans: dict[int, tuple[RetryPlan, dict[int, Request]]] = {}
             for batch, ids in _chosen(reader, selection).items():
                 requests = stored_requests(reader, batch)
@@ -89,6 +98,8 @@ class Retrier:
             for batch in sorted(plans, reverse=True):
                 result.ids += self._carry_out(batch, *plans[batch], sizes, spoiled)
             result.ids.sort()
+            if key:
+                save_answer(self._store, key, result, self._dispatcher.clock.time())
             return result
 
     @contextmanager
