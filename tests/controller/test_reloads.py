@@ -1,6 +1,9 @@
 """What a reload keeps, and what it closes."""
 
+import pytest
+
 from slotwise.config.settings import Settings
+from slotwise.model.errors import InputError
 
 
 def test_a_change_of_policy_keeps_the_provider(site):
@@ -56,3 +59,33 @@ def test_a_restart_keeps_the_measured_boot_time_only_for_the_same_provider(site)
     site.restart(Settings.model_validate({"pools": {"main": {"provider": "slurm", "boot_time": 300}}}))
     site.run(5)
     assert site.pool("main").boot_time == 300
+
+
+def test_an_edited_boot_time_counts_after_a_restart(site):
+    site.configure(main={"boot_time": 100})
+    site.run(60)
+    site.restart(Settings.model_validate({"pools": {"main": {"boot_time": 300}}}))
+    site.run(5)
+    assert site.pool("main").boot_time == 300
+
+
+def test_a_pool_changes_its_workload_only_once_it_is_empty(site):
+    spark = {"spark": {"master_ui": "http://127.0.0.1:1"}}
+    site.configure(main={})
+    site.submit(seconds=600)
+    site.until(site.pools_used)
+    with pytest.raises(InputError, match="still has 1 worker"):
+        site.configure(main=spark)
+    site.until(lambda: site.status().tasks["succeeded"] and not site.pool("main").slots)
+    assert site.cut_short() == []
+    site.configure(main=spark)
+    assert site.pool("main").workload == "spark"
+
+
+def test_a_restart_does_not_hand_a_pools_workers_to_another_workload_either(site):
+    site.configure(main={"min_workers": 1})
+    site.run(60)
+    with pytest.raises(InputError, match="still has 1 worker"):
+        site.restart(
+            Settings.model_validate({"pools": {"main": {"spark": {"master_ui": "http://127.0.0.1:1"}}}})
+        )

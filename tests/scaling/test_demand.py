@@ -249,3 +249,19 @@ def test_every_plan_is_safe_and_explains_itself(
         clause.split()[0].endswith("ing")
         for clause in in_words(result.reasons, planned=True).replace("nothing", "none").split("; ")
     )
+
+
+@pytest.mark.parametrize(
+    ("spark_worker", "expected"), [(idle(1), [(1, 0), (0, 0)]), (busy(), [(0, 0), (0, 1)])]
+)
+def test_two_workloads_shed_a_lowered_budgets_excess_once_between_them(spark_worker, expected):
+    spark, tasks = pool(spark_worker, busy(), name="a", is_external=True), pool(busy(), busy(), name="b")
+    plans = [
+        planned(own, others=(other,), budget=3).pools[0] for own, other in ((spark, tasks), (tasks, spark))
+    ]
+    assert [(len(each.stop), len(each.drain)) for each in plans] == expected
+
+
+def test_a_worker_that_is_draining_counts_towards_a_lowered_budget():
+    result = planned(pool(idle(1), name="first"), pool(busy(closed=True), name="second"), budget=1)
+    assert not any(each.changes for each in result.pools)

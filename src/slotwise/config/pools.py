@@ -172,6 +172,10 @@ class PoolSettings(Table):
         return self.traits.boot_time if self.boot_time is None else self.boot_time
 
     @property
+    def workload(self) -> str:
+        return "spark" if self.spark else "tasks"
+
+    @property
     def traits(self) -> ProviderKind:
         return PROVIDERS[self.provider.kind]
 

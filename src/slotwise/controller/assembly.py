@@ -124,14 +124,13 @@ class Assembly:
         journal, roster = PoolJournal(self._store, name), self._roster.pools[name]
         roster.price = settings.price
         last = old.status if old else record.last_status
-        workload = self._workloads[name]
-        status = PoolStatus(name, settings.provider.kind, workload.name, settings.price)
+        status = PoolStatus(name, settings.provider.kind, settings.workload, settings.price)
         pool = Pool(
             name=name,
             settings=settings,
             period=period,
             provider=provider,
-            workload=workload,
+            workload=self._workloads[name],
             roster=roster,
             journal=journal,
             record=record,
@@ -162,10 +161,11 @@ def _is_same_provider(before: PoolSettings, after: PoolSettings) -> bool:
 
 
 def _boot_time(settings: PoolSettings, last: PoolStatus | None) -> float:
-    """As the last controller measured it, unless that was with another provider."""
-    if last and last.boot_time and last.provider == settings.provider.kind:
-        return last.boot_time
-    return settings.first_boot_time
+    """Returns what the last controller measured, unless the provider or the setting has changed since."""
+    configured = settings.first_boot_time
+    if last and last.provider == settings.provider.kind and last.configured_boot_time in (None, configured):
+        return last.boot_time or configured
+    return configured
 
 
 def _carry_over(old: Pool, new: Pool) -> None:

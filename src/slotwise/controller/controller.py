@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -18,10 +18,11 @@ from slotwise.controller.planning import Situation, situation_of, sparing_the_bu
 from slotwise.controller.pool import Pool
 from slotwise.controller.reporting import limit_warning, report_change, report_plan
 from slotwise.model.clock import Clock
-from slotwise.model.errors import UnreachableError
+from slotwise.model.errors import InputError, UnreachableError
 from slotwise.model.plans import Plan, PoolPlan
 from slotwise.model.reasons import Reason, Why
 from slotwise.model.status import PoolStatus
+from slotwise.model.units import counted
 from slotwise.providers.protocol import Claimable, OverloadedError, PoolContext, Provider
 from slotwise.scaling.planner import plan as make_plan
 from slotwise.store.database import Store
@@ -87,6 +88,7 @@ class Controller:
         with self._planning, self.store.lock:
             last = {status.name: status for status in pool_statuses(self.store)}
             last |= {name: pool.status for name, pool in self.pools.items()}
+            self._refuse_change_of_workload(settings, last)
             old, self.pools = self.pools, self._assembly.pools(settings, self.pools)
             self.settings = settings
             for name, pool in old.items():
@@ -188,6 +190,18 @@ class Controller:
             self._replaced = [pool for pool in self._replaced if pool.name != name]
             staying = [*self._replaced, *self.pools.values()]
         close_unused(closing, staying)
+
+    def _refuse_change_of_workload(self, settings: Settings, last: Mapping[str, PoolStatus]) -> None:
+        """The new workload could not see the old one's workers, and would stop their jobs as broken."""
+        for name, pool in settings.pools.items():
+            roster = self.roster.pools[name]
+            count = len(roster.members) + len(roster.requests)
+            if count and name in last and last[name].workload != pool.workload and not self.observing:
+                raise InputError(
+                    f'pool "{name}" still has {counted(count, "worker")} for {last[name].workload}, '
+                    f"so it cannot serve {pool.workload} yet. "
+                    "Drain it under its old settings, or give the new pool another name."
+                )
 
     def _forget(self, last: PoolStatus) -> None:
         forget_status(self.store, last.name)

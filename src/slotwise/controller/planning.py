@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from slotwise.controller.pool import Pool
-from slotwise.model.plans import PoolPlan
+from slotwise.model.plans import PoolPlan, Stop
 from slotwise.model.reasons import Why
 from slotwise.model.snapshots import PoolView, Snapshot
 from slotwise.workloads.protocol import Backlog
@@ -23,34 +23,48 @@ class Situation:
 
 def situation_of(pool: Pool, pools: Collection[Pool], budget: float | None, now: float) -> Situation:
     """Needs the lock."""
-    views = {peer: peer.view(now) for peer in pools if peer.workload is pool.workload}
+    # A budget is shared with the pools of other workloads.
+    views = {peer: peer.view(now) for peer in pools if peer.workload is pool.workload or budget is not None}
     own = views[pool]
     if len(views) > 1 and not pool.observing(own):
-        # Work must not be left to a pool that will do nothing about it.
+        # Neither work nor a saving must be left to a pool that will do nothing about it.
         for peer, view in views.items():
             if why := peer.observing(view):
-                views[peer] = replace(view, back_off=Why.OBSERVES(because=why))
-    backlog = pool.workload.backlog(tuple(views.values()))
-    if budget is not None:
-        budget -= sum(other.cost_per_hour for other in pools if other not in views)
-    snapshot = Snapshot(
-        now, tuple(views.values()), backlog.demand, backlog.waiting_apps, budget, backlog.next_change
+                observes = Why.OBSERVES(because=why)
+                views[peer] = replace(view, back_off=observes, pinned=observes)
+    peers = tuple(view for peer, view in views.items() if peer.workload is pool.workload)
+    others = tuple(
+        _as_last_planned(view, peer) for peer, view in views.items() if peer.workload is not pool.workload
     )
+    backlog = pool.workload.backlog(peers)
+    snapshot = Snapshot(now, peers, backlog.demand, backlog.waiting_apps, budget, others, backlog.next_change)
     return Situation(snapshot, own, backlog, len(pool.roster.by_job))
 
 
+def _as_last_planned(view: PoolView, pool: Pool) -> PoolView:
+    """Marks the idle workers that another workload's waiting work needs, which only its own plan knows."""
+    kept, needed = pool.plan.kept if pool.plan else {}, Why.NEEDED()
+    workers = (
+        replace(each, keep=needed) if kept.get(each.job or "") == needed else each for each in view.workers
+    )
+    return replace(view, workers=tuple(workers))
+
+
 def sparing_the_busy(plan: PoolPlan, pool: Pool) -> PoolPlan:
-    """The plan, less the workers that have taken work since its snapshot. Needs the lock."""
-    if not plan.stop:
-        return plan
-    busy = {worker.job for worker in pool.workload.workers(pool.name) if worker.idle_since is None}
-    spared = [job for job in plan.stop if job in busy]
+    """Returns the plan, less the workers that have since taken work or a hold. Needs the lock."""
+    spared = {}
+    workers = {worker.job: worker for worker in pool.workload.workers(pool.name)} if plan.stop else {}
+    for job, cause in plan.stop.items():
+        if (worker := workers.get(job)) and worker.idle_since is None:
+            spared[job] = Why.BUSY()
+        elif worker and worker.hold and cause is not Stop.FORCED:
+            spared[job] = worker.hold.reason
     if not spared:
         return plan
     return replace(
         plan,
         target=min(plan.target + len(spared), max(plan.slots, plan.target)),
-        stop={job: cause for job, cause in plan.stop.items() if job not in busy},
-        kept={**plan.kept, **dict.fromkeys(spared, Why.BUSY())},
+        stop={job: cause for job, cause in plan.stop.items() if job not in spared},
+        kept={**plan.kept, **spared},
         reasons=(*plan.reasons, Why.SPARED(n=len(spared))),
     )

@@ -69,12 +69,6 @@ class Pool:
         return sum(job.state is JobState.STOPPING for job in self.reading.jobs) if self.reading else 0
 
     @property
-    def cost_per_hour(self) -> float:
-        return self.settings.price * (
-            max(self.slots, self.reading.running if self.reading else 0) + self.stopping
-        )
-
-    @property
     def fewest_slots(self) -> int:
         return int(bool(self.reading and self.reading.keeps_one_slot))
 

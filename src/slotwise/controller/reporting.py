@@ -75,7 +75,7 @@ def describe(
     return PoolStatus(
         pool.name,
         pool.settings.provider.kind,
-        pool.workload.name,
+        pool.settings.workload,
         view.price,
         observing=str(pool.observing(view) or ""),
         min_workers=view.min_workers,
@@ -106,6 +106,7 @@ def describe(
         suspended_since=pool.suspended_since,
         rival=reading.rival,
         boot_time=view.boot_time,
+        configured_boot_time=pool.settings.first_boot_time,
         cost=pool.roster.cost(now),
         change=pool.change,
         warnings=tuple(filter(None, warnings)),

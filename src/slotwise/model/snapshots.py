@@ -162,7 +162,9 @@ class Snapshot:
     demand: tuple[Demand, ...] = ()
     waiting_apps: int = 0
     budget: float | None = None
-    """The cost per hour left for these pools, all their workers included."""
+    """The most that all pools may cost an hour."""
+    others: tuple[PoolView, ...] = ()
+    """The pools of other workloads, which share the budget."""
     next_change: float = math.inf
     """When the demand will be another, even if nothing happens."""
 

@@ -107,6 +107,8 @@ class PoolStatus:
     suspended_since: float | None = None
     rival: str = ""
     boot_time: float = 0
+    configured_boot_time: float | None = None
+    """What `boot_time` started from, before any boot was measured."""
     cost: float = 0
     """Of all the workers that the pool has had."""
     change: Change | None = None

@@ -16,26 +16,31 @@ def affordable(budget: float, pool: PoolView) -> int:
 
 
 def slots_within_budget(budget: float, pools: Sequence[PoolView], needed: Collection[str]) -> dict[str, int]:
-    """The slots left to each pool that must shrink because the unspent `budget` is below zero.
+    """Returns the slots left to each pool that must shrink because the unspent `budget` is below zero.
 
-    Jobs that are stopping anyway count first. Then go unstarted requests and idle workers that are not
-    `needed` for waiting work, in every pool, before any pool loses a worker that is in use.
+    Jobs that are stopping or draining anyway count first. Then go unstarted requests and idle workers that
+    are not `needed` for waiting work, in every pool, before any pool loses a worker that is in use.
     """
     if budget >= 0:
         return {}
     able = [p for p in pools if p.price and isinstance(p.rule, DemandRule) and not (p.stale or p.pinned)]
+    # Each workload works this out at its own tick, so all use one order. Spark's busy workers cannot drain.
+    able.sort(key=lambda pool: (pool.is_external, pool.name))
     excess = -budget - sum(pool.price * pool.stopping for pool in able)
     slots: dict[str, int] = {}
-    for only_unused in (True, False):
+    for offer in (_closed, lambda pool: _unused(pool, needed), lambda pool: pool.slots):
         for pool in able:
             left = slots.get(pool.name, pool.slots)
-            offered = min(left, _unused(pool, needed)) if only_unused else left
-            if (given_up := min(offered, math.ceil(excess / pool.price - _ROUNDING))) > 0:
+            if (given_up := min(left, offer(pool), math.ceil(excess / pool.price - _ROUNDING))) > 0:
                 slots[pool.name] = left - given_up
                 excess -= given_up * pool.price
     return slots
 
 
+def _closed(pool: PoolView) -> int:
+    return sum(worker.closed for worker in pool.workers if worker.job)
+
+
 def _unused(pool: PoolView, needed: Collection[str]) -> int:
     idle = (worker for worker in pool.workers if worker.job and worker.idle_since is not None)
-    return pool.unstarted + sum(not worker.keep and worker.id not in needed for worker in idle)
+    return pool.unstarted + sum(not (worker.closed or worker.keep or worker.id in needed) for worker in idle)

@@ -82,7 +82,8 @@ class Packing:
     def __init__(self, snapshot: Snapshot) -> None:
         self._now = snapshot.now
         self.loads = {pool.name: Load(pool, max(0, pool.slots - pool.hosting)) for pool in snapshot.pools}
-        paid = sum(pool.price * (max(pool.slots, pool.running) + pool.stopping) for pool in snapshot.pools)
+        every_pool = snapshot.pools + snapshot.others
+        paid = sum(pool.price * (max(pool.slots, pool.running) + pool.stopping) for pool in every_pool)
         self.budget = math.inf if snapshot.budget is None else snapshot.budget - paid
         """What is not spent yet. Whatever starts a worker takes its price from this."""
         self.next_change = math.inf
@@ -103,7 +104,7 @@ class Packing:
         self._rooms_soon: dict[str, list[_Bins]] = {}
         self.outlooks = tuple(self._pack(index) for index in range(len(snapshot.demand)))
         needed = {worker for load in self.loads.values() for worker in load.needed}
-        self.slots_within_budget = slots_within_budget(self.budget, snapshot.pools, needed)
+        self.slots_within_budget = slots_within_budget(self.budget, every_pool, needed)
 
     def _live_bins(self, load: Load) -> list[_Bins]:
         alike: dict[tuple[Resources, float | None], list[WorkerView]] = {}

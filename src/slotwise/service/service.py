@@ -138,8 +138,7 @@ class Service:
         self._ticker.stop()
 
     def follow(self, path: Path, load: Callable[[], Settings]) -> None:
-        """Take up the configuration whenever its file changes."""
-
+        """Take up the configuration whenever its file changes. One that was refused is tried again."""
         last = taken = b""
 
         def look() -> None:
@@ -147,7 +146,11 @@ class Service:
             with suppress(OSError):
                 before, last = last, path.read_bytes()
                 # The same twice over, or it may be half written.
-                if last == before and last != taken and last.strip():
+                if (
+                    last == before
+                    and last.strip()
+                    and (last != taken or self.controller.rejected_configuration)
+                ):
                     taken = last
                     self._reload(load)
 
@@ -158,16 +161,17 @@ class Service:
     def _reload(self, load: Callable[[], Settings]) -> None:
         old = self.controller.settings
         try:
-            new = load()
-            self.controller.rejected_configuration = ""
-            if new == old:
-                return
-            self.controller.configure(new)
-            self.store.emit(Event.CONTROLLER_RELOADED, self._number, time.time())
+            if (new := load()) != old:
+                self.controller.configure(new)
         except SlotwiseError as error:
+            if self.controller.rejected_configuration != str(error):
+                log.error("keeping the old configuration", problem=str(error))
             self.controller.rejected_configuration = str(error)
-            log.error("keeping the old configuration", problem=str(error))
             return
+        self.controller.rejected_configuration = ""
+        if new == old:
+            return
+        self.store.emit(Event.CONTROLLER_RELOADED, self._number, time.time())
         self._schedule_pools(tuple(old.pools))
         log.info("configuration reloaded")
         if any(

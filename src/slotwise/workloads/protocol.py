@@ -33,7 +33,6 @@ class Backlog:
 
 
 class Workload(ABC):
-    name: str
     is_external: bool
     """It runs outside this process, so it must be read, and it goes on without slotwise."""
 

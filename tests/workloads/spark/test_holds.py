@@ -4,6 +4,7 @@ import pytest
 
 from slotwise.controller import operator
 from slotwise.model.status import ChangeOutcome
+from slotwise.scaling.planner import plan
 from slotwise.workloads.spark.holds import SHORTEST_HOLD
 
 SERVICE = {"spark.shuffle.service.enabled": "true"}
@@ -260,3 +261,21 @@ def test_a_closed_worker_does_not_keep_out_the_one_that_its_application_waits_fo
     for _ in range(3):
         site.tick(after=60)
     assert (closed in site.alive()) == stays
+
+
+def test_a_peers_reading_in_mid_tick_does_not_turn_a_stop_into_a_forced_one(site, monkeypatch):
+    site.configure(small={}, large={"cpus": 4})
+    app, (worker,) = dynamic(site, conf=SERVICE), site.boot(pool="small")
+    site.master.end_executor(shuffle_on(site, app, worker, seconds=20))
+    site.tick()
+    site.clock.sleep(60)
+
+    def plan_while_a_job_begins(snapshot):
+        app.stages_in_job = 2
+        site.clock.sleep(5)
+        site.controller.observe(site.controller.pools["large"])
+        return plan(snapshot)
+
+    monkeypatch.setattr("slotwise.controller.controller.make_plan", plan_while_a_job_begins)
+    assert list(site.controller.tick("small").of("small").stop) == [worker.job]
+    assert worker.state == "ALIVE"

@@ -33,7 +33,6 @@ _MOST_LOOKED_UP = 50
 
 
 class SparkWorkload(Workload):
-    name = "spark"
     is_external = True
 
     def __init__(

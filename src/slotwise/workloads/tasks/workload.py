@@ -39,7 +39,6 @@ _MOST_FIRST_LOOKS = 20  # Jobs a tick. Each is a request to the provider.
 class Tasks(Workload):
     """Apart from those of `Workload`, any thread may call any method here or in its parts, with no lock."""
 
-    name = "tasks"
     is_external = False
 
     def __init__(
