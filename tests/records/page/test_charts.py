@@ -8,7 +8,7 @@ from slotwise.model.units import DAY, HOUR
 from slotwise.records.page import scatter_page
 from slotwise.records.page.axes import Axis, number_axis, time_axis
 from slotwise.records.page.history import read_histories
-from slotwise.records.page.series import Overlaps, outline, step_means
+from slotwise.records.page.series import ColumnMeans, outline
 from tests.records.page.records import START, Records
 
 
@@ -48,12 +48,12 @@ def test_an_axis_of_workers_covers_them_in_whole_numbers(most):
 
 
 def test_a_column_is_the_mean_over_its_time():
-    period, overlaps = Axis(10, 50, ()), Overlaps(Axis(10, 50, ()), 4)
+    stretches, steps = ColumnMeans(Axis(10, 50, ()), 4), ColumnMeans(Axis(10, 50, ()), 4)
     for start, end in [(0, 25), (22, 23), (45, 99)]:
-        overlaps.add(start, end)
-    expected = [1, 0.6, 0, 0.5]
-    assert overlaps.means() == expected
-    assert step_means(period, 4, [0, 22, 23, 25, 45], [1, 2, 1, 0, 1]) == expected
+        stretches.add(start, end)
+    for when, change in [(0, 1), (22, 1), (23, -1), (25, -1), (45, 1)]:
+        steps.step(when, change)
+    assert stretches.means() == steps.means() == [1, 0.6, 0, 0.5]
 
 
 def test_nothing_is_drawn_where_a_figure_is_zero():

@@ -1,7 +1,6 @@
 """How each pool has stood over time, and what was decided about it."""
 
 import math
-from array import array
 from bisect import bisect_left
 from collections import defaultdict
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from slotwise.records.page.axes import Axis, number_axis
-from slotwise.records.page.series import outline, step_means
+from slotwise.records.page.series import ColumnMeans, outline
 from slotwise.store.controllers import endings
 from slotwise.store.database import Row, Store
 
@@ -53,8 +52,8 @@ def read_decisions(store: Store, most: int) -> list[Decision]:
 
 def read_histories(store: Store, period: Axis, after: int = 0) -> dict[str, PoolHistory]:
     """By pool, from the samples that follow row `after` and the one that held until then."""
-    outages = _Outages(store)
-    tracks: defaultdict[str, _Track] = defaultdict(lambda: _Track(outages))
+    outages = [*endings(store), (math.inf, math.inf)]
+    tracks: defaultdict[str, _Track] = defaultdict(lambda: _Track(period, outages))
     samples = f"SELECT pool, time, {', '.join(_FIGURES)} FROM samples"
     held = "SELECT (SELECT max(rowid) FROM samples WHERE pool = name AND rowid <= ?) FROM pools"
     for pool, time, *figures in chain(
@@ -62,47 +61,38 @@ def read_histories(store: Store, period: Axis, after: int = 0) -> dict[str, Pool
         store.rows(f"{samples} WHERE rowid > ? ORDER BY rowid", after),
     ):
         tracks[pool].change(time, figures)
-    return {pool: track.history(period) for pool, track in tracks.items()}
-
-
-class _Outages:
-    """The times when no controller ran, of which nothing is known."""
-
-    def __init__(self, store: Store) -> None:
-        self._endings = [*endings(store), (math.inf, math.inf)]
-
-    def after(self, time: float) -> tuple[float, float]:
-        """When the first outage from `time` on was recorded, and when it began."""
-        return self._endings[bisect_left(self._endings, (time,))]
+    return {pool: track.history() for pool, track in tracks.items()}
 
 
 class _Track:
-    """One pool's samples in order. Each holds until the next, or until its controller ended."""
+    """Follows one pool's samples in order. Each holds until the next, or until its controller ended."""
 
-    def __init__(self, outages: _Outages) -> None:
-        self._outages = outages
-        self._noticed, self._began = outages.after(0)
-        # Flat, as there may be millions: each sample's time, and then its figures.
-        self._samples = array("d", (0, *_NOTHING))
-        self._time = 0.0
+    def __init__(self, period: Axis, outages: list[tuple[float, float]]) -> None:
+        """`outages` has, for each controller, when its end was recorded and when it was last alive."""
+        self._period, self._outages = period, outages
+        self._noticed, self._began = outages[0]
+        self._series = [ColumnMeans(period, COLUMNS) for _ in _FIGURES]
+        self._figures: Row = _NOTHING
+        self._time, self._most_workers = 0.0, 0
 
     def change(self, time: float, figures: Row) -> None:
         if time > self._noticed:
-            self._append(self._began, _NOTHING)
-            self._noticed, self._began = self._outages.after(time)
-        self._append(time, figures)
+            self._step(self._began, _NOTHING)
+            self._noticed, self._began = self._outages[bisect_left(self._outages, (time,))]
+        self._step(time, figures)
 
-    def _append(self, time: float, figures: Row) -> None:
+    def _step(self, time: float, figures: Row) -> None:
         # The clock may have been set back.
-        if time > self._time:
-            self._time = time
-        self._samples.fromlist([self._time, *figures])
+        self._time = max(self._time, time)
+        for series, old, new in zip(self._series, self._figures, figures, strict=True):
+            if new != old:
+                series.step(self._time, new - old)
+        self._figures, self._most_workers = figures, max(self._most_workers, figures[1])
 
-    def history(self, period: Axis) -> PoolHistory:
+    def history(self) -> PoolHistory:
+        period = self._period
         self.change(period.high, _NOTHING)
-        width = 1 + len(_FIGURES)
-        times, *figures = (self._samples[offset::width] for offset in range(width))
-        slots, workers, busy, demand = (step_means(period, COLUMNS, times, values) for values in figures)
+        slots, workers, busy, demand = (series.means() for series in self._series)
         up = number_axis(0, max(1, *slots, *workers), 4, whole=True)
         demand_axis = number_axis(0, max(1, *demand), 1, whole=True)
         paths = {
@@ -114,4 +104,4 @@ class _Track:
         }
         seconds = (period.high - period.low) / COLUMNS
         idle = max(0, sum(workers) - sum(busy)) * seconds
-        return PoolHistory(paths, up, demand_axis, int(max(figures[1])), idle, sum(busy) * seconds)
+        return PoolHistory(paths, up, demand_axis, self._most_workers, idle, sum(busy) * seconds)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from slotwise.model.units import format_duration, format_size
 from slotwise.records.page.axes import Axis
 from slotwise.records.page.html import shortened
-from slotwise.records.page.series import Overlaps, outline, runs
+from slotwise.records.page.series import ColumnMeans, outline, runs
 from slotwise.records.page.tasks import ENDINGS
 from slotwise.store.database import Store
 
@@ -100,7 +100,7 @@ def _lanes(store: Store, period: Axis) -> list[Lane]:
 
 
 def _pool_bands(store: Store, period: Axis) -> list[Band]:
-    pools: defaultdict[str, Overlaps] = defaultdict(lambda: Overlaps(period, COLUMNS))
+    pools: defaultdict[str, ColumnMeans] = defaultdict(lambda: ColumnMeans(period, COLUMNS))
     for pool, start, end in store.rows(
         "SELECT pool, ready, coalesce(stopped, ?) FROM workers WHERE ready IS NOT NULL", period.high
     ):
@@ -110,7 +110,7 @@ def _pool_bands(store: Store, period: Axis) -> list[Band]:
 
 def _kind_bands(store: Store, period: Axis, kinds: Sequence[str]) -> list[Band]:
     # The empty name, which no kind has, stands for the rest.
-    running = {kind: Overlaps(period, COLUMNS) for kind in (*kinds, "")}
+    running = {kind: ColumnMeans(period, COLUMNS) for kind in (*kinds, "")}
     failed = {kind: [0] * COLUMNS for kind in running}
     seen = set()
     for name, start, end, has_failed in store.rows(
@@ -126,7 +126,7 @@ def _kind_bands(store: Store, period: Axis, kinds: Sequence[str]) -> list[Band]:
     return [_band(kind, running[kind], failed[kind]) for kind in running if kind in seen]
 
 
-def _band(name: str, series: Overlaps, failed: Sequence[int] = ()) -> Band:
+def _band(name: str, series: ColumnMeans, failed: Sequence[int] = ()) -> Band:
     means = series.means()
     marks = "".join(f"M{x} 104h{width}v12h-{width}" for x, width, marked in runs(failed) if marked)
     return Band(name, max(means), outline(means, max(means) or 1), marks)
