@@ -5,7 +5,7 @@ from typing import Any
 
 from slotwise.config.settings import RecordsSettings
 from slotwise.scheduling.sizing import MOST_KINDS
-from slotwise.store.batches import PART, as_json, delete_batch, tally, unfinished
+from slotwise.store.batches import PART, as_json, delete_batch, tally, unfinished, with_descendants
 from slotwise.store.database import Store
 
 MOST_ROWS = 1_000_000
@@ -58,7 +58,9 @@ class Retention:
 
     def _batches(self, settings: RecordsSettings, now: float) -> Iterator[None]:
         yield from self._delete_batch()
-        excess = yield from self._excess(settings.max_tasks)
+        counts = tally(self._store)
+        excess = sum(counts.values()) - unfinished(counts) - settings.max_tasks
+        own = set(with_descendants(self._store, [self._own_run]) if self._own_run else ())
         cutoff, after = now - settings.keep, 0
         while batches := self._rows(
             "SELECT batches.id, batches.submitted, parent IS NOT NULL AND finished IS NULL"
@@ -71,30 +73,15 @@ class Retention:
             for batch, submitted, supervised in batches:
                 # A supervisor that is retried would run again what has gone, so its batches never go early.
                 before = max(cutoff, now - GRACE) if excess > 0 and not supervised else cutoff
-                if submitted < before:
+                if submitted < before and batch not in own:
                     excess -= yield from self._retire(batch, before, pushes=settings.push is not None)
             after = batches[-1][0]
             yield
 
-    def _excess(self, most: int) -> Generator[None, None, int]:
-        """How many more finished tasks there are than `most`."""
-        [(span,)] = self._rows("SELECT (SELECT max(id) FROM tasks) - (SELECT min(id) FROM tasks) + 1")
-        count, after = 0, 0
-        while (span or 0) > most and after is not None:
-            [(after, some)] = self._rows(
-                "SELECT max(batch), total(finished) FROM (SELECT batch,"
-                " sum(count * (status NOT IN ('waiting', 'held', 'running'))) AS finished"
-                f" FROM tallies WHERE batch > ? GROUP BY batch ORDER BY batch LIMIT {PART})",
-                after,
-            )
-            count += int(some)
-            yield
-        return count - most
-
     def _retire(self, batch: int, before: float, *, pushes: bool) -> Generator[None, None, int]:
         """Delete a batch if nothing needs it. Returns how many tasks went."""
         counts = tally(self._store, [batch])
-        if unfinished(counts) or self._is_of_own_run(batch):
+        if unfinished(counts):
             return 0
         # From the last task, the likeliest to have ended lately. A batch outstays its descendants.
         below = 2**62
@@ -121,16 +108,6 @@ class Retention:
         self._deleting = batch
         yield from self._delete_batch()
         return sum(counts.values())
-
-    def _is_of_own_run(self, batch: int) -> bool:
-        while self._own_run is not None and batch != self._own_run:
-            above = self._store.row(
-                "SELECT batch FROM tasks WHERE id = (SELECT parent FROM batches WHERE id = ?)", batch
-            )
-            if above is None:
-                return False
-            batch = above[0]
-        return batch == self._own_run
 
     def _delete_batch(self) -> Iterator[None]:
         """Also what is left of one, after a full disk has ended a sweep."""
@@ -176,15 +153,12 @@ class Retention:
             )
 
     def _controllers(self, cutoff: float) -> Iterator[None]:
-        old = self._rows(
-            "SELECT id FROM events WHERE entity = 'controller'"
-            " AND event IN ('stopped', 'crashed') AND time < ?",
+        yield from self._delete_all(
+            "events",
+            "SELECT number FROM events WHERE entity = 'controller' AND id IN (SELECT id FROM events"
+            f" WHERE entity = 'controller' AND event IN ('stopped', 'crashed') AND time < ? LIMIT {PART})",
             cutoff,
         )
-        for start in range(0, len(old), PART):
-            ids = as_json([id for (id,) in old[start : start + PART]])
-            self._write(f"DELETE FROM events WHERE entity = 'controller' AND id {_IN}", ids)
-            yield
         yield from self._delete_all(
             "events",
             "SELECT number FROM events WHERE entity = 'controller' AND event = 'reloaded' AND time < ?"
