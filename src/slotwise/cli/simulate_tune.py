@@ -1,9 +1,8 @@
 """`simulate` and `tune`."""
 
 from dataclasses import asdict
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -12,15 +11,7 @@ from slotwise.cli.terminal import say, show, show_json
 from slotwise.model.errors import InputError
 from slotwise.model.units import parse_duration
 
-if TYPE_CHECKING:
-    from slotwise.replay.logs import Log
-
 commands = typer.Typer()
-
-
-class Arrival(StrEnum):
-    SUBMIT = "submit"
-    START = "start"
 
 
 LogFile = Annotated[
@@ -28,7 +19,8 @@ LogFile = Annotated[
 ]
 Limit = Annotated[int | None, typer.Option("--limit", metavar="N", help="Take only the log's first N rows.")]
 Arrive = Annotated[
-    Arrival, typer.Option("--arrive", case_sensitive=False, help="Which logged time a task arrives at.")
+    Literal["submit", "start"],
+    typer.Option("--arrive", case_sensitive=False, help="Which logged time a task arrives at."),
 ]
 
 
@@ -45,7 +37,7 @@ def simulate(
         ),
     ] = None,
     limit: Limit = None,
-    arrive: Arrive = Arrival.SUBMIT,
+    arrive: Arrive = "submit",
     state: Annotated[
         Path | None,
         typer.Option(
@@ -62,6 +54,7 @@ def simulate(
     from slotwise.cli import comparison
     from slotwise.cli.logging import silence_logging
     from slotwise.replay import simulator
+    from slotwise.replay.logs import read_log
     from slotwise.replay.spark import assumptions, spark_use
 
     silence_logging()
@@ -71,7 +64,7 @@ def simulate(
     if plot:
         comparison.check_plot_file(plot)
     settings = [settings_in_force(file) for file in files]
-    jobs = _read(log, limit, arrive)
+    jobs = read_log(log, limit=limit, arrive=arrive)
     # With no file, SLOTWISE_POOLS__ variables may still name other pools.
     is_this_machine = files == [None] and list(settings[0].pools) == ["local"]
     if is_this_machine:
@@ -117,7 +110,7 @@ def tune(
         ),
     ] = None,
     limit: Limit = None,
-    arrive: Arrive = Arrival.SUBMIT,
+    arrive: Arrive = "submit",
     write: Annotated[bool, typer.Option("--write", help="Apply the diff to the configuration.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -125,6 +118,7 @@ def tune(
     from slotwise.cli import tuning
     from slotwise.cli.comparison import tell_if_shuffle_is_ignored, tell_left_out
     from slotwise.cli.logging import silence_logging
+    from slotwise.replay.logs import read_log
     from slotwise.replay.tuning import search
     from slotwise.replay.tuning.goal import Goal
     from slotwise.replay.tuning.rewrite import ConfigurationFile
@@ -137,7 +131,7 @@ def tune(
     if (path := configuration_file(config)) is None:
         raise InputError("there is no slotwise.toml here to tune. Name a configuration with -c.")
     settings, file = settings_in_force(path), ConfigurationFile(path)
-    jobs = _read(log, limit, arrive)
+    jobs = read_log(log, limit=limit, arrive=arrive)
     tell_left_out([("", jobs.left_out)])
     tell_if_shuffle_is_ignored(jobs, str(path), settings)
     # A bound has more settings to search, and rules many candidates out.
@@ -150,9 +144,3 @@ def tune(
         file.write(found.best)
     if diff:
         say(f"Wrote {path}" if write else "Add --write to apply this.")
-
-
-def _read(log: Path, limit: int | None, arrive: Arrival) -> "Log":
-    from slotwise.replay.logs import read_log
-
-    return read_log(log, limit=limit, arrive="start" if arrive is Arrival.START else "submit")

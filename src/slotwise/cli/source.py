@@ -1,6 +1,7 @@
 """Answers questions from the service if it runs, and else from its store."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -32,7 +33,6 @@ class Source:
         self.folder = state_folder(state)
         self.query: dict[str, Any] = {"task": names or (), "batch": batch, "status": statuses}
         self._state, self._url = state, url
-        self._store: Store | None = None
         self.service = self._find_service()
 
     def ask(self, question: Callable[["Source"], _Answer]) -> _Answer:
@@ -51,12 +51,11 @@ class Source:
         except NotRunningError:
             return None
 
-    @property
+    @cached_property
     def store(self) -> "Store":
         from slotwise.store.database import Store
 
-        self._store = self._store or Store.read_only(self.folder)
-        return self._store
+        return Store.read_only(self.folder)
 
     @property
     def selection(self) -> "Selection":

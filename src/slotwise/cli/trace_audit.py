@@ -2,11 +2,10 @@
 
 import sys
 from collections.abc import Iterator
-from enum import StrEnum
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -16,16 +15,9 @@ from slotwise.model.errors import InputError
 
 if TYPE_CHECKING:
     from slotwise.cli.source import Source
-    from slotwise.records.trace.formats import Format as Written
+    from slotwise.records.trace.formats import Format
 
 commands = typer.Typer()
-
-
-class Format(StrEnum):
-    TSV = "tsv"
-    JSON = "json"
-    NEXTFLOW = "nextflow"
-    TABLE = "table"
 
 
 @commands.command()
@@ -33,8 +25,9 @@ def trace(
     names: Names = None,
     batch: Batch = None,
     format: Annotated[
-        Format, typer.Option("--format", case_sensitive=False, help="On a terminal, tsv is shown as a table.")
-    ] = Format.TSV,
+        Literal["tsv", "json", "nextflow", "table"],
+        typer.Option("--format", case_sensitive=False, help="On a terminal, tsv is shown as a table."),
+    ] = "tsv",
     status: Annotated[
         list[str] | None,
         typer.Option(
@@ -51,15 +44,13 @@ def trace(
     """Print what each task asked for, was given and used."""
     from slotwise.cli.source import Source
 
-    if as_json and format in (Format.NEXTFLOW, Format.TABLE):
+    if as_json and format in ("nextflow", "table"):
         raise InputError(f"--json and --format {format} name two formats. Give one of them.")
     if workers and (names or status or batch is not None):
         raise InputError("--workers lists every worker, so it takes no task, --batch or --status.")
-    format = Format.JSON if as_json else format
-    as_table = format is Format.TABLE or (format is Format.TSV and sys.stdout.isatty() and not raw)
-    ask = partial(
-        _workers if workers else _tasks, format="tsv" if as_table else cast("Written", format.value), raw=raw
-    )
+    format = "json" if as_json else format
+    as_table = format == "table" or (format == "tsv" and sys.stdout.isatty() and not raw)
+    ask = partial(_workers if workers else _tasks, format="tsv" if format == "table" else format, raw=raw)
     chunks = Source(state, url, names, batch, _statuses(status or [])).ask(ask)
     if as_table:
         from shutil import get_terminal_size
@@ -80,7 +71,7 @@ def _statuses(given: list[str]) -> list[str]:
     return words
 
 
-def _tasks(source: "Source", format: "Written", raw: bool) -> Iterator[bytes]:
+def _tasks(source: "Source", format: "Format", raw: bool) -> Iterator[bytes]:
     if source.service:
         return _begun(source.service.stream("/v1/trace", format=format, raw=raw, **source.query))
     from slotwise.records.trace.formats import of_tasks
@@ -89,7 +80,7 @@ def _tasks(source: "Source", format: "Written", raw: bool) -> Iterator[bytes]:
     return of_tasks(source.store, source.selection, stored_allocation(source.store), format, raw=raw)
 
 
-def _workers(source: "Source", format: "Written", raw: bool) -> Iterator[bytes]:
+def _workers(source: "Source", format: "Format", raw: bool) -> Iterator[bytes]:
     if source.service:
         return _begun(source.service.stream("/v1/trace/workers", format=format, raw=raw))
     from slotwise.records.trace.formats import of_workers
