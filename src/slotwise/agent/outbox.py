@@ -21,14 +21,14 @@ FOLLOWED_RATE, LONGEST_SILENCE = 128 * KB, 4
 """Past its head, a stream rests after each sending, for its size at this many bytes a second or at most for
 this many seconds. That spares the store, which keeps only the tail."""
 
+_Note = Start | Grown | Saving
+
 
 class _Load(NamedTuple):
     """What went out for the first time in one report."""
 
     number: int
-    starts: list[Start]
-    grown: list[Grown]
-    saving: list[Saving]
+    notes: list[_Note]
     output: list[Output]
     results: list[Result]
 
@@ -38,9 +38,7 @@ class Outbox:
         self.limit = 0
         """Bytes kept of each stream."""
         self._storage = storage
-        self._starts: list[Start] = []
-        self._grown: list[Grown] = []
-        self._saving: list[Saving] = []
+        self._notes: list[_Note] = []
         self._results: list[Result] = []
         self._captures: dict[tuple[int, int], Capture] = {}
         self._unsent: dict[tuple[int, int], Capture] = {}
@@ -49,14 +47,8 @@ class Outbox:
         self._output_after = -inf
         self._pressing = self._has_results_left = False
 
-    def add_start(self, start: Start) -> None:
-        self._starts.append(start)
-
-    def add_growth(self, grown: Grown) -> None:
-        self._grown.append(grown)
-
-    def add_saving(self, saving: Saving) -> None:
-        self._saving.append(saving)
+    def add_note(self, note: _Note) -> None:
+        self._notes.append(note)
 
     def add_output(self, key: int, stream: int, data: bytes) -> None:
         capture = self._captures.get((key, stream))
@@ -88,9 +80,7 @@ class Outbox:
 
     @property
     def is_empty(self) -> bool:
-        return not (
-            self._sent or self._starts or self._grown or self._saving or self._results or self._unsent
-        )
+        return not (self._sent or self._notes or self._results or self._unsent)
 
     def output_due(self) -> float:
         if self._has_results_left:
@@ -108,17 +98,18 @@ class Outbox:
         output = self._take_output(now) if self._unsent else []
         behind = {key for key, _ in self._unsent}
         results = self._take_results([result for result in self._results if result.key not in behind])
-        if self._starts or self._grown or self._saving or output or results:
-            self._sent.append(_Load(number, self._starts, self._grown, self._saving, output, results))
-            self._starts, self._grown, self._saving = [], [], []
+        if self._notes or output or results:
+            self._sent.append(_Load(number, self._notes, output, results))
+            self._notes = []
             taken = {result.key for result in results}
             self._results = [result for result in self._results if result.key not in taken]
+        notes = [note for load in self._sent for note in load.notes]
         return Report(
             number,
             seen=0,
-            starts=tuple(chain(*(load.starts for load in self._sent))),
-            grown=tuple(chain(*(load.grown for load in self._sent))),
-            saving=tuple(chain(*(load.saving for load in self._sent))),
+            starts=tuple(note for note in notes if isinstance(note, Start)),
+            grown=tuple(note for note in notes if isinstance(note, Grown)),
+            saving=tuple(note for note in notes if isinstance(note, Saving)),
             output=tuple(chain(*(load.output for load in self._sent))),
             results=tuple(chain(*(load.results for load in self._sent))),
         )

@@ -135,7 +135,7 @@ class Agent:
         self._outbox.add_output(key, stream, data)
 
     def saving(self, saving: Saving) -> None:
-        self._outbox.add_saving(saving)
+        self._outbox.add_note(saving)
         self._tell(self._clock.monotonic())
 
     def outgrew(self, used: Mapping[int, int]) -> None:
@@ -153,7 +153,7 @@ class Agent:
                     self._gave_way.add(victim)
             if grant.memory:
                 self._runner.allow(key, grant.memory)
-                self._outbox.add_growth(Grown(key, grant.memory))
+                self._outbox.add_note(Grown(key, grant.memory))
                 self._tell(now)
 
     def ended(self, result: Result) -> None:
@@ -263,7 +263,7 @@ class Agent:
                 if not (self._leased and self._room.fits(assignment.given)) or self._runner.is_short:
                     return
                 self._room.take(assignment, now)
-                self._outbox.add_start(Start(assignment.key, self._clock.time()))
+                self._outbox.add_note(Start(assignment.key, self._clock.time()))
                 self._runner.start(assignment)
             del self._queue[assignment.key]
             self._tell(now + GATHER)

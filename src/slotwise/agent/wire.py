@@ -3,6 +3,7 @@
 import socket
 import ssl
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from http import HTTPStatus
 
@@ -79,11 +80,9 @@ class Wire:
         """Whether any of the backlog went out."""
         self.backlog += b"".join(self._protocol.data_to_send())
         before = len(self.backlog)
-        try:
+        with suppress(*_WOULD_BLOCK):
             while self.backlog:
                 del self.backlog[: self.socket.send(self.backlog[:_CHUNK])]
-        except _WOULD_BLOCK:
-            pass
         return len(self.backlog) < before
 
     def receive(self) -> list[bytes]:
@@ -109,12 +108,10 @@ class Wire:
         return messages
 
     def close(self) -> None:
-        try:
+        with suppress(OSError):
             if self._protocol.state is State.OPEN:
                 self._protocol.send_close(1000)
             self.flush()
-        except OSError:
-            pass
         self.socket.close()
 
     def _check_open(self) -> None:
