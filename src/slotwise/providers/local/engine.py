@@ -49,16 +49,13 @@ class LocalEngine:
         self._context = context
         self._host = socket.gethostname()
         self._children: dict[str, subprocess.Popen[bytes]] = {}
-        self._gone: set[str] = set()
-        """Jobs found to have no process left, which spares a dry run from searching again."""
 
     def listing(self) -> Listing:
         records = self._records()
         leaving = {r.id for r in records if self._is_open(r) and (r.ending or not r.worker())}
-        self._gone &= leaving
-        lingering = set(processes_of(leaving - self._gone).values())
-        self._gone = {r.id for r in records if r.id in leaving - lingering and not r.worker()}
-        return Listing(tuple(self._job(record, record.id in leaving) for record in records))
+        lingering = set(processes_of(leaving).values())
+        gone = {r.id for r in records if r.id in leaving - lingering and not r.worker()}
+        return Listing(tuple(self._job(r, leaving=r.id in leaving, gone=r.id in gone) for r in records))
 
     def start(self, launch: Launch, tag: str) -> None:
         context, job = self._context, f"local-{tag}"
@@ -116,8 +113,8 @@ class LocalEngine:
     def _is_open(self, record: Record) -> bool:
         return record.ended is None and record.host == self._host
 
-    def _job(self, record: Record, leaving: bool) -> Job:
-        if record.ended is not None or record.id in self._gone:
+    def _job(self, record: Record, *, leaving: bool, gone: bool) -> Job:
+        if record.ended is not None or gone:
             record = self._explained(record)
             return Job(record.id, JobState.ENDED, record.ending, record.detail)
         if record.host != self._host:
