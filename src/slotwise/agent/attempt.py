@@ -24,7 +24,7 @@ class Attempt:
     given: Resources
     pid: int
     pipes: dict[int, int]
-    """Those still open, each with its stream's number."""
+    """The pipes that are still open, each with its stream's number."""
     gpus: list[str]
     gauge: Gauge
     began: float
@@ -33,16 +33,16 @@ class Attempt:
     grace: float
     last_words: LastWords
     folder: str | None
-    """Its temporary folder, unless its `env` names one."""
+    """The attempt's temporary folder, or None if its `env` names one."""
 
     watched: bool = False
-    """Its pipes are in the selector."""
+    """The attempt's pipes are registered with the selector."""
     members: set[int] = field(default_factory=set)
     term_at: float = inf
     kill_at: float = inf
 
     exit_status: int | None = None
-    """Of the command itself. What it started may still run."""
+    """The exit status of the command itself. What it started may still run."""
     run_time: float = 0
     cpu_time: float = 0
     cause: Cause | None = None
@@ -50,11 +50,11 @@ class Attempt:
     result_tail: bytes = b""
     """The end of what a call gave back."""
     lost_a_process: bool = False
-    """To the kernel's out-of-memory killer."""
+    """The kernel's out-of-memory killer took one of the attempt's processes."""
 
     @property
     def deadline(self) -> float:
-        """When it runs out of time, unless it is already ending."""
+        """Returns when the attempt runs out of time, or infinity if it is already ending."""
         return inf if self.given.time is None or self.kill_at < inf else self.began + self.given.time
 
     def exited(self, wait_status: int, now: float) -> None:
@@ -68,7 +68,7 @@ class Attempt:
         self.end(now, grace)
 
     def end(self, term_at: float, grace: float) -> None:
-        """Have its processes signalled from `term_at` on. A second call can only bring the kill forward."""
+        """Schedules SIGTERM for `term_at`, and SIGKILL after `grace`. A second call only hastens that."""
         if self.kill_at == inf:
             self.term_at = term_at
         self.kill_at = min(self.kill_at, term_at + grace)

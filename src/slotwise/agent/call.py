@@ -34,7 +34,7 @@ _LONGEST_TRACEBACK = 64 * 1024  # Characters. It fits the trailer's room, howeve
 
 
 class _Result:
-    """Written as it is pickled, so that it takes no more of the call's memory."""
+    """Sends a call's result as it is pickled, so that it takes no more of the call's memory."""
 
     def __init__(self) -> None:
         os.set_inheritable(RESULT_DESCRIPTOR, False)
@@ -128,7 +128,7 @@ def _report_exception(error: BaseException, result: _Result) -> int:
 
 
 def _picklable(error: BaseException) -> object:
-    """Unpickling calls the class with `args`, which an `__init__` of its own may not take."""
+    """Returns the error, or a stand-in if its class's `__init__` cannot be called with its `args`."""
     with suppress(Exception):
         if str(pickle.loads(cloudpickle.dumps(error))) == str(error):
             return error

@@ -45,7 +45,7 @@ class Input:
         return [unpickler.load() for _ in range(packed.count)][-1]
 
     def _mapped(self, digest: str) -> mmap.mmap:
-        """Calls share its pages until one writes to them, which changes only that call's copy."""
+        """Maps an object copy-on-write, so that calls share its pages until one writes to them."""
         with self._open(digest) as file:
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
 
@@ -68,7 +68,7 @@ class Input:
             return path.open("rb")
 
     def _fetch(self, route: str, file: IO[bytes]) -> http.client.HTTPMessage:
-        """It waits out an outage: if that outlasts the lease, the agent ends the call."""
+        """Downloads into `file`, retrying for ever. If the lease runs out, the agent ends the call."""
         address = self._address
         while True:
             connection = http.client.HTTPConnection(address.netloc, timeout=_PATIENCE)
@@ -120,7 +120,7 @@ class _Unpickler(pickle.Unpickler):
             return found
 
         def make_function(code: object, variables: dict[str, object], *rest: object) -> object:
-            """The script's functions share their globals, whichever pickle each came in."""
+            """Makes a function. Those of the script share globals, whichever pickle each came in."""
             if variables.get("__name__") == "__main__":
                 (main := vars(sys.modules["__main__"])).update(variables)
                 variables = main

@@ -51,7 +51,7 @@ class CallersModules:
         return None
 
     def run(self, execute: Callable[[], None], imported: ModuleType, module: Module) -> None:
-        """The variables are restored after the outermost import, so that no module's code sees them early."""
+        """Imports a module. Variables are restored after the outermost import, so none is seen early."""
         self._importing += 1
         try:
             execute()

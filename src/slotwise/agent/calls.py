@@ -63,18 +63,18 @@ class _Server:
 
 
 class ForkServers:
-    """Only a short cut: a call that finds no server ready is started as any program is."""
+    """Starts calls faster by forking. A call that finds no server ready starts as any program does."""
 
     def __init__(self, marks: Marks, *, adopts: bool) -> None:
         self._marks, self._can_fork = marks, adopts and marks.are_limits
         self._servers: dict[Hashable, _Server] = {}
-        """The one used last is last."""
+        """The servers by key, with the most recently used last."""
         self._seen: set[Hashable] = set()
         self._unfit: set[Hashable] = set()
-        """Those whose server failed or hung, and is not started again."""
+        """The keys whose server failed or hung, and is not started again."""
 
     def ready_for(self, command: Command, variables: dict[bytes, bytes]) -> Hashable | None:
-        """What to give `fork`, if a server is ready. A second call like the first starts one."""
+        """Returns the key for `fork`, if a server is ready. A second call like the first starts one."""
         if not (command.call and self._can_fork) or command.setup or ARGV_VARIABLE.encode() not in variables:
             return None
         shared = {name: value for name, value in variables.items() if name not in _OF_AN_ATTEMPT}
@@ -95,7 +95,7 @@ class ForkServers:
     def fork(
         self, key: Hashable, serial: int, variables: dict[bytes, bytes], streams: Sequence[int]
     ) -> int | None:
-        """The call's process, which is now a child of this one. None if the server has failed."""
+        """Returns the call's pid, now a child of this process, or None if the server has failed."""
         link, (theirs, ours) = self._servers[key].link, os.pipe()
         try:
             link.settimeout(_PATIENCE)

@@ -7,7 +7,7 @@ ROOT = Path("/")
 
 
 def cgroups(controller: str, root: Path = ROOT) -> list[Path]:
-    """The folders of this process's cgroup and those above it, innermost first."""
+    """Returns the folders of this process's cgroup and those above it, innermost first."""
     rows = [line.split(":", 2) for line in read_text(root / "proc/self/cgroup").splitlines()]
     own = [row for row in rows if controller in row[1].split(",")] or [row for row in rows if not row[1]]
     if not own:
@@ -22,7 +22,7 @@ def cgroups(controller: str, root: Path = ROOT) -> list[Path]:
 
 
 def read_text(path: Path) -> str:
-    """Empty if the kernel has no such file or will not show it."""
+    """Returns the file's text, or nothing if the kernel has no such file or will not show it."""
     try:
         return path.read_text(errors="replace")
     except OSError:
@@ -30,17 +30,17 @@ def read_text(path: Path) -> str:
 
 
 def read_counts(path: Path) -> dict[str, int]:
-    """A file with a name and a number on each line."""
+    """Reads a file that has a name and a number on each line."""
     return {name: int(number) for name, number in re.findall(r"^(\S+) (\d+)$", read_text(path), re.MULTILINE)}
 
 
 def positive(text: str | None) -> int:
-    """0 for whatever means "no limit": nothing, `max` or `-1`."""
+    """Returns the number, or 0 for whatever means "no limit": nothing, `max` or `-1`."""
     return int(text) if text and text.strip().isdecimal() else 0
 
 
 def _place(cgroup: Path, v1_controller: str, root: Path) -> tuple[Path, Path]:
-    """Where the hierarchy is mounted, and the cgroup's path from there. A container mounts only its part."""
+    """Returns the hierarchy's mount point, and the cgroup's path from it. A container mounts a part."""
     # A later mount may cover an earlier one.
     for line in reversed(re.findall(r".+", read_text(root / "proc/self/mountinfo"))):
         _, _, _, top, point, *_, kind, _, options = line.split(" ")

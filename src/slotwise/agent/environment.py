@@ -34,7 +34,7 @@ _THREADS = (
 
 
 class Environments:
-    """Bytes throughout, so that the worker's own variables are encoded once and not for every task."""
+    """Builds tasks' environments, in bytes, so that the worker's own variables are encoded only once."""
 
     def __init__(self, inherited: Mapping[str, str], url: str, authority: str | None) -> None:
         self.base: dict[bytes, bytes] = {}
@@ -81,7 +81,7 @@ class Environments:
 def with_temporary_folder(
     variables: dict[bytes, bytes], folder: str, env: Mapping[str, str]
 ) -> dict[bytes, bytes]:
-    """TMP and TEMP follow TMPDIR where they are set, unless the task's own `env` sets them."""
+    """Returns the variables with TMPDIR set. TMP and TEMP follow if set, unless `env` sets them."""
     followers = (name for name in TEMPORARY if name in variables and name.decode() not in env)
     return variables | dict.fromkeys((b"TMPDIR", *followers), os.fsencode(folder))
 

@@ -30,7 +30,7 @@ class FileRunner:
         self._stopped: dict[int, Result] = {}
         """The results of those that were stopped, in case their commands have not started."""
         self._done: SimpleQueue[tuple[int, Result | None]] = SimpleQueue()
-        """With no result, the attempt is ready to start."""
+        """The steps that threads have finished, by key. With no result, the attempt is ready to start."""
         self._lease_end = -inf
 
     @property

@@ -31,12 +31,12 @@ class FileError(Exception):
 
 
 class AttemptFiles:
-    """Call `prepare`, and then `finish` unless that gave a result."""
+    """Moves one attempt's outputs. Call `prepare`, and then `finish` unless that gave a result."""
 
     def __init__(self, assignment: Assignment, files: Files, is_leased: Callable[[], bool]) -> None:
         self.assignment, self._command, self._files = assignment, assignment.command, files
         self.mark = ""
-        """Of a restartable task that begins afresh: what it saves from now on belongs to these inputs."""
+        """The digest of a restartable task's inputs, if it begins afresh. What it saves belongs to them."""
         self.errors = b""
         """The end of a failed attempt's `stderr` file."""
         # Once the lease is over, a later attempt may be writing the outputs from another worker.
@@ -63,7 +63,7 @@ class AttemptFiles:
             )
 
     def finish(self, result: Result) -> Result:
-        """Adds what became of the files."""
+        """Settles the outputs, and returns the result with what became of them."""
         if result.exit_status == 0 and result.cause is None:
             try:
                 with _explained("look at its files"):
@@ -177,7 +177,7 @@ class AttemptFiles:
         return next((each for each in places if record.made and fingerprint(each) == record.made), None)
 
     def _clear(self, path: str, *, makes_way: bool) -> str:
-        """Clear away what the failed attempt left. Returns the digest of any of its own text that is kept."""
+        """Clears away what the failed attempt left. Returns the digest of its own text, if kept."""
         command, kept = self._command, self._if_own(path)
         texts = [each for each in command.streams if is_within(each, path) and os.path.isfile(each)]
         if not os.path.lexists(path) or (kept and not any(map(os.path.getsize, texts))):
@@ -199,7 +199,7 @@ class AttemptFiles:
         )
 
     def _tidy(self, path: str, ours: set[str]) -> tuple[str, ...]:
-        """Delete what stands aside with one of these digests. Returns the tags of the rest."""
+        """Deletes what stands aside with one of these digests. Returns the tags of the rest."""
         tag, left = self._files.tag, []
         for each in dict.fromkeys((*self._records[path].aside, tag, tag + _FAILED)):
             place = aside_path(path, each)
@@ -257,5 +257,5 @@ def _is_folder(output: str) -> bool:
 
 
 def _text(error: Exception) -> str:
-    """A file's name need not be UTF-8."""
+    """Returns the error's message as valid UTF-8, which a file's name need not be."""
     return str(error).encode(errors="replace").decode()

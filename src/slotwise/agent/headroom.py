@@ -20,7 +20,7 @@ _FASTEST_GROWTH_PER_SECOND = 4 * GB
 """About what a few threads can touch. Looks are timed so that such growth does not pass the headroom."""
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.005, 1.0  # Seconds between looks: shorter as the room runs out.
 _DYING_SECONDS = 1.0
-"""For a killed task's memory to come back. One that takes longer may be stuck, and is not waited for."""
+"""The wait for a killed task's memory to come back. One that takes longer may be stuck."""
 _RECLAIMABLE = ("active_file", "inactive_file", "slab_reclaimable")
 """What the kernel frees before it kills. Unlike `file`, these leave out tmpfs and shared memory."""
 
@@ -32,7 +32,7 @@ class Usage(NamedTuple):
 
     @property
     def headroom(self) -> int:
-        """A twentieth, but enough for the growth in the shortest pause, and little of a large worker."""
+        """Returns the margin: a twentieth of the limit, enough for the shortest pause's growth, capped."""
         return min(max(self.limit // 20, 32 * MB), 512 * MB)
 
     @property
@@ -48,7 +48,7 @@ class Headroom:
         self.look_at = -inf if self._folders else inf
 
     def shortage(self, now: float) -> Usage | None:
-        """The usage of a cgroup that has run into its headroom. Call it by `look_at` while tasks run."""
+        """Returns the usage of a cgroup that is into its headroom. Call it by `look_at` while tasks run."""
         usages = filter(None, map(_usage, self._folders))
         tightest = min(usages, key=lambda usage: usage.spare, default=None)
         pause = tightest.spare / _FASTEST_GROWTH_PER_SECOND if tightest else inf
@@ -56,7 +56,7 @@ class Headroom:
         return tightest if tightest and tightest.spare < 0 else None
 
     def relieve(self, usage: Usage, attempts: Collection[Attempt], now: float) -> None:
-        """Kill the attempt that is most to blame. Their `members` must be up to date."""
+        """Kills the attempt that is most to blame. Their `members` must be up to date."""
         if any(0 <= now - attempt.kill_at < _DYING_SECONDS for attempt in attempts):
             return
         sizes = {each: each.gauge.read_exactly(each.members) for each in attempts if now < each.kill_at}

@@ -47,7 +47,7 @@ class Keeper:
         self.ensure()
 
     def ensure(self) -> None:
-        """Start a keeper if there is none, but not in a tight loop."""
+        """Starts a keeper if there is none, but not in a tight loop."""
         if self.pid is not None or time.monotonic() < self.restart_at:
             return
         self.restart_at = time.monotonic() + _RESTART_PAUSE
@@ -96,7 +96,7 @@ class Keeper:
 
 
 def sweep(marks: Marks, agent: int, unless_readable: int | None = None) -> None:
-    """Kill an agent's tasks until two looks in a row find none: one look can miss a process that forks."""
+    """Kills an agent's tasks until two looks in a row find none: one look can miss a process that forks."""
     give_up, clean = time.monotonic() + _SWEEP_PATIENCE, 0
     while clean < 2 and time.monotonic() < give_up:
         found = marked(marks, but=agent)

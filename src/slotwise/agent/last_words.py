@@ -47,7 +47,7 @@ class LastWords:
         self._tail = (self._tail + data)[-_TAIL:]
 
     def memory_line(self) -> str:
-        """The last line that tells of a lack of memory, if any does."""
+        """Returns the last line that tells of a lack of memory, or nothing."""
         patterns = _compiled(self._patterns)
         lines = FAILED_LINE.sub("", self._read().decode(errors="replace")).splitlines() if patterns else []
         line = next((line for line in reversed(lines) if any(each.search(line) for each in patterns)), "")

@@ -58,7 +58,7 @@ class Launcher:
         append: bool = False,
         fork: Fork | None = None,
     ) -> tuple[int, dict[int, int]]:
-        """The new process, which leads its own group, and the pipes to read, each with its stream."""
+        """Returns the pid of the new process, which leads its own group, and its pipes by descriptor."""
         pipes: dict[int, int] = {}
         ends: list[int] = []
         action = f'enter the folder "{command.workdir}"'
@@ -110,7 +110,7 @@ class Launcher:
 
 
 def _is_plain(line: str, variables: dict[bytes, bytes]) -> bool:
-    """Whether a shell would do no more than split the line at its spaces and run the program."""
+    """Says whether a shell would do no more than split the line at its spaces and run the program."""
     match = _PLAIN.fullmatch(line)
     if not match or match[1] in _SHELL_WORDS or b"BASH_ENV" in variables or b"PATH" not in variables:
         return False

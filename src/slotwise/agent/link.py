@@ -29,7 +29,7 @@ _ORDERS = msgpack.Decoder(Orders)
 
 
 class Link:
-    """Call `advance` after every event and by `next_wake`. Raises SlotwiseError when there is no going on."""
+    """Keeps the agent connected. Call `advance` after each event and by `next_wake`; it may raise."""
 
     def __init__(
         self, address: Address, agent: Agent, selector: selectors.BaseSelector, wake: Callable[[], object]
@@ -48,7 +48,7 @@ class Link:
 
     @property
     def is_ready(self) -> bool:
-        """Whether a report could go out now."""
+        """Says whether a report could go out now."""
         return self._wire is not None and self._greeted and not self._wire.backlog
 
     def next_wake(self) -> float:
@@ -153,7 +153,7 @@ class Link:
         say(f"Connected to {url} as worker {self._terms.worker}.")
 
     def _patience(self) -> float:
-        """Seconds without an answer that mean a dead link; few enough to dial again within the lease."""
+        """Returns the seconds of silence that mean a dead link: few enough to redial within the lease."""
         if self._terms is None:
             return DIAL_TIMEOUT
         return min(max(3 * self._terms.heartbeat, DIAL_TIMEOUT), self._terms.lease / 3)

@@ -10,7 +10,7 @@ from slotwise.model.units import MB
 
 
 def usable_size(environ: Mapping[str, str] = os.environ, root: Path = ROOT) -> Resources:
-    """The CPUs and memory left by affinity, cgroup limits, Slurm's allocation and the hardware."""
+    """Returns the CPUs and memory left by affinity, cgroup limits, Slurm's allocation and the hardware."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     allotted = positive(environ.get("SLURM_CPUS_ON_NODE")) or positive(environ.get("SLURM_CPUS_PER_TASK"))
@@ -23,7 +23,7 @@ def usable_size(environ: Mapping[str, str] = os.environ, root: Path = ROOT) -> R
 
 
 def gpu_devices(count: int | None, environ: Mapping[str, str] = os.environ) -> list[str]:
-    """A name for `CUDA_VISIBLE_DEVICES` for each of the worker's GPUs. With no `count`, all it can see."""
+    """Returns each GPU's name for `CUDA_VISIBLE_DEVICES`. With no `count`, all visible GPUs count."""
     visible = environ.get("CUDA_VISIBLE_DEVICES")
     if visible is None:
         found = len(list(Path("/dev").glob("nvidia[0-9]*"))) if count is None else count

@@ -39,7 +39,7 @@ def run_worker(
     job: str | None,
     authority: str | None,
 ) -> int:
-    """Run tasks until it is time to leave; return the exit status. Takes over signals and children."""
+    """Runs tasks until it is time to leave, and returns the exit status. It takes over signals."""
     usable, devices = usable_size(), gpu_devices(gpus)
     size = Resources(
         usable.millicpus if cpus is None else round(cpus * CPU),
@@ -112,7 +112,7 @@ class _Loop:
         self._agent.wrote(key, stream, data)
 
     def _hear_signals(self) -> int:
-        """Have signals end the selector's wait, through a pipe whose writing end is returned."""
+        """Makes signals end the selector's wait, through a pipe whose writing end it returns."""
         ear, bell = os.pipe()
         os.set_blocking(bell, False)
         self._selector.register(ear, selectors.EVENT_READ, partial(os.read, ear, 4096))

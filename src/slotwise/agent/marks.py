@@ -28,7 +28,7 @@ class Marks:
             self._own_limit = limit if limit[1] == resource.RLIM_INFINITY else None
 
     def put_on(self, serial: int, environment: dict[bytes, bytes]) -> None:
-        """Mark what is started with `environment` between now and `take_off`."""
+        """Marks what is started with `environment` between now and `take_off`."""
         mark = self.owner << _SERIAL_BITS | serial
         if self._own_limit:
             resource.setrlimit(_RLIMIT_LOCKS, (mark, resource.RLIM_INFINITY))
@@ -37,7 +37,7 @@ class Marks:
 
     @property
     def are_limits(self) -> bool:
-        """Only then can a running process be marked."""
+        """Says whether marks are resource limits. Only then can a running process be marked."""
         return self._own_limit is not None
 
     def put_on_process(self, pid: int, serial: int) -> None:
@@ -48,7 +48,7 @@ class Marks:
             resource.setrlimit(_RLIMIT_LOCKS, self._own_limit)
 
     def serial_of(self, pid: int) -> int | None:
-        """None for a process that is gone or is not of this agent's tasks."""
+        """Returns the serial number of a process's attempt, or None if it is gone or not this agent's."""
         with suppress(OSError, ValueError, psutil.Error):
             if sys.platform == "linux" and self._own_limit:
                 mark = resource.prlimit(pid, _RLIMIT_LOCKS)[0]

@@ -43,14 +43,14 @@ class Gauge:
         """The size and id of the largest process at the last reading."""
         self.limit = inf if limit is None else limit
         self.used = 0
-        """At the last reading."""
+        """The bytes in use at the last reading."""
         self.most_file_backed = 0
-        """Of any one process, at any reading."""
+        """The most file-backed bytes of any one process, at any reading."""
         self._shared = 0
         self._exact_after = -inf
 
     def read(self, pids: Iterable[int]) -> int:
-        """Bytes that these processes are known to hold."""
+        """Returns the bytes that these processes are known to hold."""
         loaded = {pid: size for pid in pids if sum(size := resident(pid)) >= _LOADED}
         sizes = {pid: size.held for pid, size in loaded.items()}
         self.most_file_backed = max([self.most_file_backed, *(size.file_backed for size in loaded.values())])
@@ -69,7 +69,7 @@ class Gauge:
         return used
 
     def read_exactly(self, pids: Iterable[int]) -> int:
-        """For comparing attempts, which a lower bound does not serve."""
+        """Returns the exact bytes held. Attempts cannot be compared by a lower bound."""
         used = _proportional(pids)
         self.peak = max(self.peak, used)
         return used
@@ -82,7 +82,7 @@ class ExitPeaks:
         self._inherited = 0
 
     def of(self, usage: resource.struct_rusage, file_backed: int) -> int:
-        """0 where it says nothing. The figure includes mapped files, of which samples saw `file_backed`."""
+        """Returns a child's peak less the `file_backed` bytes that samples saw, or 0 if it is unknown."""
         peak = usage.ru_maxrss * _RUSAGE_UNIT
         if peak > self._inherited:
             # The kernel's counts are kept per CPU, and add up only roughly.
@@ -108,7 +108,7 @@ def _proportional(pids: Iterable[int]) -> int:
 
 
 def _share(pid: int) -> int:
-    """What a process holds, with each page divided among those that share it."""
+    """Returns what a process holds, with each page divided among those that share it."""
     sizes = _sizes(f"/proc/{pid}/smaps_rollup")
     if b"Pss_Anon" in sizes:
         return sizes[b"Pss_Anon"] + sizes[b"Pss_Shmem"]
@@ -120,7 +120,7 @@ def _share(pid: int) -> int:
 
 
 def _sizes(path: str) -> dict[bytes, int]:
-    """The sizes that a file of /proc lists, in bytes. It is empty if the kernel will not show the file."""
+    """Returns the sizes that a file of /proc lists, in bytes, or none if it cannot be read."""
     try:
         with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (each sample of each process comes here)
             return {name: int(size) * KB for name, size in _SIZE.findall(file.read())}

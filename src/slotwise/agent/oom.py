@@ -24,7 +24,7 @@ class OomKills:
         self.risen()
 
     def risen(self) -> bool:
-        """Whether there was a kill since the last call."""
+        """Says whether there was a kill since the last call."""
         before = self.count
         if self._counter is not None:
             with suppress(OSError, IndexError):
@@ -32,7 +32,7 @@ class OomKills:
         return self.count > before
 
     def victim(self, gauges: Mapping[int, Gauge]) -> int | None:
-        """Which of these attempts has just lost a process to the kernel, if that can be told."""
+        """Returns the key of the attempt that has just lost a process to the kernel, if it can be told."""
         if not gauges or self._is_shared():
             return None
         if len(gauges) == 1:
@@ -42,7 +42,7 @@ class OomKills:
         return key if size and not resident(pid).held else None
 
     def _is_shared(self) -> bool:
-        """Whether the cgroup holds strangers, one of whom the victim may have been."""
+        """Says whether the cgroup holds strangers, one of whom the victim may have been."""
         assert self._file
         # v2 counts the kills in cgroups below too, and lists their processes apart.
         top = self._file.parent

@@ -94,7 +94,7 @@ class Outbox:
         return (result.key for result in chain(*(load.results for load in self._sent), self._results))
 
     def load(self, number: int, now: float) -> Report:
-        """What report `number` carries: all that was sent before, and what is new."""
+        """Returns what report `number` carries: all that was sent before, and what is new."""
         output = self._take_output(now) if self._unsent else []
         behind = {key for key, _ in self._unsent}
         results = self._take_results([result for result in self._results if result.key not in behind])
@@ -119,7 +119,7 @@ class Outbox:
             self._sent.popleft()
 
     def _take_results(self, ready: list[Result]) -> list[Result]:
-        """As many as a report has room for, beside those that it repeats."""
+        """Returns as many results as a report has room for, beside those that it repeats."""
         size = sum(_weight(result) for load in self._sent for result in load.results)
         taken = []
         for result in ready:

@@ -26,14 +26,14 @@ class Capture:
 
     @property
     def unsent(self) -> int:
-        """How many bytes can be taken now, or be declared cut."""
+        """Returns how many bytes can be taken now, or be declared cut."""
         if self._has_failed:
             return self._written - self._taken
         return sum(stop - start for start, stop in self._spans())
 
     @property
     def is_past_head(self) -> bool:
-        """What it has to give may yet be cut, and so serves only those who follow it."""
+        """Says whether unsent output may yet be cut, and so serves only those who follow it."""
         return self._taken >= self._head and not self._ended
 
     def is_pressing(self, plenty: int) -> bool:
@@ -57,7 +57,7 @@ class Capture:
             self._close()
 
     def take(self, most: int) -> list[tuple[int, bytes]]:
-        """Up to `most` bytes not taken before, in pieces with their offsets in the stream."""
+        """Returns up to `most` bytes not taken before, in pieces with their offsets in the stream."""
         pieces = []
         try:
             while self._file is not None and most and (spans := self._spans()):
@@ -81,13 +81,13 @@ class Capture:
         return self._kept(self._taken)
 
     def _kept(self, start: int) -> list[tuple[int, int]]:
-        """The parts of the stream from `start` on that lie in its head and in its tail."""
+        """Returns the parts of the stream from `start` on that lie in its head and in its tail."""
         head = start, min(self._written, self._head)
         tail = max(start, self._head, self._written - self._tail), self._written
         return [(first, last) for first, last in (head, tail) if first < last]
 
     def _places(self, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
-        """A kept span as runs of (offset in the stream, position in the file, size)."""
+        """Yields a kept span as runs of (offset in the stream, position in the file, size)."""
         while start < stop:
             position = start if start < self._head else self._head + (start - self._head) % self._tail
             size = min(stop - start, self._head + self._tail - position)

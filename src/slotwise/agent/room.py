@@ -15,10 +15,10 @@ from slotwise.model.units import format_size
 class Running:
     assignment: Assignment
     given: Resources
-    """The assignment's is its reservation. This one follows its growth."""
+    """The attempt's present size, which follows its growth. The assignment's is its reservation."""
     began: float
     is_killed: bool = False
-    """For memory, so its share is about to come back."""
+    """The attempt was killed for memory, so its share is about to come back."""
 
     @property
     def reserved(self) -> int:
@@ -32,14 +32,14 @@ class Grant(NamedTuple):
     memory: int | None
     """The attempt's new size, or None if it is to be stopped."""
     victims: Mapping[int, str]
-    """Those to stop at once, each with the evidence."""
+    """The attempts to stop at once, each with the evidence."""
 
 
 class Room:
     def __init__(self, size: Resources) -> None:
         self.running: dict[int, Running] = {}
         self.free = size
-        """Its memory is below zero only while attempts that were killed for it are dying."""
+        """The room that is left. Memory is below zero only while attempts killed for it are dying."""
 
     def resize(self, size: Resources) -> None:
         self.free = reduce(Resources.minus, (each.given for each in self.running.values()), size)
@@ -58,7 +58,7 @@ class Room:
         return ended
 
     def grow(self, key: int, used: Mapping[int, int], now: float) -> Grant:
-        """An attempt uses more than it has. Only those in `used` can be stopped to make room."""
+        """Decides whether an attempt may grow. Only those in `used` can be stopped to make room."""
         asker, need = self.running[key], used[key]
         size, growth = asker.given.memory or 0, asker.assignment.growth
         over = f"used {format_size(need)}, over its limit of {format_size(size)}"
@@ -83,7 +83,7 @@ class Room:
         return Grant(memory, victims)
 
     def _over_their_reservations(self, used: Mapping[int, int], now: float, but: int) -> list[Running]:
-        """With the least work to lose first."""
+        """Returns the attempts that use more than they reserved, with the least work to lose first."""
         others = (self.running[key] for key in used if key != but)
         grown = (each for each in others if each.given != each.assignment.given and not each.is_killed)
         over = (each for each in grown if used[each.assignment.key] > each.reserved)

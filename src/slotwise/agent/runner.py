@@ -59,7 +59,7 @@ class _Postponed(NamedTuple):
 
 
 class ProcessRunner:
-    """Call `collect` after SIGCHLD and by `next_wake`. The selector's data are callbacks."""
+    """Runs attempts. Call `collect` after SIGCHLD and by `next_wake`. The selector's data are callbacks."""
 
     def __init__(
         self,
@@ -160,7 +160,7 @@ class ProcessRunner:
         attempt.given, attempt.gauge.limit = attempt.given._replace(memory=memory), memory
 
     def outgrown(self) -> dict[int, int]:
-        """What each attempt uses, if the last `collect` found one over its memory. Else nothing."""
+        """Returns what each attempt uses, if the last `collect` found one over its memory. Else nothing."""
         if not self._is_outgrown:
             return {}
         self._is_outgrown, now = False, time.monotonic()
@@ -183,7 +183,7 @@ class ProcessRunner:
         return wake if self._keeper.pid else min(wake, self._keeper.restart_at)
 
     def collect(self) -> list[Result]:
-        """Enforce limits, and return the results of attempts of which nothing is left."""
+        """Enforces limits, and returns the results of attempts of which nothing is left."""
         self._reap()
         self._keeper.ensure()
         if self._postponed and self._retry_at <= time.monotonic() < self._lease_end:
@@ -271,7 +271,7 @@ class ProcessRunner:
         return next((attempt for attempt in self._attempts.values() if pid in attempt.members), None)
 
     def _orphans(self) -> dict[Attempt, list[int]]:
-        """The roots of each attempt's processes that no longer hang from its command."""
+        """Returns the roots of each attempt's processes that no longer hang from its command."""
         orphans = defaultdict(list, self._steps.processes())
         if strays := self._orphanage.candidates().difference(
             self._leaders, (self._keeper.pid, *self._fork_servers.pids)
@@ -334,7 +334,7 @@ class ProcessRunner:
                 self._selector.register(pipe, selectors.EVENT_READ, partial(self._read, attempt, pipe))
 
     def _read(self, attempt: Attempt, pipe: int) -> bool:
-        """Whether there may be more."""
+        """Reads once from a pipe, and says whether there may be more."""
         try:
             data = os.read(pipe, _PIPE_SIZE)
         except BlockingIOError:

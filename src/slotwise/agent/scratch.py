@@ -19,9 +19,9 @@ class Scratch:
         except FileNotFoundError:  # None has room just now.
             parent = os.environ.get("TMPDIR") or "/tmp"
         self.stem = Path(parent, f"sw{owner:08x}").absolute()
-        """Short, because tasks make sockets there, whose paths may have only about 100 bytes."""
+        """The start of each folder's path. It is short, since a socket's path may have about 100 bytes."""
         self.cache = Path(f"{self.stem}{secrets.token_hex(8)}")
-        """For what all its calls share. The first that needs it makes it."""
+        """The folder for objects that calls share. The first call that needs it makes it."""
         self._remover = ThreadPoolExecutor(1)
 
     def make(self) -> str:

@@ -39,7 +39,7 @@ class Shell:
         self._bash = shutil.which("bash")
 
     def words(self, command: Command) -> tuple[str, ...]:
-        """The program and options before `-c`."""
+        """Returns the program and options before `-c`."""
         return command.shell or ((self._bash, "-e", "-o", "pipefail") if self._bash else ("/bin/sh", "-e"))
 
     def script(self, command: Command) -> str:

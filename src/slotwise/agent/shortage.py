@@ -15,7 +15,7 @@ _PER_ATTEMPT = 3  # Its two streams, and a result or a file of long output.
 
 
 def is_shortage(error: BaseException) -> bool:
-    """Of an error that was raised from an OSError."""
+    """Says whether the OSError that caused this error is a shortage on the worker."""
     return getattr(error.__cause__, "errno", None) in _SHORTAGES
 
 
@@ -27,7 +27,7 @@ class Descriptors:
 
     @contextmanager
     def as_for_tasks(self) -> Iterator[None]:
-        """What is started meanwhile inherits the user's limit."""
+        """Restores the user's limit on open files, so that what starts in the block inherits it."""
         resource.setrlimit(resource.RLIMIT_NOFILE, (self._for_tasks, self._hard))
         try:
             yield
@@ -35,7 +35,7 @@ class Descriptors:
             resource.setrlimit(resource.RLIMIT_NOFILE, (self._own, self._hard))
 
     def set_aside(self, descriptor: int) -> int:
-        """Its new number: above the user's limit if need be, since a start needs free ones below it."""
+        """Moves a descriptor above the user's limit if need be, since a start needs free ones below it."""
         if descriptor < self._for_tasks // 2:
             return descriptor
         try:

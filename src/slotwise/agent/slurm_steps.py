@@ -35,12 +35,12 @@ class _Steps:
     sruns: set[int] = field(default_factory=set)
     """One for each step, ended ones too."""
     helpers: set[int] = field(default_factory=set)
-    """Each srun forks one, which has the same name."""
+    """The helper processes. Each srun forks one, which has the same name."""
     sizes: dict[str, int] = field(default_factory=dict)
     """The number of ranks in each step that was found."""
     processes: dict[psutil.Process, _Rank] = field(default_factory=dict)
     cpu_times: dict[_Rank, float] = field(default_factory=dict)
-    """Of each rank that was found."""
+    """The CPU time of each rank that was found."""
 
     @property
     def are_all_found(self) -> bool:

@@ -44,21 +44,21 @@ class Runner(Protocol):
 
     @property
     def is_short(self) -> bool:
-        """It lacks the means to start another, however much room there is."""
+        """Says whether it lacks the means to start another attempt, however much room there is."""
 
     def start(self, assignment: Assignment) -> None: ...
 
     def stop(self, key: int, cause: Cause, evidence: str, grace: float) -> None:
-        """End the attempt within `grace` seconds. Unless it had ended, its cause is the first one given."""
+        """Ends the attempt within `grace` seconds. Unless it had ended, its cause is the first one given."""
 
     def allow(self, key: int, memory: int) -> None:
-        """Raise the size past which `Agent.outgrew` is to be called for the attempt."""
+        """Raises the size past which `Agent.outgrew` is to be called for the attempt."""
 
     def guard(self, until: float) -> None:
-        """Let no attempt outlive this monotonic time, even if the agent is frozen."""
+        """Lets no attempt outlive this monotonic time, even if the agent is frozen."""
 
     def inherit(self, environment: dict[bytes, bytes]) -> None:
-        """Start later attempts from this environment."""
+        """Starts later attempts from this environment."""
 
 
 class Departure(Enum):
@@ -69,11 +69,11 @@ class Departure(Enum):
 
 
 class Agent:
-    """Tell it what happened, then call `advance` and send its `report`; do so again by `next_wake`."""
+    """The protocol's state. After each event and by `next_wake`, call `advance` and send its `report`."""
 
     def __init__(self, clock: Clock, runner: Runner, hello: Hello, storage: Storage = io.BytesIO) -> None:
         self.departure: Departure | None = None
-        """Once set, the process should exit."""
+        """Why the agent leaves. Once it is set, the process should exit."""
         self._clock, self._runner, self._hello = clock, runner, hello
         self._outbox = Outbox(storage)
         self._terms: Welcome | None = None
@@ -139,7 +139,7 @@ class Agent:
         self._tell(self._clock.monotonic())
 
     def outgrew(self, used: Mapping[int, int]) -> None:
-        """Some of these attempts use more memory than they have. The controller hears of it afterwards."""
+        """Grows or stops the attempts that use more memory than they have, and reports it afterwards."""
         now = self._clock.monotonic()
         for key in sorted(used, key=lambda key: -self._running[key].work(now)):
             asker = self._running[key]
@@ -157,7 +157,7 @@ class Agent:
                 self._tell(now)
 
     def ended(self, result: Result) -> None:
-        """The attempt's whole process tree is gone, and all its output has been given to `wrote`."""
+        """Takes the result of an attempt whose processes are gone, and whose output `wrote` has had."""
         now = self._clock.monotonic()
         self._check_lease(now)
         # One that saves its progress on SIGTERM may then exit with any status, 0 too.
@@ -177,7 +177,7 @@ class Agent:
         self._tell(now + GATHER)
 
     def stop(self) -> None:
-        """Give up all work, say so, and leave."""
+        """Gives up all work, tells the controller so, and leaves."""
         if self._stopping:
             return
         self._stopping = True
@@ -189,7 +189,7 @@ class Agent:
             self._outbox.add_result(replace(result, cause=Cause.LOST, evidence=_STOPPED))
 
     def advance(self) -> None:
-        """Do what time and free room call for."""
+        """Does what time and free room call for."""
         now = self._clock.monotonic()
         self._check_lease(now)
         while self._held_back and self._held_back[0][0] <= now:
@@ -202,7 +202,7 @@ class Agent:
             self.departure = Departure.STOPPED if self._stopping else Departure.ABANDONED
 
     def report(self) -> Report | None:
-        """The report to send now, if one is due."""
+        """Returns the report to send now, if one is due."""
         now = self._clock.monotonic()
         if self._terms is None or now < self._report_due():
             return None
@@ -216,7 +216,7 @@ class Agent:
         return replace(news, seen=self._seen, holding=holding, leaving=self._said_leaving)
 
     def next_wake(self, *, reporting: bool = True) -> float:
-        """The monotonic time at which there is something to do even if nothing happens."""
+        """Returns the monotonic time at which there is something to do even if nothing happens."""
         return min(
             self._report_due() if reporting else inf,
             self._lease_end if self._leased else inf,

@@ -15,7 +15,7 @@ _PR_SET_CHILD_SUBREAPER = 36  # From linux/prctl.h.
 
 
 class Census:
-    """Who descends from whom. Where the kernel lists children, it reads only the trees asked for."""
+    """Finds processes' descendants. Where the kernel lists children, it reads only the trees asked for."""
 
     def __init__(self) -> None:
         self._by_parent: dict[int, list[int]] | None = None
@@ -47,18 +47,18 @@ class Orphanage:
         self._listing = os.open(f"/proc/self/task/{os.getpid()}/children", os.O_RDONLY) if self.adopts else -1
 
     def candidates(self) -> set[int]:
-        """Processes among which are the roots of all that descends from this one."""
+        """Returns processes that include the roots of all that descends from this one."""
         return set(_read_pids(self._listing) if self.adopts else psutil.pids())
 
 
 def marked(marks: Marks, but: int) -> set[int]:
-    """Every live process of an agent's tasks, found without that agent's help. `but` is the agent."""
+    """Returns every live process of an agent's tasks, without that agent's help. `but` is the agent."""
     roots = [pid for pid in psutil.pids() if pid != but and marks.serial_of(pid) is not None]
     return {pid for pid in Census().tree(roots) if _is_alive(pid)}
 
 
 def signal_all(pids: Iterable[int], number: int) -> bool:
-    """Whether any of them could be signalled. Another user's, as under sudo, cannot be."""
+    """Signals the processes, and says whether any was reached. Another user's (sudo) cannot be."""
     reached = False
     for pid in pids:
         with suppress(ProcessLookupError, PermissionError):

@@ -49,7 +49,7 @@ class Address:
 
 
 class Wire:
-    """Its methods raise OSError when the connection is no more."""
+    """An open WebSocket connection. Its methods raise OSError once it is lost."""
 
     def __init__(self, connection: socket.socket, protocol: ClientProtocol) -> None:
         self.socket, self._protocol = connection, protocol
@@ -58,7 +58,7 @@ class Wire:
 
     @classmethod
     def dial(cls, address: Address) -> "Wire":
-        """Blocks. Raises DeniedError for a refused token."""
+        """Opens a connection, blocking meanwhile. Raises DeniedError for a refused token."""
         connection = socket.create_connection((address.uri.host, address.uri.port), DIAL_TIMEOUT)
         try:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
@@ -77,7 +77,7 @@ class Wire:
         self.flush()
 
     def flush(self) -> bool:
-        """Whether any of the backlog went out."""
+        """Sends what it can of the backlog, and says whether any went out."""
         self.backlog += b"".join(self._protocol.data_to_send())
         before = len(self.backlog)
         with suppress(*_WOULD_BLOCK):
@@ -86,7 +86,7 @@ class Wire:
         return len(self.backlog) < before
 
     def receive(self) -> list[bytes]:
-        """The messages that have arrived whole. Those before a close are returned first."""
+        """Returns the messages that have arrived whole. Those before a close are returned first."""
         try:
             # Larger than a TLS record, so nothing stays behind where the selector cannot see it.
             data = self.socket.recv(_CHUNK)

@@ -98,7 +98,7 @@ def main() -> None:
 
 
 def _use_utf8() -> None:
-    """Python fixes the encoding of paths as it starts. A flag, unlike PYTHONUTF8, does not reach tasks."""
+    """Restarts Python in UTF-8 mode if need be. A flag, unlike PYTHONUTF8, does not reach tasks."""
     if sys.getfilesystemencoding() != "utf-8":
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     # PYTHONIOENCODING outranks that flag.
@@ -108,7 +108,7 @@ def _use_utf8() -> None:
 
 
 def _open_closed_streams() -> None:
-    """Otherwise the next file opened would take a closed stream's number, and get its output."""
+    """Opens /dev/null on closed standard streams, lest the next file opened get their output."""
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
             setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), mode))

@@ -43,7 +43,7 @@ def tell_if_shuffle_is_ignored(log: Log, name: str, settings: Settings) -> None:
 
 
 def tell_left_out(results: Sequence[tuple[str, Mapping[str, int]]]) -> None:
-    """What all have in common is told once."""
+    """Prints how many tasks were left out, and why. What all replays have in common is told once."""
     for reason in dict.fromkeys(reason for _, reasons in results for reason in reasons):
         counts = [(name, reasons.get(reason, 0)) for name, reasons in results]
         if len({count for _, count in counts}) == 1:
@@ -55,7 +55,7 @@ def tell_left_out(results: Sequence[tuple[str, Mapping[str, int]]]) -> None:
 
 
 def check_plot_file(target: Path) -> None:
-    """Before the replays, which may take a while."""
+    """Refuses a file that the plot cannot go to. Call it before the replays, which may take a while."""
     if target.suffix.lower() in (".png", ".svg", ".pdf", ".jpg", ".jpeg"):
         raise InputError(f"--plot writes an HTML page, not an image. Name it like {target.stem}.html.")
     page_file(target).check()

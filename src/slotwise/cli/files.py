@@ -12,7 +12,7 @@ from slotwise.model.errors import InputError
 
 @dataclass(frozen=True)
 class Destination:
-    """`-` is standard output."""
+    """A file that a command writes its result to. `-` is standard output."""
 
     path: Path
     what: str

@@ -14,13 +14,13 @@ from slotwise.service.worker_sizes import spyt_sizes
 
 
 def import_spyt(source: str, proxy: str | None, name: str) -> str:
-    """A pool as TOML, from a launch command, a file of Spark settings or a live discovery path."""
+    """Returns a pool as TOML, from a launch command, a file of Spark settings or a discovery path."""
     cluster = _discover(source, proxy) if source.startswith("//") else read_cluster(Path(source))
     return pool_toml(replace(cluster, proxy=proxy or cluster.proxy), name)
 
 
 def _discover(path: str, proxy: str | None) -> Cluster:
-    """What cannot be found out is left for the pool to mark EDIT."""
+    """Reads a live cluster's settings. What cannot be found out is left to be marked EDIT."""
     with closing(Discovery(YtsaurusSettings(kind="ytsaurus", proxy=proxy), path, time)) as discovery:
         cluster = Cluster(discovery.spark_conf(), discovery_path=path)
         with suppress(UnavailableError):

@@ -37,7 +37,7 @@ def pools_text(found: Mapping[str, Any]) -> str:
 
 
 def _decision_lines(pools: Sequence[Mapping[str, Any]]) -> list[str]:
-    """Below the table, where no long name leaves them without room. Pools that decided alike share a line."""
+    """Returns the pools' last decisions, for below the table. Pools that decided alike share a line."""
     names = defaultdict(list)
     for pool in pools:
         names[" ".join(_decision(pool).split())].append(pool["name"])

@@ -98,7 +98,7 @@ def _bars(rows: Sequence[_Row]) -> "Table":
 
 
 def conclude(summary: Mapping[str, Any], seconds: float, *, as_json: bool) -> int:
-    """Print each failure with the end of its output, then the totals. Returns the exit status."""
+    """Prints each failure with the end of its output, then the totals. Returns the exit status."""
     counts = summary["tasks"]
     for task in summary["failures"]:
         say(f"\n{task_label(task)} failed: {task['reason']}")

@@ -77,7 +77,7 @@ def run_to_end(submission: Submission, options: RunOptions) -> int:
 def _resumption(
     service: Service, submission: Submission, options: RunOptions, seen: Seen | None
 ) -> Resumption | None:
-    """None if the last run has no bearing on this one."""
+    """Returns what this run could keep of the last, or None if the last has no bearing on it."""
     follow_run_file(service.store, options.file, submission.workdir)
     last = last_run(service.store, options.file)
     if last is None and options.restart != "resume":

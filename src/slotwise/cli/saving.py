@@ -15,7 +15,7 @@ from slotwise.replay.spark import assumptions
 
 
 def replayed_saving(folder: Path, configs: list[Path]) -> Saving | None:
-    """None if there is nothing to compare, which the user is told. The rest of the report still stands."""
+    """Returns the saving. If there is nothing to compare, it tells the user and returns None."""
     silence_logging()
     try:
         return _saving(folder, configs)

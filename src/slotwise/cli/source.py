@@ -18,7 +18,7 @@ _Answer = TypeVar("_Answer")
 
 
 class Source:
-    """`service` answers if there is one, and otherwise `store`."""
+    """Answers a command's questions from `service` if one runs, and otherwise from `store`."""
 
     def __init__(
         self,
@@ -36,7 +36,7 @@ class Source:
         self.service = self._find_service()
 
     def ask(self, question: Callable[["Source"], _Answer]) -> _Answer:
-        """A run ends its service with its tasks, and the store then has the answer."""
+        """Returns the answer, from the store if the service ends meanwhile, as a run's does."""
         try:
             return question(self)
         except UnreachableError:
@@ -71,7 +71,7 @@ class Source:
         return msgspec.to_builtins(stored_status(self.store))
 
     def progress(self, failures: int = 0, *, kinds: bool = False, **scope: Any) -> Any:
-        """Only a service tells of `kinds`."""
+        """Returns the answer of `/v1/progress`. Only a service tells of `kinds`."""
         if self.service:
             return self.service.get("/v1/progress", failures=failures, kinds=kinds, **self.query | scope)
         from slotwise.records.progress import summary

@@ -13,7 +13,7 @@ _CONTROLS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) i
 
 
 def plain(text: str) -> str:
-    """With nothing left in it that a terminal would act on."""
+    """Returns the text with its control characters escaped, so that no terminal acts on them."""
     return text.translate(_CONTROLS)
 
 
@@ -33,7 +33,7 @@ def show(text: str) -> None:
 
 
 def write_output(stream: int, data: bytes) -> None:
-    """A task's own bytes, to the stream that it wrote them to."""
+    """Writes a task's own bytes to the stream that it wrote them to."""
     target = (sys.stdout if stream == 1 else sys.stderr).buffer
     target.write(data)
     target.flush()
@@ -44,7 +44,7 @@ def show_json(value: object) -> None:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """Aligned columns. On a terminal, the widest cells are wrapped until it fits."""
+    """Returns aligned columns. On a terminal, the widest cells are wrapped until it fits."""
     from rich.console import Console
     from rich.table import Column, Table
 

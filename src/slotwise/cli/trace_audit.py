@@ -139,5 +139,5 @@ def _events(source: "Source") -> Iterator[bytes]:
 
 
 def _begun(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """A refusal comes with the first chunk, so it comes before anything is printed or overwritten."""
+    """Fetches the first chunk now, so that a refusal comes before anything is printed or overwritten."""
     return chain([next(chunks, b"")], chunks)

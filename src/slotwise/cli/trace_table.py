@@ -21,7 +21,7 @@ _GAP = "  "
 
 
 def aligned(tsv: Iterable[bytes], width: int) -> Iterator[str]:
-    """The best columns that fit. The first rows set their widths, so a long trace need not be held."""
+    """Yields lines of the best columns that fit. The first rows set the widths, so the rest stream."""
     rows = (line.decode().split("\t") for line in lines_of(tsv))
     header = next(rows)
     turns = _TASK_COLUMNS if "task_id" in header else _WORKER_COLUMNS
@@ -41,7 +41,7 @@ def aligned(tsv: Iterable[bytes], width: int) -> Iterator[str]:
 
 
 def _share_out(width: int, wanted: dict[str, int]) -> dict[str, int]:
-    """Each in turn gets the least that it needs, if that is left. The rest goes to those that were cut."""
+    """Returns column widths. Each in turn gets the least it needs, and the rest goes to those cut."""
     widths, room = {}, width + len(_GAP)
     for name, size in wanted.items():
         size = min(size, _NARROWEST_SENTENCE if name in _SENTENCES else _WIDEST_CELL)
@@ -54,7 +54,7 @@ def _share_out(width: int, wanted: dict[str, int]) -> dict[str, int]:
 
 
 def _fitted(cell: str, width: int, is_sentence: bool) -> str:
-    """A name is cut in its middle, since it is often its end that tells it from the next."""
+    """Pads or cuts a cell. A name is cut in its middle, since its end often tells it from the next."""
     if cell_len(cell) <= width:
         return set_cell_size(cell, width)
     kept_end = 0 if is_sentence else (width - 1) // 2

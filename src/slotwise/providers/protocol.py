@@ -16,15 +16,15 @@ class ProviderError(UnreachableError):
 
 
 class OverloadedError(ProviderError):
-    """503s or rate limits. The controller runs fewer tasks for a while."""
+    """The provider sent a 503 or a rate limit. The controller runs fewer tasks for a while."""
 
 
 class OverQuotaError(ProviderError):
-    """No room for more jobs now. The pool rests, and the next one that fits is used."""
+    """There is no room for more jobs now. The pool backs off, and the next one that fits is used."""
 
 
 class UnavailableError(ProviderError):
-    """No answer, or only part of one. The pool is stale until a reading succeeds."""
+    """The provider gave no answer, or part of one. The pool is stale until a reading succeeds."""
 
 
 class RefusedError(ProviderError):
@@ -50,7 +50,7 @@ class PoolContext:
     """Twelve hex digits that stand for the state folder. With `pool`, they tag our jobs."""
     max_workers: int
     folder: Path
-    """For this pool's files, such as its workers' logs. Created by whoever first writes there."""
+    """The folder for this pool's files, such as workers' logs. Whoever first writes there makes it."""
     launch: Callable[[], Launch]
     """Called when a job is about to start. It may raise `UnreachableError`."""
     journal: Journal
@@ -59,7 +59,7 @@ class PoolContext:
 
 
 StillIdle = Callable[[Sequence[str]], Collection[str]]
-"""Those of the given jobs whose workers are idle at this moment. If it raises, stop none."""
+"""Returns those of the given jobs whose workers are idle at this moment. If it raises, stop none."""
 
 
 class Provider(Protocol):
@@ -69,29 +69,29 @@ class Provider(Protocol):
     """
 
     def observe(self, ask: Collection[str] = ()) -> Reading:
-        """Read the pool, changing nothing. A failed or partial reading raises; it is never empty.
+        """Reads the pool, changing nothing. A failed or partial reading raises; it is never empty.
 
         A provider that does not list its jobs looks up those in `ask`, and may add others.
         """
 
     def resize(self, slots: int, stop: Sequence[str], still_idle: StillIdle) -> list[str]:
-        """Stop the jobs in `stop` that are still idle, move to `slots`, and return those stopped.
+        """Stops the jobs in `stop` that are still idle, moves to `slots`, and returns those stopped.
 
         No other running job is stopped, so the pool may stay above `slots`. Unstarted jobs are withdrawn
         to get there. A job in `stop` that has ended counts as stopped; one that is not ours is left alone.
         """
 
     def signal(self, job: str) -> bool:
-        """Send SIGUSR1 to the job's command, which decommissions a Spark worker. False if it cannot."""
+        """Sends SIGUSR1 to the job's command, which decommissions a Spark worker. False if it cannot."""
 
     def recover(self) -> None:
-        """Finish or undo what the journal shows was cut short. With nothing there, it makes no call."""
+        """Finishes or undoes what the journal shows was cut short. With nothing there, it makes no call."""
 
     def check(self) -> list[str]:
-        """Try each connection and permission, changing nothing, and say what was found to work."""
+        """Tries each connection and permission, changing nothing, and returns what was found to work."""
 
     def close(self) -> None:
-        """Let go of connections. Jobs keep running."""
+        """Closes its connections. Jobs keep running."""
 
 
 @runtime_checkable
@@ -99,7 +99,7 @@ class Claimable(Protocol):
     """A provider whose jobs do not carry their controller's tag, so that two could fight over them."""
 
     def claim(self, period: float) -> None:
-        """Tell other controllers that this one acts on the last reading, and will again within `period`.
+        """Tells other controllers that this one acts on the last reading, and will again within `period`.
 
         It never raises: a claim that cannot be made is among the next reading's warnings.
         """

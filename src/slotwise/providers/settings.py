@@ -10,19 +10,19 @@ class ProviderSettings(Table):
     kind: str
 
     def problem(self, discovery_path: str | None) -> str | None:
-        """Why these settings cannot work with the pool's `spark.discovery_path`, and the fix."""
+        """Returns why these settings cannot work with the pool's `spark.discovery_path`, and the fix."""
         return None
 
     def size_problem(self, size: Resources) -> str | None:
-        """Why these settings cannot work with workers of this size, and the fix."""
+        """Returns why these settings cannot work with workers of this size, and the fix."""
         return None
 
     def operations(self, discovery_path: str | None) -> list[Hashable]:
-        """What it scales that no other pool may."""
+        """Returns keys for the operations that this pool scales, which no other pool may."""
         return []
 
     def for_recovery(self) -> dict[str, object] | None:
-        """What is stored to undo a half-made change once the pool has left the configuration.
+        """Returns what is stored to undo a half-made change once the pool has left the configuration.
 
         None if the provider leaves nothing to undo. Settings may hold what should not be stored.
         """

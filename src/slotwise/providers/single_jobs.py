@@ -48,23 +48,23 @@ class Listing:
 class Engine(Protocol):
     @property
     def lag_seconds(self) -> float:
-        """How long a launch that gave no answer may take to show in a listing."""
+        """Returns how long a launch that gave no answer may take to show in a listing."""
 
     def listing(self) -> Listing:
-        """Read the pool's jobs, changing nothing."""
+        """Reads the pool's jobs, changing nothing."""
 
     def start(self, launch: Launch, tag: str) -> None:
-        """Ask for one job. Only an `UnavailableError` leaves it open whether there now is one."""
+        """Asks for one job. Only an `UnavailableError` leaves it open whether there now is one."""
 
     def withdraw(self, jobs: Sequence[str]) -> None:
-        """Take back pending jobs, but none that has started since it was listed."""
+        """Takes back pending jobs, but none that has started since it was listed."""
 
     def stop(self, jobs: Sequence[str]) -> None: ...
 
     def signal(self, job: str) -> bool: ...
 
     def tidy(self) -> bool:
-        """Clear away what has ended or can never start. False if there was nothing to do."""
+        """Clears away what has ended or can never start, and says whether there was any."""
 
     def check(self) -> list[str]: ...
 
@@ -201,7 +201,7 @@ class SingleJobs:
         journal.delete(INTENT)
 
     def _settle_last_launch(self, listing: Listing) -> None:
-        """A launch that a crash or a deadline cut short is not repeated while it may yet turn up."""
+        """Raises while a launch that a crash or a deadline cut short may yet turn up."""
         if (tag := self._context.journal.get(INTENT)) is None:
             return
         age = self._listing_asked - self._last_launch
@@ -214,13 +214,13 @@ class SingleJobs:
 
 
 def pool_label(pool: str) -> str:
-    """A pool's name as part of a job's name or label. Different pools get different labels."""
+    """Returns a pool's name as part of a job's name or label. Different pools get different labels."""
     plain = re.sub(r"[^a-z0-9]+", "-", pool.lower())[:30].strip("-")
     return pool if plain == pool else f"{plain}-{hashlib.sha256(pool.encode()).hexdigest()[:8]}".lstrip("-")
 
 
 def last_lines(text: str) -> str:
-    """As much of a worker's output as fits in a message."""
+    """Returns as much of a worker's output as fits in a message."""
     return "\n".join(text[-2000:].strip().splitlines()[-10:])
 
 

@@ -21,7 +21,7 @@ class ProviderKind:
     """A first guess, in seconds: a shared cluster takes about a minute to queue and start a job."""
     is_on_this_machine: bool = False
     has_our_python: bool = False
-    """Its jobs can run this process's interpreter."""
+    """The provider's jobs can run this process's interpreter."""
     takes_signal: bool = False
     discovery: str | None = None
     """What reads a `spark.discovery_path`, named in the same way."""

@@ -43,7 +43,7 @@ _POOL_GAUGES = {
     "observing": ("observing", "1 if the pool's plans are not carried out."),
     "rival": ("rival", "1 if something else resizes the pool too."),
 }
-"""By name: the field of `PoolStatus`, and the help text."""
+"""Each gauge's field of `PoolStatus` and its help text, by its name."""
 
 
 def exposition(status: ServiceStatus, store: Store, now: float) -> bytes:
@@ -117,7 +117,7 @@ def _of_store(store: Store) -> Iterator[Metric]:
 
 
 def _number(value: float | str | None) -> float:
-    """A reason counts as 1."""
+    """Returns a field as a gauge's value. Text that is not empty counts as 1."""
     return float(bool(value)) if isinstance(value, str) else value or 0
 
 

@@ -14,7 +14,7 @@ _TAIL_BYTES, _TAIL_LINES = 4096, 10  # Enough for the end of a traceback.
 
 
 def page(store: Store, task: int, attempt: int | None, after: int) -> dict[str, Any]:
-    """The pieces of one attempt's output (the last's by default) that arrived after piece `after`."""
+    """Returns the pieces of an attempt's output (by default the last's) that came after piece `after`."""
     # Read before the pieces: an attempt's end is committed no earlier than its output.
     found = store.row(
         "SELECT finished IS NOT NULL, (SELECT count(*) FROM attempts WHERE task = id) FROM tasks WHERE "
@@ -47,7 +47,7 @@ def page(store: Store, task: int, attempt: int | None, after: int) -> dict[str, 
 
 
 def tail(store: Store, task: int) -> str:
-    """The last lines of the last attempt: of standard output, and then of standard error."""
+    """Returns the last lines of the last attempt: of standard output, and then of standard error."""
     texts = (_stream_tail(store, task, stream)[-_TAIL_BYTES:].decode(errors="replace") for stream in (1, 2))
     return "\n".join(line for text in texts for line in text.splitlines()[-_TAIL_LINES:])
 

@@ -23,7 +23,7 @@ MOST_ENDINGS = 10_000  # In one answer: about a megabyte.
 
 
 def summary(store: Store, selection: Selection, most_failures: int) -> dict[str, Any]:
-    """The tasks counted by status, and the first that failed, each with the end of its output.
+    """Returns the tasks counted by status, and the first that failed, each with the end of its output.
 
     A batch includes what its supervisors submitted.
     """
@@ -46,7 +46,7 @@ def summary(store: Store, selection: Selection, most_failures: int) -> dict[str,
 
 
 def kinds(store: Store, selection: Selection) -> tuple[KindCounts, ...]:
-    """In the order submitted. Of too many, those that fail or run are kept first, and the done last."""
+    """Returns each kind's counts, as submitted. Of too many, it keeps first those that fail or run."""
     condition, parameters = selection.condition()
     counted = "count(*) AS total, min(id) AS first FROM tasks"
     if not selection.names:
@@ -63,7 +63,7 @@ def kinds(store: Store, selection: Selection) -> tuple[KindCounts, ...]:
 
 
 def endings(store: Store, selection: Selection, after: int, supervisor: int | None = None) -> dict[str, Any]:
-    """The selected tasks that have ended since the cursor `after`, in that order, and the next cursor.
+    """Returns the selected tasks that ended since the cursor `after`, in order, and the next cursor.
 
     A `supervisor` is told only of what it submitted.
     """
@@ -90,7 +90,7 @@ def endings(store: Store, selection: Selection, after: int, supervisor: int | No
 
 
 def stored_status(store: Store) -> ServiceStatus:
-    """As the last controller left it."""
+    """Returns the service's status as the last controller left it."""
     tasks = tally(store)
     count, reason = tasks[Status.WAITING], Why.NO_SERVICE()
     waiting = (Waiting("", count, Wait.ROOM, str(reason), codes([reason])),) if count else ()
@@ -108,7 +108,7 @@ def stored_status(store: Store) -> ServiceStatus:
 
 
 def meant_batch(store: Store, selection: Selection) -> int | None:
-    """With nothing named: the latest run's, if nothing was submitted since. None is all."""
+    """Returns the batch meant, or None for all. Unnamed, it is the last batch, if that is a run's."""
     if selection.batch is not None or selection.names or selection.within is not None:
         return selection.batch
     last = store.row("SELECT id, run_file FROM batches WHERE accepted AND parent IS NULL ORDER BY id DESC")
@@ -116,7 +116,7 @@ def meant_batch(store: Store, selection: Selection) -> int | None:
 
 
 def widened(store: Store, selection: Selection) -> Selection:
-    """Checked, and with its batch standing also for all that the supervisors in it submitted."""
+    """Checks a selection, and widens its batch to all that the supervisors in it submitted."""
     selection.check(store)
     return replace(selection, batch=meant_batch(store, selection)).with_descendants(store)
 

@@ -25,14 +25,14 @@ class _Basis(msgspec.Struct):
 
 
 def save_basis(store: Store, settings: SchedulerSettings, pools: Pools) -> None:
-    """Keep what allocations depend on, for a reader with no controller."""
+    """Keeps what allocations depend on, for a reader with no controller."""
     basis = msgspec.json.encode(_Basis(settings.memory, dict(pools))).decode()
     if basis != store.get(_KEY):
         store.put(_KEY, basis)
 
 
 def stored_allocation(store: Store) -> Allocate:
-    """As the last controller would have decided it. Nothing is read until a task needs it."""
+    """Returns a function that allocates as the last controller would. It reads the store on first use."""
 
     @cache
     def escalation() -> Escalation:

@@ -18,7 +18,7 @@ class RecordedApplication(NamedTuple):
 
 
 def read_applications(store: Store) -> list[RecordedApplication]:
-    """Oldest first, and so are the parts of each."""
+    """Returns the applications, oldest first, with the parts of each in the same order."""
     executors, stretches = defaultdict(list), defaultdict(list)
     for key, *columns in store.rows("SELECT * FROM executors ORDER BY wanted, since"):
         executors[key].append(ExecutorRecord(*columns))
@@ -37,7 +37,7 @@ class ApplicationLedger:
         self._store, self._cluster = store, cluster
 
     def write(self, application: ApplicationRecord, part: ExecutorRecord | JobStretch | None) -> None:
-        """In place of what was written of them before."""
+        """Writes an application and one of its parts, in place of what was written of them before."""
         key = f"{self._cluster} {application.id} {application.since:.3f}"
         self._replace("applications", key, self._cluster, *astuple(application))
         if part:
@@ -46,7 +46,7 @@ class ApplicationLedger:
             )
 
     def first_jobs(self, most: int) -> list[FirstJob]:
-        """Of the latest applications, oldest first."""
+        """Returns the first jobs of the latest applications, oldest first."""
         rows = self._store.rows(
             "SELECT name, first_job - since, first_job_millicpus FROM applications"
             " WHERE cluster = ? AND first_job_millicpus IS NOT NULL ORDER BY until DESC LIMIT ?",

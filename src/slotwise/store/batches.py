@@ -45,7 +45,7 @@ class Origin:
     client: str | None = None
     seed: str | None = None
     environment: str | None = None
-    """The digest of the caller's."""
+    """The digest of the caller's environment."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,7 +118,7 @@ class BatchWriter:
         return len(self._submission.tasks) <= PART and sum(map(len, self._submission.pickles)) <= PIECE
 
     def steps(self) -> Iterator[Callable[[], None]]:
-        """Each writes a part, and the last accepts the batch. Making them needs no lock."""
+        """Yields steps that each write a part. The last accepts the batch. Making them needs no lock."""
         for rows in input_parts(self.batch, self._submission.pickles):
             yield partial(write_inputs, self._store, rows)
         for part in self._parts():
@@ -126,7 +126,7 @@ class BatchWriter:
         yield partial(self._store.write, "UPDATE batches SET accepted = 1 WHERE id = ?", self.batch)
 
     def _parts(self) -> Iterator[tuple[list[Row], list[Row], list[Row]]]:
-        """The rows of new tasks, of kept tasks, and of their claims."""
+        """Yields the rows of new tasks, of kept tasks, and of their claims."""
         tasks, kept, id = self._submission.tasks, self._inherited.kept, self.first_id
         all_reached = self._inherited.reached
         for start in range(0, len(tasks), PART):
@@ -196,7 +196,7 @@ def _insert_tasks(count: int) -> str:
 
 
 def count_new(store: Store, batch: int, counts: Mapping[tuple[str, str], int]) -> None:
-    """Add tasks that were just inserted to the tallies, by kind and status. Triggers see to later changes."""
+    """Adds tasks just inserted to the tallies, by kind and status. Triggers see to later changes."""
     added = "DO UPDATE SET count = count + excluded.count"
     totals: Counter[str] = Counter()
     for (_, status), count in counts.items():
@@ -212,13 +212,13 @@ def count_new(store: Store, batch: int, counts: Mapping[tuple[str, str], int]) -
 
 
 def _next_id(store: Store, table: str) -> int:
-    """Ids are never used again, even after their rows have been deleted."""
+    """Returns the table's next id. Ids are never used again, even after their rows have been deleted."""
     last = store.row("SELECT seq FROM sqlite_sequence WHERE name = ?", table)
     return 1 if last is None else int(last[0]) + 1
 
 
 def repeated_batch(store: Store, origin: Origin) -> int | None:
-    """The batch that this submission has already become, if any."""
+    """Returns the batch that this submission has already become, if any."""
     if found := store.row("SELECT id, digest, accepted FROM batches WHERE key = ?", origin.key):
         batch, digest, accepted = found
         if not accepted:
@@ -239,7 +239,7 @@ def repeated_batch(store: Store, origin: Origin) -> int | None:
 
 
 def mark_cancelled(store: Store, reasons: Mapping[int, str]) -> None:
-    """A controller that starts before the tasks have ended then ends them too."""
+    """Marks tasks as cancelled, so that a controller that starts before they have ended ends them too."""
     store.write_many(
         "UPDATE tasks SET cancelled = coalesce(cancelled, ?2) WHERE id = ?1 AND finished IS NULL",
         list(reasons.items()),
@@ -256,7 +256,7 @@ def delete_unaccepted_batches(store: Store) -> None:
 
 
 def delete_batch(store: Store, batch: int) -> Iterator[None]:
-    """Delete a batch and all that is recorded of its tasks, committing a part at each step."""
+    """Deletes a batch and all that is recorded of its tasks, committing a part at each step."""
     yield from delete_pickles(store, batch)
     some = f"SELECT id FROM tasks WHERE batch = ?1 ORDER BY id LIMIT {PART}"
     while True:
@@ -292,7 +292,7 @@ def open_transient_batches(store: Store) -> list[int]:
 
 
 def tally(store: Store, batches: Sequence[int] | None = None) -> dict[str, int]:
-    """How many tasks have each status, in the given batches or in all."""
+    """Returns how many tasks have each status, in the given batches or in all."""
     if batches is None:
         rows = store.rows(
             "SELECT status, sum(iif(batch, -count, count)) FROM tallies"
@@ -308,7 +308,7 @@ def tally(store: Store, batches: Sequence[int] | None = None) -> dict[str, int]:
 
 
 def by_status(counts: Mapping[str, int]) -> dict[str, int]:
-    """With a 0 for each status that is missing."""
+    """Returns the counts with a 0 for each status that is missing."""
     return {status.value: counts.get(status, 0) for status in Status}
 
 
@@ -317,7 +317,7 @@ def unfinished(counts: Mapping[str, int]) -> int:
 
 
 def with_descendants(store: Store, batches: Sequence[int] = (), parents: Sequence[int] = ()) -> list[int]:
-    """The given batches, those of the given supervisors, and all that supervisors in them submitted."""
+    """Returns these batches, those of these supervisors, and all that supervisors in them submitted."""
     found, supervisors = set(batches), set(parents)
     children: dict[int, list[int]] = {}
     for child, parent, home in store.rows(

@@ -10,7 +10,7 @@ PIECE = 4 * MB  # Written or read at a time, so that the lock is soon free again
 
 
 def input_parts(batch: int, pickles: Sequence[bytes]) -> Iterator[list[Row]]:
-    """For `write_inputs`, about a `PIECE` each."""
+    """Yields rows for `write_inputs`, about a `PIECE` at a time."""
     rows: list[Row] = []
     size = 0
     for number, data in enumerate(pickles):
@@ -28,7 +28,7 @@ def write_inputs(store: Store, rows: list[Row]) -> None:
 
 
 def read_input(store: Store, task: int, call: Call) -> bytes:
-    """Its caller's pickle, its function's and its arguments'. Nothing, once they have been deleted."""
+    """Returns the pickles of a call's caller, function and arguments, or nothing once they are deleted."""
     query = (
         "SELECT data FROM call_inputs WHERE batch = (SELECT batch FROM tasks WHERE id = ?) AND number = ?"
         " ORDER BY position"
@@ -45,7 +45,7 @@ def write_result(store: Store, task: int, attempt: int, position: int, data: byt
 
 
 def read_result(store: Store, task: int) -> bytes:
-    """What its last attempt left. Nothing, if a piece was dropped for a full disk."""
+    """Returns what a call's last attempt left, or nothing if a piece was dropped for a full disk."""
     result = bytearray()
     for position, data in store.rows(
         "SELECT position, data FROM call_results WHERE task = ?1"
@@ -69,7 +69,7 @@ def delete_inputs(store: Store, batch: int) -> None:
 
 
 def delete_pickles(store: Store, batch: int) -> Iterator[None]:
-    """A batch's inputs and results, committing a part at each step."""
+    """Deletes a batch's inputs and results, committing a part at each step."""
     for table, rows in (
         ("call_inputs", "call_inputs WHERE batch = ?"),
         ("call_results", "tasks JOIN call_results ON task = id WHERE batch = ?"),

@@ -51,7 +51,7 @@ class Store:
 
     @classmethod
     def open(cls, folder: Path, *, wal: bool = True) -> "Store":
-        """For the folder's owner. Without `wal` it is safe on a network file system."""
+        """Opens the store for the folder's owner. Without `wal` it is safe on a network file system."""
         path = folder / DATABASE_FILE
         with _explained(path):
             if not path.exists():
@@ -69,7 +69,7 @@ class Store:
 
     @classmethod
     def read_only(cls, folder: Path) -> "Store":
-        """A connection of its own, which neither takes the folder nor changes it."""
+        """Opens a connection of its own, which neither takes the folder nor changes it."""
         if (owner := Owner.read(folder)) and owner.is_elsewhere(folder):
             raise UnreachableError(
                 f"{folder} belongs to {owner}, and only that host may open it. Run this there."
@@ -95,11 +95,11 @@ class Store:
         return cls(db)
 
     def is_same_file(self, other: "Store") -> bool:
-        """The state folder may have been deleted and made again between the opening of the two."""
+        """Says whether both opened one file. The state folder may have been deleted and made again."""
         return bool(self._file and other._file and os.path.samestat(self._file, other._file))
 
     def copy(self) -> "Store":
-        """An up-to-date copy in memory."""
+        """Returns an up-to-date copy in memory."""
         db = _connect(None)
         with _explained(self.path):
             self._db.backup(db)
@@ -119,7 +119,7 @@ class Store:
         self.write_essential(sql, rows)
 
     def write_essential(self, sql: str, rows: list[Row]) -> None:
-        """For rows that the running controller reads back. Even a `ForgetfulStore` keeps them."""
+        """Writes rows that the running controller reads back. Even a `ForgetfulStore` keeps them."""
         with self.lock:
             self._pending.append((sql, rows))
 
@@ -175,7 +175,7 @@ class Store:
 
     @contextmanager
     def all_or_nothing(self, *, patient: bool = False) -> Iterator[None]:
-        """Commit the block's writes, or forget them. For what the caller will be told has failed."""
+        """Commits the block's writes, or forgets them. Use it where the caller is told of a failure."""
         with self.lock:
             self.commit(patient=patient)
             try:
@@ -187,7 +187,7 @@ class Store:
                 self._pending.clear()
 
     def rows(self, sql: str, *parameters: object) -> Iterator[Any]:
-        """Committed rows, fetched as they are used."""
+        """Yields committed rows, fetched as they are used."""
         with _explained(self.path):
             with self.lock:
                 cursor = self._db.execute(sql, parameters)
@@ -217,7 +217,7 @@ class Store:
         self.write_many("DELETE FROM meta WHERE key = ?", [(key,) for key in keys])
 
     def save_as(self, folder: Path) -> None:
-        """The folder's database is replaced whole, or not at all."""
+        """Saves this store as the folder's database, which is replaced whole or not at all."""
         draft = folder / f".{DATABASE_FILE}.draft"
         draft.unlink(missing_ok=True)
         draft.touch(0o600)
@@ -233,7 +233,7 @@ class Store:
 
 
 class ForgetfulStore(Store):
-    """For a replay whose records nobody will read. Writing them is a fifth of its time."""
+    """A store that drops records, for a replay that nobody will read. They take a fifth of its time."""
 
     def write_many(self, sql: str, rows: list[Row]) -> None:
         pass
@@ -260,7 +260,7 @@ def _connect(path: Path | None, mode: str = "rw") -> sqlite3.Connection:
 
 
 def _erase_free_pages(db: sqlite3.Connection) -> None:
-    """Once, where a migration has asked for it. With no room for that, the next start tries again."""
+    """Vacuums once, if a migration has asked for it. With no room for that, the next start tries again."""
     if db.execute("SELECT 1 FROM meta WHERE key = 'needs_vacuum'").fetchone():
         with suppress(sqlite3.OperationalError):
             db.execute("VACUUM")
@@ -269,7 +269,7 @@ def _erase_free_pages(db: sqlite3.Connection) -> None:
 
 
 def _create(path: Path) -> None:
-    """It appears whole or not at all, so an empty file is always a damaged one."""
+    """Creates the database whole or not at all, so an empty file is always a damaged one."""
     draft = path.with_name(f".{path.name}.draft")
     for name in (path, draft):
         for suffix in ("", "-wal", "-shm", "-journal"):
@@ -281,7 +281,7 @@ def _create(path: Path) -> None:
 
 
 def _inspect(path: Path, *, every_page: bool) -> sqlite3.Connection:
-    """A read-only connection to a store that this version can read."""
+    """Returns a read-only connection to a store that this version can read."""
     if path.stat().st_size < _SMALLEST_PAGE:
         # SQLite would take it for a new one, and delete its log.
         raise sqlite3.DatabaseError("it is empty, or nearly")

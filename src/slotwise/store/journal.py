@@ -21,7 +21,7 @@ class PoolJournal:
             self.stage(key, None)
 
     def stage(self, key: str, value: str | None) -> None:
-        """Write or delete a note with the store's next commit."""
+        """Writes or deletes a note with the store's next commit."""
         if value is None:
             self._store.write("DELETE FROM journal WHERE pool = ? AND key = ?", self._pool, key)
         else:

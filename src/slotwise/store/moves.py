@@ -19,7 +19,7 @@ _PATHS = {
 
 
 def follow_state_folder(store: Store, state: str) -> tuple[str, str]:
-    """The folder that holds the state folder has moved, if the project's files have come along.
+    """Rewrites the paths if the project has moved along with its state folder.
 
     Returns where the project was, and where it is.
     """
@@ -35,7 +35,7 @@ def follow_state_folder(store: Store, state: str) -> tuple[str, str]:
 
 
 def follow_run_file(store: Store, file: str, workdir: str) -> None:
-    """Where the state folder stayed behind, a project is known by its task file and its outputs."""
+    """Rewrites the paths of a project that moved without its state folder, known by its files."""
     known = [each for (each,) in store.rows(_RUN_FILES) if each]
     name = file.removeprefix(workdir)
     for earlier in known if file not in known and name != file else ():

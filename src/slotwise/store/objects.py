@@ -33,7 +33,7 @@ class Objects:
         self._environments: dict[str, dict[str, str]] = {}
 
     def missing(self, digests: Iterable[str]) -> list[str]:
-        """The others are kept for a while, so that the submission that asks will find them."""
+        """Returns the digests that it lacks, and keeps the others until the submission has come."""
         with self._store.lock:
             present = self._kept_until.keys() & digests
             self._kept_until |= dict.fromkeys(present, time.monotonic() + _KEPT_SECONDS)
@@ -61,12 +61,12 @@ class Objects:
         return self._environments.get(digest)
 
     def hurry(self) -> None:
-        """Have the next sweep keep none merely in case it is needed."""
+        """Makes the next sweep keep no object merely in case it is needed."""
         with self._store.lock:
             self._kept_until = dict.fromkeys(self._kept_until, 0)
 
     def sweep(self) -> None:
-        """Delete those that no unfinished task needs."""
+        """Deletes the objects that no unfinished task needs."""
         with self._store.lock:
             due = {each for each, until in self._kept_until.items() if until <= time.monotonic()}
             for digest in due - {each for (each,) in self._store.rows(_NEEDED)} if due else ():

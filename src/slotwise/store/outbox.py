@@ -18,7 +18,7 @@ def outbox_size(store: Store) -> int:
 
 
 def remove_from_outbox(store: Store, pushed: Mapping[int, int]) -> None:
-    """By task, the revision that was pushed. One that has since been retried, and has ended again, stays."""
+    """Removes pushed tasks, each given with its revision. One that has since been retried stays."""
     with store.all_or_nothing():
         store.write_many(
             "DELETE FROM outbox WHERE task = ?1"

@@ -24,7 +24,7 @@ class DiskReserve:
         self._dropped_at: float | None = None
 
     def check_room_for(self, size: int, *, is_file: bool = False) -> None:
-        """For a submission. The database's free pages are room too, for all but its log and other files."""
+        """Raises if a submission does not fit. Free pages are room too, but not for the log or for files."""
         if not self._folder or (free := shutil.disk_usage(self._folder).free) >= _RESERVE + _COPIES * size:
             return
         (reusable,) = self._store.row(
@@ -36,7 +36,7 @@ class DiskReserve:
             )
 
     def admits_output(self, size: int) -> bool:
-        """It is then counted until `committed`."""
+        """Says whether output of this size may be stored. If so, it is counted until `committed`."""
         try:
             self.check_room_for(self._uncommitted + size)
         except (FullDiskError, OSError):

@@ -15,7 +15,7 @@ from slotwise.store.successes import Success
 class LastRun(NamedTuple):
     batch: int
     ended: bool
-    """It was not cut off."""
+    """The run was not cut off."""
 
 
 def last_run(store: Store, file: str) -> LastRun | None:
@@ -31,7 +31,7 @@ def last_run_file(store: Store) -> str | None:
 
 
 def replace_last_run(store: Store, last: LastRun, kept: Collection[int]) -> None:
-    """Cancel what a new run, which has been written, does not keep. The caller commits."""
+    """Cancels what a new run, which has been written, does not keep. The caller commits."""
     below = set(with_descendants(store, [last.batch])) - set(with_descendants(store, parents=list(kept)))
     store.write(
         "UPDATE tasks SET cancelled = 'a later run of its file replaced it'"
@@ -67,7 +67,7 @@ class EarlierTask(NamedTuple):
     sent: float | None
     pool: str | None
     host: str | None
-    """These three say when it was sent to a worker and where, if it is on one."""
+    """`sent`, `pool` and `host` say when and where it was sent, if it is on a worker."""
 
     def under_way(self) -> Success | None:
         """Returns what is known so far of the success that its running attempt may become."""

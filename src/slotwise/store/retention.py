@@ -9,7 +9,7 @@ from slotwise.store.batches import PART, as_json, delete_batch, tally, unfinishe
 from slotwise.store.database import Store
 
 MOST_ROWS = 1_000_000
-"""Of workers, of samples and of decisions. Past it the oldest go early, as in a pool that never rests."""
+"""The most workers, samples and decisions kept. Past it the oldest go, however young they are."""
 GRACE = 5
 """Seconds that a finished batch stays even past `max_tasks`, so that whoever waits sees it end."""
 
@@ -24,7 +24,7 @@ class Retention:
         self._deleting: int | None = None
 
     def trim_output(self, most: int) -> Iterator[None]:
-        """The oldest goes first."""
+        """Deletes tasks' oldest output until at most `most` bytes are left."""
         while (excess := self._rows("SELECT value FROM meta WHERE key = 'output_bytes'")[0][0] - most) > 0:
             last = None
             for number, size in self._rows(f"SELECT number, length(data) FROM output LIMIT {_OUTPUT_PIECES}"):
@@ -79,7 +79,7 @@ class Retention:
             yield
 
     def _retire(self, batch: int, before: float, *, pushes: bool) -> Generator[None, None, int]:
-        """Delete a batch if nothing needs it. Returns how many tasks went."""
+        """Deletes a batch if nothing needs it. Returns how many tasks went."""
         counts = tally(self._store, [batch])
         if unfinished(counts):
             return 0
@@ -110,7 +110,7 @@ class Retention:
         return sum(counts.values())
 
     def _delete_batch(self) -> Iterator[None]:
-        """Also what is left of one, after a full disk has ended a sweep."""
+        """Deletes the batch in hand, or what is left of it after a full disk has ended a sweep."""
         if self._deleting is not None:
             yield from delete_batch(self._store, self._deleting)
         self._deleting = None
@@ -132,7 +132,7 @@ class Retention:
                 return
 
     def _samples(self, cutoff: float) -> Iterator[None]:
-        """A pool's last sample before the cutoff stays, since it holds until the next."""
+        """Deletes old samples, but for each pool's last, which holds until the next."""
         yield from self._delete_all(
             "samples",
             f"WITH old AS (SELECT * FROM ({_first('samples')}) WHERE time < ?)"
@@ -141,7 +141,7 @@ class Retention:
         )
 
     def _pool_events(self, cutoff: float) -> Iterator[None]:
-        """Whole changes only, so that what is left is a legal sequence."""
+        """Deletes pools' old events in whole changes, so that what is left is a legal sequence."""
         for (pool,) in self._rows("SELECT name FROM pools"):
             yield from self._delete_all(
                 "events",
@@ -167,7 +167,7 @@ class Retention:
         )
 
     def _learned(self) -> Iterator[None]:
-        """The scheduler itself keeps only the kinds that it has seen most lately."""
+        """Deletes what was learned of all but the latest kinds, which are all that the scheduler keeps."""
         for topic, count in self._rows("SELECT topic, count(*) FROM learned GROUP BY topic"):
             for excess in range(count - MOST_KINDS, 0, -PART):
                 self._write(
@@ -179,7 +179,7 @@ class Retention:
                 yield
 
     def _outbox(self) -> Iterator[None]:
-        """A record stays as long as its task does, in case pushing is switched on again."""
+        """Deletes the outbox's rows whose tasks are gone. The rest stay, in case pushing is switched on."""
         after = 0
         while rows := self._rows(
             f"SELECT task, task IN (SELECT id FROM tasks) FROM outbox WHERE task > ? LIMIT {PART}", after
@@ -190,7 +190,7 @@ class Retention:
             yield
 
     def _horizon(self, table: str, column: str, cutoff: float) -> float:
-        """The cutoff, or a later one that leaves the table about `MOST_ROWS` rows."""
+        """Returns the cutoff, or a later one that leaves the table about `MOST_ROWS` rows."""
         found = self._rows(
             f"SELECT {column} FROM {table} WHERE rowid <= (SELECT max(rowid) FROM {table}) - ?"
             " ORDER BY rowid DESC LIMIT 1",
@@ -212,5 +212,5 @@ class Retention:
 
 
 def _first(table: str) -> str:
-    """These tables have no index of time, but their rows are in its order."""
+    """Returns a query for a table's oldest rows. It has no index of time, but is in that order."""
     return f"SELECT rowid, time, pool FROM {table} ORDER BY rowid LIMIT {PART}"

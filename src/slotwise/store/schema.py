@@ -32,7 +32,7 @@ def is_outdated(db: sqlite3.Connection) -> bool:
 
 
 def migrate(db: sqlite3.Connection) -> None:
-    """In order, and each all or nothing."""
+    """Applies the missing migrations in order, each in one transaction."""
     done = _format(db)
     for number, script in enumerate(migrations()[done:], done + 1):
         marks = f"PRAGMA application_id = {_APPLICATION_ID}; PRAGMA user_version = {number};"

@@ -29,10 +29,10 @@ class Selection:
     within: Sequence[int] | None = None
     """The only batches that the caller may see."""
     statuses: Sequence[Status] = ()
-    """Empty: any."""
+    """The statuses to select. Empty means any."""
 
     def condition(self) -> tuple[str, list[object]]:
-        """SQL over the table `tasks`, and its parameters."""
+        """Returns SQL over the table `tasks`, and its parameters."""
         parts = ["batch NOT IN (SELECT id FROM batches WHERE NOT accepted)"]
         parameters: list[object] = []
         if self.batch is not None:
@@ -63,7 +63,7 @@ class Selection:
         return " AND ".join(parts), parameters
 
     def with_descendants(self, store: Store) -> "Selection":
-        """Its batch stands also for all that the supervisors in it submitted."""
+        """Returns the selection with its batch widened to all that the supervisors in it submitted."""
         if self.batch is None:
             return self
         batches = with_descendants(store, [self.batch])
@@ -72,7 +72,7 @@ class Selection:
         )
 
     def check(self, store: Store) -> None:
-        """Refuse a name that matches nothing, which is most often a slip."""
+        """Refuses a name that matches nothing, which is most often a slip."""
         if len(self.names) > MOST_NAMES:
             raise InputError(
                 f"at most {MOST_NAMES} tasks can be named at once. Name a kind or a batch instead."

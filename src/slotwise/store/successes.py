@@ -23,11 +23,11 @@ class Success(NamedTuple):
     basis: int
     began: float
     ended: float
-    """These two are by the controller's clock."""
+    """`began` and `ended` are by the controller's clock."""
     pool: str | None
     host: str | None
     stamps: Mapping[str, Stamp]
-    """Of its inputs as it began and its results as it ended, by their patterns from `workdir`."""
+    """The stamps of its inputs at its start and its results at its end, by pattern from `workdir`."""
     results: tuple[str, ...]
     """Which of those are its results."""
     run_file: str | None
@@ -60,7 +60,7 @@ def write_output(store: Store, claim: Claim, output: Output) -> None:
 
 
 def unsettle(store: Store, place: str) -> None:
-    """An attempt may now write there, so no output at, above or below it is known to be a success's."""
+    """Marks the outputs at, above or below a place as unsettled, since an attempt may now write there."""
     store.write(
         "UPDATE outputs SET record = json_remove(record, '$.is_settled')"
         f" WHERE place {_IN} OR (place > ?2 || '/' AND place < ?2 || '0')",
@@ -70,14 +70,14 @@ def unsettle(store: Store, place: str) -> None:
 
 
 def write_earlier_task(store: Store, task: int, claims: Collection[Claim], basis: int) -> None:
-    """For a task that an earlier format stored without these."""
+    """Adds the claims and the basis of a task that an earlier format stored without them."""
     store.write_many("INSERT INTO claims VALUES (?, ?, ?)", [(task, *each) for each in claims])
     if basis:
         store.update("tasks", {"id": task}, basis=basis)
 
 
 def release_successes(store: Store, file: str, kept: Collection[int]) -> None:
-    """A new run of the file has replaced all but these."""
+    """Detaches all of a file's successes from it but those that its new run has kept."""
     store.write(
         f"UPDATE successes SET run_file = NULL WHERE run_file = ? AND NOT task {_IN}",
         file,

@@ -78,7 +78,7 @@ class KubernetesEngine:
             self._server.call("DELETE", f"pods/{job}", harmless=(404,))
 
     def signal(self, job: str) -> bool:
-        """Kubernetes has no call for it, short of the right to run any command in any pod."""
+        """Returns False. Signalling would take the right to run any command in any pod."""
         return False
 
     def tidy(self) -> bool:
@@ -113,7 +113,7 @@ class KubernetesEngine:
             ) from error
 
     def _delete_if_unchanged(self, pod: Pod) -> bool:
-        """Any change since it was read, such as getting a node, saves the pod."""
+        """Deletes a pod unless it has changed since it was read, as by getting a node."""
         unchanged = {"preconditions": {"resourceVersion": pod.version}}
         return bool(self._server.call("DELETE", f"pods/{pod.job.id}", unchanged, harmless=(404, 409)))
 

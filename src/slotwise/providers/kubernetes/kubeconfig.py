@@ -13,7 +13,7 @@ from slotwise.providers.kubernetes.settings import KubernetesSettings
 
 
 class _Cluster(Cluster):
-    """With the keys that lightkube leaves out."""
+    """A kubeconfig's cluster, with the keys that lightkube leaves out."""
 
     tls_server_name: str | None = msgspec.field(name="tls-server-name", default=None)
     proxy_url: str | None = msgspec.field(name="proxy-url", default=None)
@@ -55,7 +55,7 @@ def _selected(whole: KubeConfig, context: str | None) -> SingleConfig:
 
 
 def _merged(files: list[KubeConfig]) -> KubeConfig:
-    """The first file to define a name wins, and a context may use another file's cluster or user."""
+    """Merges files. The first to define a name wins, and a context may use another file's entries."""
     return KubeConfig(
         clusters={name: each for file in reversed(files) for name, each in file.clusters.items()},
         contexts={name: each for file in reversed(files) for name, each in file.contexts.items()},
@@ -85,5 +85,5 @@ def _read(path: Path) -> KubeConfig:
 
 
 def _anchored(entry: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """A relative path starts from the file that has it."""
+    """Returns the entry with its relative paths starting from the file's folder."""
     return entry | {key: str(folder / entry[key]) for key in _PATH_KEYS if entry.get(key)}

@@ -44,7 +44,7 @@ def pod_manifest(settings: KubernetesSettings, launch: Launch, name: str, labels
 
 
 def secret_manifest(pod: Json, secrets: Mapping[str, str]) -> Json:
-    """Owned by the pod, so Kubernetes deletes it with the pod and we need no right to read or delete any."""
+    """Returns a Secret that the pod owns. It goes with the pod, so we need no right to delete any."""
     name, uid, labels = (pod["metadata"][key] for key in ("name", "uid", "labels"))
     owner = {"apiVersion": "v1", "kind": "Pod", "name": name, "uid": uid}
     metadata = {"name": name, "labels": labels, "ownerReferences": [owner]}
@@ -85,7 +85,7 @@ def _resources(given: Json, size: Resources, gpu_resource: str) -> Json:
 
 
 def _literal(text: str) -> str:
-    """The kubelet expands $(NAME) and $$ in commands and variables."""
+    """Escapes `$`, because the kubelet expands $(NAME) and $$ in commands and variables."""
     return text.replace("$", "$$")
 
 

@@ -29,7 +29,7 @@ class Pod:
     job: Job
     version: str
     spent: bool = False
-    """It will do no more work, and nobody has deleted it yet."""
+    """The pod will do no more work, and nobody has deleted it yet."""
     sold_out: str = ""
     setback: str = ""
     """What keeps its container from starting, while that may still pass."""
@@ -58,7 +58,7 @@ def read_pod(pod: Json, now: float) -> Pod:
 
 
 def _container_states(pod: Json) -> list[Json]:
-    """The worker's, then those of the init containers that come before it."""
+    """Returns the state of the worker's container, then those of the init containers."""
     status, name = pod.get("status", {}), pod["metadata"].get("annotations", {}).get(WORKER)
     worker: Json = next((each for each in status.get("containerStatuses", ()) if each["name"] == name), {})
     return [each.get("state", {}) for each in (worker, *status.get("initContainerStatuses", ()))]
@@ -71,7 +71,7 @@ def _obstacle(states: list[Json]) -> Json:
 
 
 def _seconds_on_node(pod: Json, now: float) -> float:
-    """A pod whose template names its node was never scheduled."""
+    """Returns how long the pod has had a node: since its creation, if its template names one."""
     bound = _condition(pod, "PodScheduled", "True").get("lastTransitionTime")
     return now - _time(bound or pod["metadata"]["creationTimestamp"])
 

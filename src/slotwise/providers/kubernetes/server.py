@@ -44,7 +44,7 @@ class ApiServer:
         self._extensions: dict[str, str] = {}
         self._quiet_until = clock.monotonic()
         self.namespace = ""
-        """Known from the first call on."""
+        """The pods' namespace, which is known from the first call on."""
 
     def call(
         self,
@@ -127,7 +127,7 @@ def _usable(proxy: str | None) -> str | None:
 
 
 def _plugin_token(plugin: UserExec, timeout: float) -> str:
-    """Run a credential plugin. lightkube would do so with no deadline, and only for the beta protocol."""
+    """Runs a credential plugin. lightkube would do so with no deadline, and only for the beta protocol."""
     request = {"apiVersion": plugin.apiVersion, "kind": "ExecCredential", "spec": {"interactive": False}}
     more = {variable.name: variable.value for variable in plugin.env or ()}
     try:

@@ -124,7 +124,7 @@ class LocalEngine:
         return Job(record.id, JobState.STOPPING if leaving else JobState.RUNNING)
 
     def _explained(self, record: Record) -> Record:
-        """Add why a worker ended by itself. Only its parent learns its exit status."""
+        """Returns the record with why its worker ended. Only the worker's parent learns its exit status."""
         if record.ending:
             return record
         child = self._children.get(record.id)

@@ -20,7 +20,7 @@ GRACE_SECONDS = 5
 def held_process(
     command: Sequence[str], environment: Mapping[str, str], log: Path
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """A detached process that runs `command` only once the block has ended well.
+    """Starts a detached process that runs `command` only once the block has ended well.
 
     It waits for a line on a pipe, so if we die before its pid is on record, it exits having done nothing.
     """
@@ -43,7 +43,7 @@ def held_process(
 
 
 def find_worker(job: str, pid: int, created: float) -> psutil.Process | None:
-    """The job's first process, unless it has exited or its pid has gone to another."""
+    """Returns the job's first process, unless it has exited or its pid has gone to another."""
     try:
         process = psutil.Process(pid)
         # Setting the clock shifts every start time on Linux; the environment then tells.
@@ -54,7 +54,7 @@ def find_worker(job: str, pid: int, created: float) -> psutil.Process | None:
 
 
 def processes_of(jobs: Collection[str]) -> dict[psutil.Process, str]:
-    """Every process that inherited one of these job ids, wherever it has moved. Reads all processes."""
+    """Searches all processes for those that inherited one of these job ids."""
     if not jobs:
         return {}
     found = {}
@@ -67,7 +67,7 @@ def processes_of(jobs: Collection[str]) -> dict[psutil.Process, str]:
 
 
 def end_all(jobs: Collection[str], workers: Collection[psutil.Process]) -> None:
-    """SIGTERM, then SIGKILL, to the jobs' workers and all that they started."""
+    """Sends SIGTERM, then SIGKILL, to the jobs' workers and all that they started."""
     doomed = {*workers, *processes_of(jobs)}
     for worker in workers:
         with suppress(psutil.Error):

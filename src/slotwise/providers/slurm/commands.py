@@ -21,14 +21,14 @@ _OF_A_JOB = re.compile(
 )
 """Variables that describe the job that slotwise itself runs in. sbatch would pass them on to new jobs."""
 _OF_THE_USER = re.compile(r"SLURM_(CONF(_SERVER)?|JWT|CLUSTERS|ACCOUNT|HINT|MPI_TYPE|UMASK|DEBUG_FLAGS)")
-"""Those among them that are a user's or a site's settings."""
+"""The variables among those that are a user's or a site's settings."""
 _FULL = re.compile(r"(Max|Grp)SubmitJob|temporarily unable to accept job|job queue full", re.IGNORECASE)
 _BUSY = re.compile(r"rate limit|temporarily (unavailable|disabled)|nodes are busy|try again", re.IGNORECASE)
 _SILENT = re.compile(r"unable to contact|timed out|zero bytes|connect|communication|standby", re.IGNORECASE)
 
 
 def run(command: Sequence[str], timeout: float, script: str = "", more: Mapping[str, str] = {}) -> str:
-    """The command's output, given `script` as its input and `more` in its environment."""
+    """Returns the command's output, given `script` as its input and `more` in its environment."""
     program = command[0]
     environment = {name: value for name, value in os.environ.items() if _is_passed_on(name)}
     try:

@@ -39,7 +39,7 @@ class SlurmEngine:
         self._logs = (settings.log_folder or context.folder).absolute()
         self._rows: list[Row] | None = None
         self._ended: dict[Row, Job] = {}
-        """So that each log is read once."""
+        """The jobs that have ended, kept so that each log is read once."""
         self._next_sweep = -math.inf
 
     def listing(self) -> Listing:

@@ -78,5 +78,5 @@ def _name(option: str) -> str:
 
 
 def _is_among(option: str, names: Iterable[str]) -> bool:
-    """sbatch also takes the beginning of a long name."""
+    """Says whether the option has one of these names. sbatch also takes the beginning of a long one."""
     return any(name.startswith(_name(option)) for name in names)

@@ -83,7 +83,7 @@ class Row:
 
 
 def parse_rows(output: str) -> list[Row]:
-    """Oldest first. `output` is in `FORMAT`, with times as epoch seconds."""
+    """Returns the jobs, oldest first. `output` is in `FORMAT`, with times as epoch seconds."""
     rows = []
     for line in filter(None, map(str.strip, output.splitlines())):
         if not (found := _ROW.fullmatch(line)):

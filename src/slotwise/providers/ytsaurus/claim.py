@@ -17,9 +17,9 @@ from slotwise.providers.ytsaurus.proxy import Proxy
 
 _ANNOTATION = "slotwise_claim"
 _RENEWED_EVERY = MINUTE
-"""Each renewal is a write to Cypress."""
+"""Renewals are this far apart, because each is a write to Cypress."""
 _RENEWALS_TO_LAPSE = 3
-"""So that a claim outlives one failed renewal, and clocks that differ by a minute."""
+"""With three, a claim outlives one failed renewal, and clocks that differ by a minute."""
 
 
 class _Claim(msgspec.Struct):
@@ -38,7 +38,7 @@ class Claim:
         self._due = -math.inf
 
     def holder(self, operation: Operation) -> str:
-        """Who scales it, if that is not this controller."""
+        """Describes the other controller that scales the operation, or returns nothing."""
         claim = _claim_on(operation)
         if claim is None or claim.owner == self._context.owner or claim.until <= self._context.clock.time():
             return ""
@@ -67,7 +67,7 @@ class Claim:
             )
 
     def give_up(self, operation: Operation) -> None:
-        """So that the next controller need not wait for it to lapse."""
+        """Ends the claim, so that the next controller need not wait for it to lapse."""
         if operation.id == self._operation and not self.holder(operation):
             self._operation = None
             with suppress(ProviderError):

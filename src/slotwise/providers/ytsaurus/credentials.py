@@ -16,7 +16,7 @@ from slotwise.providers.ytsaurus.settings import YtsaurusSettings
 
 
 def find_proxy(settings: YtsaurusSettings) -> str:
-    """The proxy's URL, with a scheme and no trailing slash."""
+    """Returns the proxy's URL, with a scheme and no trailing slash."""
     config = _table(_client_config().get("proxy"))
     proxy = str(settings.proxy or os.environ.get("YT_PROXY") or config.get("url") or "").strip()
     if not proxy:
@@ -51,7 +51,7 @@ def find_token(settings: YtsaurusSettings) -> str | None:
 
 
 def find_authorities() -> ssl.SSLContext | bool:
-    """For httpx's `verify`: True leaves the choice to it."""
+    """Returns the value for httpx's `verify`. True leaves the choice to httpx."""
     configured = _table(_client_config().get("proxy")).get("ca_bundle_path")
     # The official client passes over a configured file that is not there.
     named = configured if configured and Path(configured).exists() else os.environ.get("REQUESTS_CA_BUNDLE")

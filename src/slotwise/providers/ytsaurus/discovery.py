@@ -21,13 +21,13 @@ _WORKER_SIZE = re.compile(r"--cores (\d{1,6}) --memory (\d{1,12}[KMGT]B?)\b", re
 
 
 class DiscoveryPath:
-    """Every call reads afresh, and fails only with a `ProviderError`."""
+    """Reads a SPYT discovery path. Every call reads afresh, and fails only with a `ProviderError`."""
 
     def __init__(self, proxy: Proxy, operations: Operations, path: str) -> None:
         self._proxy, self._operations, self.path = proxy, operations, path.rstrip("/")
 
     def master_uis(self) -> list[str]:
-        """The master's addresses, best first, unless it is known to have ended."""
+        """Returns the master's addresses, best first. Raises if the master is known to have ended."""
         root = self._root()
         jobs = self._names(f"{root}/master_jobs")
         self._check_master_runs(self._names(f"{root}/operation"), jobs)
@@ -47,11 +47,11 @@ class DiscoveryPath:
             return {key: str(value) for key, value in document["spark_conf"].items()}
 
     def published_operations(self) -> list[str]:
-        """Those of the workers and the drivers. Each is added when one of its jobs starts."""
+        """Returns the workers' and drivers' operations. Each is added when one of its jobs starts."""
         return self._names(f"{self._root()}/children_operations")
 
     def workers_operation(self, remembered: str | None = None) -> Operation:
-        """Only running workers publish their operation, so at zero it takes `remembered` or the alias."""
+        """Finds the workers' operation. With no workers to publish it, by `remembered` or the alias."""
         ended = []
         for names in self._places_of_workers(remembered):
             found = [each for each in self._found(names) if "drivers" not in each.tasks]
@@ -73,7 +73,7 @@ class DiscoveryPath:
         raise self._missing("running workers' operation", ", or set `operation`")
 
     def worker_size(self) -> Resources | None:
-        """What a worker offers Spark, by its job's command. The job's own limits have overheads added."""
+        """Returns what a worker offers Spark, by its command. The job's limits have overheads added."""
         try:
             command = self.workers_operation().tasks.get("workers", {}).get("command")
         except (UnavailableError, RefusedError):
@@ -91,7 +91,7 @@ class DiscoveryPath:
                 yield [f"{alias}_workers"]
 
     def _check_master_runs(self, operations: list[str], jobs: list[str]) -> None:
-        """A master that has ended leaves its addresses behind, and another cluster's may be given them."""
+        """Raises if the master has ended. Its addresses stay behind, and may be another cluster's now."""
         if not operations:
             return
         try:
@@ -112,7 +112,7 @@ class DiscoveryPath:
         return [operation for operation in map(self._operations.find, names) if operation]
 
     def _root(self) -> str:
-        """People give both SPYT's --discovery-path and the folder `discovery` in it."""
+        """Returns the `discovery` folder. People give both it and SPYT's --discovery-path above it."""
         inner = f"{self.path}/discovery"
         return self.path if self.path.endswith("/discovery") and not self._read("exists", inner) else inner
 
@@ -122,7 +122,7 @@ class DiscoveryPath:
             return sorted(names or ())
 
     def _read(self, command: str, path: str) -> Any:
-        """None if there is no such node."""
+        """Returns the command's value, or None if there is no such node."""
         try:
             reply = self._proxy.read(command, path=path)
         except CommandError as error:

@@ -22,7 +22,7 @@ class Jobs:
         self._seen: OrderedDict[str, None] = OrderedDict()
 
     def look_up(self, operation: Operation | None, job: str) -> Job | None:
-        """None if the server cannot tell at the moment."""
+        """Returns the job's state, or None if the server cannot tell at the moment."""
         if operation is None or not GUID.fullmatch(job):
             return self._absent(job)
         # Until it runs, an operation's controller may not know the jobs that it is taking over.
@@ -51,12 +51,12 @@ class Jobs:
         return None
 
     def alive(self, operation: Operation) -> set[str]:
-        """Every job that holds a slot now. It is fresher than the counters, and costs the server more."""
+        """Returns every job that holds a slot. This is fresher than the counters, and costs more."""
         # In this order, a job that starts between the two calls is in both lists, not in neither.
         return self._listed(operation, "waiting") | self._listed(operation, "running")
 
     def latest_failures(self, operation: Operation, count: int) -> list[Job]:
-        """Newest first. A server with no archive has none to show."""
+        """Returns the latest failed jobs, newest first. A server with no archive has none to show."""
         reply = self._proxy.read(
             "list_jobs",
             operation_id=operation.id,
@@ -69,7 +69,7 @@ class Jobs:
             return [_ended(row["id"], row) for row in reply["jobs"]]
 
     def abort(self, job: str) -> None:
-        """Never repeated: by then the worker might be busy."""
+        """Aborts a job. The request is never repeated, since by then the worker might be busy."""
         try:
             self._proxy.change_once("abort_job", job_id=job)
         except CommandError as error:

@@ -30,7 +30,7 @@ class Operation:
     tasks: dict[str, dict[str, Any]]
     job_count: int
     running: int | None
-    """Seconds behind, and None until the server has counted."""
+    """The count of running jobs. It is seconds behind, and None until the server has counted."""
     failed: int
     limits: dict[str, int | None]
     """`user_slots` in each pool tree."""
@@ -47,7 +47,7 @@ class Operation:
 
     @property
     def ending(self) -> str:
-        """How it ended, in the server's own words."""
+        """Returns how the operation ended, in the server's own words."""
         return f"{self.state}: {self.error}" if self.error else self.state
 
     @property
@@ -61,7 +61,7 @@ class Operation:
 
     @property
     def hazard(self) -> str | None:
-        """Why aborting its jobs or lowering its slots would do harm, and the fix."""
+        """Returns why aborting its jobs or lowering its slots would do harm, and the fix."""
         specs = [self.spec, *self.tasks.values()]
         if self.type != "vanilla":
             return f"it is a {self.type} operation. Name the workers' vanilla operation."
@@ -90,7 +90,7 @@ class Operations:
         """False once the server has turned out too old to report the patches of a spec."""
 
     def find(self, name: str) -> Operation | None:
-        """By id or alias. None only if the server says that there is none."""
+        """Finds an operation by id or alias. Returns None only if the server says that there is none."""
         key = "operation_alias" if name.startswith("*") else "operation_id"
         attributes = [*_ATTRIBUTES, _PATCH] if self.recent_server else _ATTRIBUTES
         try:
@@ -132,7 +132,7 @@ class Operations:
         return operation.job_count if limit is None else limit
 
     def command_to_lift_limit(self, operation: Operation) -> str:
-        """For a person, with the official client."""
+        """Returns the `yt` command with which a person can lift the operation's limit on slots."""
         limits = f"{{resource_limits={{user_slots={operation.job_count}}}}}"
         options = f"{{scheduling_options_per_pool_tree={{{json.dumps(self.tree(operation))}={limits}}}}}"
         command = ["yt", "--proxy", self._proxy.url, "update-op-parameters", "--operation", operation.id]
@@ -187,7 +187,7 @@ class Operations:
 
 
 def _count(counter: Any) -> int:
-    """A counter is a number, or a map of its parts."""
+    """Returns the total of a counter, which is a number or a map of its parts."""
     if isinstance(counter, dict):
         return _count(counter["total"]) if "total" in counter else sum(map(_count, counter.values()))
     return int(counter)

@@ -47,7 +47,7 @@ class OwnedOperation:
                 raise
 
     def retire_if_outdated(self, operation: Operation) -> bool:
-        """A spec cannot be edited, so a changed one takes effect when the pool next grows from zero."""
+        """Aborts an operation at zero whose spec is outdated, since a spec cannot be edited."""
         if operation.state != "running" or operation.suspended or self._operations.slots(operation):
             return False
         wanted = _fingerprint(self._spec(self._context.launch()))
@@ -65,7 +65,7 @@ class OwnedOperation:
         return True
 
     def raise_job_count(self, operation: Operation, slots: int) -> None:
-        """Never lowered, since that aborts jobs of the server's choice."""
+        """Raises `job_count` to `max_workers`. Lowering it would abort jobs of the server's choice."""
         if self._context.max_workers <= operation.job_count:
             return
         patches = [{"path": f"/tasks/{_TASK}/job_count", "value": self._context.max_workers}]
@@ -82,7 +82,7 @@ class OwnedOperation:
             raise
 
     def _spec(self, launch: Launch) -> dict[str, Any]:
-        """All but the secrets and the counts."""
+        """Returns the operation's spec, without the secrets and the counts."""
         settings, size = self._settings, launch.size
         extra: dict[str, Any] = settings.task
         task = {
@@ -112,7 +112,7 @@ class OwnedOperation:
 
 
 def _command(launch: Launch) -> str:
-    """Secrets keep only their plain names, so that the worker can hide them from its tasks."""
+    """Returns the job's script. Secrets keep only their plain names, which the worker hides from tasks."""
     exports = [f'{name}="$YT_SECURE_VAULT_{name}"' for name in launch.secrets]
     vault = [f"YT_SECURE_VAULT_{name}" for name in launch.secrets]
     return "\n".join(

@@ -146,7 +146,7 @@ class YtsaurusProvider:
         self._proxy.close()
 
     def _operation(self) -> Operation | None:
-        """Only an operation of slotwise's own may be absent or ended."""
+        """Returns the pool's operation. Only one of slotwise's own may be absent or ended."""
         if problem := self._settings.problem(self._discovery_path):
             raise RefusedError(problem)
         if self._owned:
@@ -190,7 +190,7 @@ class YtsaurusProvider:
         return len(self._jobs.alive(operation)) if operation.running is None else operation.running
 
     def _look_up(self, operation: Operation | None, ask: Collection[str]) -> tuple[Job, ...]:
-        """Each job takes a request, so those that there is no time for wait for the next reading."""
+        """Looks up jobs, a request each. Those that there is no time for wait for the next reading."""
         clock = self._context.clock
         deadline = clock.monotonic() + self._settings.request_timeout
         found = (self._jobs.look_up(operation, job) for job in ask if clock.monotonic() < deadline)
@@ -223,7 +223,7 @@ class YtsaurusProvider:
         )
 
     def _stock_autoscaler(self, operation: Operation) -> str:
-        """SPYT's autoscaler shows only in the cluster's discovery path, which SPYT also tells its workers."""
+        """Returns a warning if the cluster's discovery path shows SPYT's own autoscaler at work."""
         path = self._discovery_path or operation.spyt_discovery_path
         if self._owned or not path:
             return ""

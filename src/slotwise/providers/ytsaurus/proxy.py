@@ -55,7 +55,7 @@ class Proxy:
         return self._retried("GET", command, parameters)
 
     def change(self, command: str, **parameters: Any) -> None:
-        """For commands that are safe to repeat."""
+        """Sends a command that is safe to repeat, with retries."""
         self._retried("POST", command, parameters)
 
     def change_once(self, command: str, **parameters: Any) -> Any:
@@ -68,7 +68,7 @@ class Proxy:
 
     @contextmanager
     def understanding(self, what: str) -> Iterator[None]:
-        """Around code that takes a reply apart, so that one of another shape is a failed reading."""
+        """Turns errors in taking a reply apart into a failed reading."""
         try:
             yield
         except (AttributeError, KeyError, TypeError, ValueError) as error:

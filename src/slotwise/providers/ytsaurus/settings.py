@@ -76,7 +76,7 @@ class YtsaurusSettings(ProviderSettings):
     """How long a shrink may spend aborting jobs, and then waiting for them to go."""
 
     def problem(self, discovery_path: str | None) -> str | None:
-        """Why these settings do not name one operation, and the fix."""
+        """Returns why these settings do not name one operation, and the fix."""
         if discovery_path is not None and not discovery_path.startswith("//"):
             return f'`spark.discovery_path` is "{discovery_path}", but a Cypress path starts with //.'
         if self.start is not None:

@@ -46,7 +46,7 @@ class Shrinker:
         return stopped
 
     def replace(self, operation: Operation, stop: Sequence[str], still_idle: StillIdle) -> list[str]:
-        """The slots stay, so nothing is suspended and the scheduler starts new jobs in their place."""
+        """Stops jobs and keeps their slots, so nothing is suspended and new jobs take their place."""
         return self._stop(operation, self.jobs.alive(operation), stop, still_idle)
 
     def _stop(
@@ -83,7 +83,7 @@ class Shrinker:
         return aborted
 
     def _wait_until_gone(self, operation: Operation, jobs: list[str]) -> set[str]:
-        """The jobs left. At the deadline that includes any of `jobs` that linger, which keep their slots."""
+        """Waits for `jobs` to go, and returns the jobs alive. At the deadline, some may be among them."""
         deadline = self.clock.monotonic() + self.stop_timeout
         pause = _FIRST_POLL_SECONDS
         while True:

@@ -10,7 +10,7 @@ STOCK_PERIOD = "1s"
 
 
 def stock_autoscaler_is_at_work(conf: Mapping[str, str]) -> bool:
-    """It first ticks after a whole period, so one of a day or more counts as asleep."""
+    """Says whether it is on. It first ticks after a whole period, so one of a day counts as asleep."""
     keys = autoscaler_keys(conf)
     if keys.get("enabled", "false").lower() != "true":
         return False

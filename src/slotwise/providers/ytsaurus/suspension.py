@@ -51,7 +51,7 @@ class Suspension:
             self.undo(operation_id)
 
     def undo(self, operation_id: str) -> None:
-        """If this raises, the journal keeps its note for the next `recover`."""
+        """Resumes the operation if we suspended it. If this raises, `recover` tries again."""
         may_arrive = self._may_arrive()
         operation = self._operations.find(operation_id)
         if operation and not operation.ended and self.is_ours(operation):
@@ -91,7 +91,7 @@ class Suspension:
             )
 
     def _resume(self, operation: Operation) -> None:
-        """Never repeated without a look: the first request may have worked, and a person suspended since."""
+        """Resumes it, looking before each retry: a request may have worked, and a person suspended since."""
         for tries_left in reversed(range(_RESUME_TRIES)):
             try:
                 self._proxy.change_once("resume_operation", operation_id=operation.id)

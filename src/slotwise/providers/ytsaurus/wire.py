@@ -29,12 +29,12 @@ FORBIDDEN = {901, 903}
 
 
 def encode(value: Any) -> str:
-    """Strings travel as their UTF-8 bytes, a code point a byte. The result is ASCII, so it fits a header."""
+    """Returns ASCII JSON, fit for a header. Strings travel as their UTF-8 bytes, a code point a byte."""
     return json.dumps(_mapped(value, _as_bytes, lambda key: _as_bytes("$" + key if key[:1] == "$" else key)))
 
 
 def decode(body: bytes | str) -> Any:
-    """The reverse of `encode`, without the nodes' attributes. An empty body is None."""
+    """Reverses `encode`, and drops the nodes' attributes. An empty body is None."""
     if not body.strip():
         return None
     plain = json.loads(body, object_hook=lambda node: node.get("$value", node))
@@ -64,12 +64,12 @@ def _as_text(text: str) -> str:
 
 
 def codes_of(error: object) -> set[int]:
-    """The outer code is often just 1, so the whole tree counts."""
+    """Returns the codes of an error and its inner errors. The outer code is often just 1."""
     return {code for node in _tree(error) if isinstance(code := node.get("code"), int)}
 
 
 def words_of(error: object) -> str:
-    """Messages only: an error's attributes can echo the request, secrets included."""
+    """Returns an error's messages, but not its attributes, which can echo the request's secrets."""
     messages = dict.fromkeys(str(node["message"]) for node in _tree(error) if node.get("message"))
     return " ".join(": ".join(messages).split())[:500]
 

@@ -55,7 +55,7 @@ _decode = msgspec.json.Decoder(_Line, strict=False).decode
 
 
 def exported(store: Store) -> Iterator[bytes]:
-    """Chunks of whole lines, in the order in which the events were recorded."""
+    """Yields chunks of whole lines, in the order in which the events were recorded."""
     rows = (
         (event.number, _line(history, event))
         for family in stored(store)
@@ -96,7 +96,7 @@ def _history(rows: Iterator[Row]) -> History:
 
 
 def _histories(order: int, rows: Iterator[Row], has_tasks: bool) -> list[History]:
-    """One entity; a task with its attempts; or, in a file without tasks, one task's attempts."""
+    """Returns one entity's history with any attempts in it, or the attempts of a file without tasks."""
     if order == _ORDER["pool"]:
         # The one history that can be too long to hold.
         return [_history(rows)]
@@ -119,7 +119,7 @@ class _Reader:
         """A line that is cut short, as long as no other has followed it."""
 
     def rows(self) -> Iterator[Row]:
-        """Each begins with a key that orders an entity's events, and puts attempts after their task."""
+        """Yields rows whose first columns order an entity's events, and put attempts after their task."""
         number = 0
         for place, text, line in self._events():
             id, order = str(line.id), _ORDER[line.entity]
@@ -154,7 +154,7 @@ class _Reader:
             )
 
     def _lines(self) -> Iterator[tuple[int, str]]:
-        """All but blank lines, comments, and what an array or pasted text has around its lines."""
+        """Yields the numbered lines, but for blanks, comments, an array's brackets and Markdown fences."""
         try:
             with self._path.open("rb") as file:
                 text = io.TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4]), "replace")
@@ -178,7 +178,7 @@ _NOT_JSON = "is not JSON"
 
 
 def _parsed(text: str) -> _Line | str:
-    """An event, or what is wrong with the line."""
+    """Returns the line's event, or what is wrong with the line."""
     try:
         line = _decode(text)
     except msgspec.ValidationError as error:
@@ -192,7 +192,7 @@ def _parsed(text: str) -> _Line | str:
 
 
 def _sorted_on_disk(rows: Iterable[Row], keys: int) -> Iterator[Row]:
-    """By their first `keys` columns. One more column follows those."""
+    """Yields the rows sorted by their first `keys` columns. One more column follows those."""
     columns = [f"c{column}" for column in range(keys + 1)]
     try:
         # With no name, SQLite spills to a private temporary file.

@@ -11,7 +11,7 @@ from slotwise.records.audit.sequences import Fault, Sequence
 from slotwise.store.database import Store
 
 MOST_NAMED = 1000
-"""Of violations, and of gaps. The rest are only counted."""
+"""The most violations, and the most gaps, that are listed. The rest are only counted."""
 
 _RECORDED = "the state folder says that it is over"
 
@@ -61,7 +61,7 @@ class Audit:
         self._violation({"entity": "line", "id": str(line), "event": None, "problem": problem})
 
     def note_torn_line(self, line: int, legible: Mapping[str, str]) -> None:
-        """Called last. It accounts for one absent event, if that can have been the last of the file."""
+        """Notes a torn last line, after all else. It excuses one absent event that it could have held."""
         if self._violation_count == 1 and self._lacks_last and legible.items() <= self._violations[0].items():
             ending = self._violations.pop()
             self._violation_count = 0
@@ -172,7 +172,7 @@ class Audit:
         return sequence
 
     def _close(self, history: History, sequence: Sequence, evidence: str = "") -> bool:
-        """Hold the sequence to the evidence that it is over. Returns whether it is still running."""
+        """Checks the sequence against evidence that it is over, and says whether it is still running."""
         ending, declared = None, CATALOGUE[history.entity]
         for name in history.expects:
             if name in declared and declared[name].final and sequence.is_open:

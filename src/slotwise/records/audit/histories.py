@@ -24,7 +24,7 @@ class Occurrence(Struct, array_like=True, gc=False):
 
 
 class History(NamedTuple):
-    """Histories come in the catalogue's order of entities, and each task's holds those of its attempts."""
+    """One entity's events. Histories come in the catalogue's order, and a task's holds its attempts'."""
 
     entity: str
     id: str
@@ -68,11 +68,11 @@ _POOLS = """
     FROM pools
 """
 SETTLED = "settled"
-"""In a pool's `expects`: no change is under way."""
+"""In a pool's `expects`, this says that no change is under way."""
 
 
 def stored(store: Store) -> Iterator[History]:
-    """Workers are read before tasks: what was stopped by then cannot have an attempt running later."""
+    """Yields every history. Workers come before tasks, so a stopped one has no attempt running later."""
     return chain(_controllers(store), _pools(store), _workers(store), _tasks(store))
 
 

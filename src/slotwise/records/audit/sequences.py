@@ -42,11 +42,11 @@ class Sequence:
         return self.last == FIRST or not CATALOGUE[self.entity][self.last].final
 
     def lacks(self, event: str) -> bool:
-        """It is absent, and no fault says so yet."""
+        """Says whether the event is absent, with no fault that says so yet."""
         return event not in self.counts and not any(fault.event == event for fault in self.faults)
 
     def unended(self, evidence: str, likely: str | None = None) -> Fault:
-        """The fault of a sequence that is open although its entity is over."""
+        """Returns the fault of a sequence that is open although its entity is over."""
         if self.last == FIRST:
             return Fault("has no events", next(self._followers()))
         endings = [name for name in self._followers() if CATALOGUE[self.entity][name].final]

@@ -30,7 +30,7 @@ class Axis:
 
 
 def number_axis(low: float, high: float, steps: int, *, whole: bool = False) -> Axis:
-    """It covers `low` to `high` in about `steps` steps, and begins and ends on a mark."""
+    """Returns an axis from a mark at or below `low` to one at or above `high`, in about `steps` steps."""
     high = high if high > low else low + (abs(low) or 1)
     rough = max((high - low) / steps, 1 if whole else 0)
     power = 10.0 ** math.floor(math.log10(rough))
@@ -47,7 +47,7 @@ def _short(value: float) -> str:
 
 
 def time_axis(start: float, end: float) -> Axis:
-    """Marked in local time."""
+    """Returns an axis with marks at round local times."""
     end = max(end, start + 1)
     last = datetime.fromtimestamp(end)
     moments = _round_moments(datetime.fromtimestamp(start), (end - start) / _MOST_TIME_MARKS)
@@ -58,7 +58,7 @@ def time_axis(start: float, end: float) -> Axis:
 
 
 def _round_moments(first: datetime, rough: float) -> Iterator[tuple[datetime, str]]:
-    """Without end, from `first` or a little before it, at least `rough` seconds apart."""
+    """Yields round times without end, from `first` or a little before, `rough` seconds or more apart."""
     if rough > _TIME_STEPS[-1]:
         months = math.ceil(rough / _MONTH)
         months = next((step for step in (1, 2, 3, 6) if step >= months), 12 * math.ceil(months / 12))

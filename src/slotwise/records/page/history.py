@@ -21,7 +21,7 @@ _NOTHING = (0, 0, 0, 0)
 @dataclass(frozen=True, slots=True)
 class PoolHistory:
     paths: dict[str, str]
-    """For slots, workers, busy and demand."""
+    """The SVG paths of slots, workers, busy and demand."""
     workers_axis: Axis
     demand_axis: Axis
     most_workers: int
@@ -42,7 +42,7 @@ class Decision(NamedTuple):
 
 
 def read_decisions(store: Store, most: int) -> list[Decision]:
-    """The latest, newest first."""
+    """Returns the latest decisions, newest first."""
     rows = store.rows(
         f"SELECT rowid, {', '.join(Decision._fields[1:])} FROM decisions ORDER BY rowid DESC LIMIT ?",
         most,
@@ -51,7 +51,7 @@ def read_decisions(store: Store, most: int) -> list[Decision]:
 
 
 def read_histories(store: Store, period: Axis, after: int = 0) -> dict[str, PoolHistory]:
-    """By pool, from the samples that follow row `after` and the one that held until then."""
+    """Returns each pool's history, from the samples after row `after` and the one that held till then."""
     outages = [*endings(store), (math.inf, math.inf)]
     tracks: defaultdict[str, _Track] = defaultdict(lambda: _Track(period, outages))
     samples = f"SELECT pool, time, {', '.join(_FIGURES)} FROM samples"

@@ -44,7 +44,7 @@ def error_page(problem: str) -> str:
 
 
 def shortened(name: str, longest: int = _LONGEST_NAME) -> str:
-    """Names that differ still do: it keeps both ends, and a digest stands for what is cut."""
+    """Cuts a long name to its two ends and a digest, so that names that differ still do."""
     if len(name) <= longest:
         return name
     digest = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:_DIGEST_LENGTH]
@@ -53,12 +53,12 @@ def shortened(name: str, longest: int = _LONGEST_NAME) -> str:
 
 
 def _hours(seconds: float) -> str:
-    """Workers' time, which is priced by the hour however long it is."""
+    """Formats workers' time. Long times stay in hours, which is how they are priced."""
     return format_duration(seconds) if seconds < DAY else f"{seconds / HOUR:,.0f}h"
 
 
 def _sentence(text: str) -> Markup:
-    """Reasons put the names of settings in backticks."""
+    """Returns a reason as HTML, with the settings that it has in backticks set as code."""
     return Markup(_SETTING.sub(r"<code>\1</code>", str(escape(clipped(text, _LONGEST_SENTENCE)))))
 
 

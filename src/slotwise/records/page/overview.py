@@ -33,7 +33,7 @@ class _Records:
     most_decisions: int
     kinds: list[Kind]
     first_task: int = 0
-    """Of those that `kinds` covers. 0 if it covers all."""
+    """The first task that `kinds` covers, or 0 if it covers all."""
 
 
 class Dashboard:
@@ -66,7 +66,7 @@ class Dashboard:
 
 
 def report_page(store: Store, status: ServiceStatus, now: float, saving: Saving | None = None) -> str:
-    """If the service is not running, the report ends with its last record and not at `now`."""
+    """Returns the report. If the service is not running, it ends with the last record, not at `now`."""
     first, last = store.row(
         "SELECT min(time), max(time) FROM (SELECT min(time) AS time FROM samples"
         " UNION ALL SELECT max(time) FROM samples UNION ALL SELECT min(requested) FROM workers"

@@ -34,7 +34,7 @@ class ColumnMeans:
 
 
 def runs(values: Sequence[float]) -> Iterator[tuple[int, int, float]]:
-    """The first column, the width and the value of each stretch of equal values."""
+    """Yields the first column, the width and the value of each stretch of equal values."""
     column = 0
     for value, equal in groupby(values):
         width = len(list(equal))
@@ -43,7 +43,7 @@ def runs(values: Sequence[float]) -> Iterator[tuple[int, int, float]]:
 
 
 def outline(values: Sequence[float], top: float) -> str:
-    """An SVG path around each stretch above zero, in a box of one unit a column and 100 units of height."""
+    """Returns an SVG path around each stretch above zero, in a box 100 high and one unit a column."""
     path, last = [], 100.0
     for column, width, y in runs([round(100 - 100 * value / top, 1) for value in values] + [100]):
         if y < 100:

@@ -17,12 +17,12 @@ class Share(NamedTuple):
 
 class Split(NamedTuple):
     listed: list[Share]
-    """The dearest."""
+    """The shares that cost the most."""
     others: Share | None
 
 
 class Shares(NamedTuple):
-    """Either split adds up to `total` with `unheld`."""
+    """The cost, split in two ways. Either split and `unheld` add up to `total`."""
 
     by_application: Split
     by_user: Split
@@ -31,7 +31,7 @@ class Shares(NamedTuple):
 
 
 def read_shares(store: Store, bills: Sequence[Bill]) -> Shares | None:
-    """None if no application was recorded."""
+    """Returns the cost by application and by user, or None if no application was recorded."""
     if store.row("SELECT 1 FROM applications LIMIT 1") is None:
         return None
     pools = {pool for (pool,) in store.rows("SELECT DISTINCT pool FROM samples WHERE workload = 'spark'")}

@@ -21,12 +21,12 @@ class _Private(NamedTuple):
     each: dict[str, str]
     command: str
     evidence: dict[int, str]
-    """By attempt."""
+    """The evidence for each attempt's cause, by its number."""
     output: str
 
 
 def task_page(store: Store, view: View, now: float, live: Live, *, has_full_token: bool) -> str | None:
-    """None if there is no such task. `live` is as for `explain`."""
+    """Returns a task's page, or None if there is no such task. `live` is as for `explain`."""
     if (task := read_task(store, view.task)) is None:
         return None
     (why,) = explain(store, Selection([str(task.id)]), 1, live, evidence=has_full_token)

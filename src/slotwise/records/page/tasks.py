@@ -24,7 +24,7 @@ ENDINGS = {
     "overload": "met an overload",
     "lost": "lost its worker",
 }
-"""By cause."""
+"""The words for how an attempt ended, by its cause."""
 
 _ACCEPTED = "batch NOT IN (SELECT id FROM batches WHERE NOT accepted)"
 _WITH_STATUS = (
@@ -55,7 +55,7 @@ class Attempt(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Task:
-    """Only what the read-only token may see."""
+    """A task as a page shows it, with only what the read-only token may see."""
 
     id: int
     batch: int
@@ -70,7 +70,7 @@ class Task:
 
 
 def sizes_tried(attempts: Sequence[Attempt]) -> list[str]:
-    """For each resource: `1 GB → 4 GB`."""
+    """Returns the sizes tried of each resource, such as `1 GB → 4 GB`."""
     steps = (
         _steps((each.millicpus / CPU for each in attempts), lambda cpus: counted(cpus, "CPU")),
         _steps((size for each in attempts for size in (each.grown_from, each.memory)), format_size),
@@ -107,7 +107,7 @@ def read_task(store: Store, id: int) -> Task | None:
 
 
 def _read_tasks(store: Store, ids: Iterable[int]) -> list[Task]:
-    """Without those that retention has deleted meanwhile."""
+    """Returns the tasks, without those that retention has deleted meanwhile."""
     return [task for id in ids if (task := read_task(store, id))]
 
 
@@ -117,11 +117,11 @@ class Listing:
     tasks: list[Task]
     has_more: bool
     kinds: list[str]
-    """To filter by: the first that have tasks of this status, and those on the page."""
+    """The kinds to filter by: the first that have tasks of this status, and those on the page."""
 
 
 def read_listing(store: Store, status: str, kind: str = "", after: int = 0) -> Listing:
-    """By kind and then by id, which is the order of the index, so that no page costs more than the first."""
+    """Returns a page of tasks by kind and id. That is the index's order, so all pages cost the same."""
     (first_kind,) = store.row("SELECT name FROM tasks WHERE id = ?", after) or ("",)
     # Two queries, because SQLite does not seek by the id in `(name, id) > (?, ?)`.
     rest_of_kind = f"SELECT id {_WITH_STATUS} AND name = ? AND id > ? ORDER BY id LIMIT {PAGE + 1}"
@@ -147,7 +147,7 @@ class FailureGroup(NamedTuple):
 
     kind: str
     cause: str | None
-    """None if they never ran."""
+    """The cause of their last attempts' failure, or None if they never ran."""
     exit: int | None
     tasks: int
 
@@ -165,7 +165,7 @@ _FAILED = f"""
 
 
 def read_failures(store: Store) -> Failures:
-    """The groups take turns to name their tasks, so that a flood of one failure hides no other."""
+    """Returns failures by group, and a sample from each group in turn, so that a flood hides no other."""
     groups = store.rows(
         f"SELECT name, cause, exit, count(*) AS tasks FROM ({_FAILED}) GROUP BY name, cause, exit"
         " ORDER BY tasks DESC, min(id)",

@@ -58,7 +58,7 @@ class Timeline:
 
 
 def read_timeline(store: Store, period: Axis, kinds: Sequence[str]) -> Timeline:
-    """The first of `kinds` get a band each, and the rest share one."""
+    """Returns lanes, or bands if there is too much to draw. Kinds past the first share a band."""
     workers, attempts = store.row("SELECT (SELECT count(*) FROM workers), (SELECT count(*) FROM attempts)")
     if workers <= MOST_WORKERS and attempts <= MOST_ATTEMPTS:
         return Timeline(lanes=_lanes(store, period))

@@ -6,7 +6,7 @@ from slotwise.store.database import Store
 
 
 class Kind(NamedTuple):
-    """Sums over attempts that have ended. What none of them has is None."""
+    """A kind's usage, over attempts that have ended. What none of them has is None."""
 
     name: str
     tasks: int
@@ -25,16 +25,16 @@ class Kind(NamedTuple):
     succeeded: int
     good_peak: int | None
     good_seconds: float | None
-    """These two are the most that an attempt which succeeded took."""
+    """`good_peak` and `good_seconds` are the most that a successful attempt took."""
     short_of_memory: int
     short_of_time: int
-    """These two are tasks whose first attempt ran out."""
+    """`short_of_memory` and `short_of_time` count the tasks whose first attempt ran out."""
     memory_kills: int
     memory_kill_seconds: float
     time_kills: int
     time_kill_seconds: float
     most_time_share: float | None
-    """Of its limit, by an attempt that succeeded."""
+    """The largest share of its time limit that a successful attempt used."""
     least_millicpus: int
     most_cpus_used: float | None
     """The mean over an attempt that succeeded."""
@@ -66,7 +66,7 @@ _KINDS = """
 
 
 def read_kinds(store: Store, first_task: int = 0) -> list[Kind]:
-    """Those that took the most CPU time come first."""
+    """Returns each kind's usage, with those that took the most CPU time first."""
     (last_task,) = store.row("SELECT max(task) FROM attempts")
     return [Kind(*row) for row in store.rows(_KINDS, first_task, last_task)]
 
@@ -76,10 +76,10 @@ class Bill(NamedTuple):
 
     pool: str
     workers: int
-    """As `trace --workers` lists them."""
+    """The number of rows that `trace --workers` lists."""
     came_up: int
     never_up: int
-    """The rest are booting."""
+    """The workers that stopped without coming up. The rest are booting."""
     seconds: float
     booting_seconds: float
     cost: float

@@ -18,12 +18,12 @@ LISTED = (Status.FAILED, Status.RUNNING, Status.WAITING, Status.HELD, Status.SKI
 class View:
     last: str = "day"
     status: str = ""
-    """Empty: the most urgent that any task has."""
+    """The status to list. If it is empty, that is the most urgent that any task has."""
     kind: str = ""
     after: int = 0
     """The task that ended the list's previous page."""
     task: int = 0
-    """The one that is opened."""
+    """The task whose own page is open."""
 
     @classmethod
     def of(cls, query: Mapping[str, str]) -> "View":

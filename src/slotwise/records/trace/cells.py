@@ -16,14 +16,14 @@ _SPREADSHEET_MARKS = ("=", "+", "-", "@", '"')
 
 
 def text(value: str) -> str:
-    """One cell, on one line, that neither a terminal nor a spreadsheet acts on."""
+    """Returns one cell, on one line, that neither a terminal nor a spreadsheet acts on."""
     if not value.isprintable() or "\\" in value:
         value = value.translate(_ESCAPES)
     return "'" + value if value.lstrip().startswith(_SPREADSHEET_MARKS) else value
 
 
 name = lru_cache(_REMEMBERED)(text)
-"""For kinds, workers and pools, which repeat."""
+"""This is `text` with a cache, for kinds, workers and pools, which repeat."""
 
 
 class Spelling(NamedTuple):

@@ -33,7 +33,7 @@ NEXTFLOW_COLUMNS = (
 def of_tasks(
     store: Store, selection: Selection, allocate: Allocate, format: Format, *, raw: bool
 ) -> Iterator[bytes]:
-    """Chunks of whole lines. A bad selection is refused before the first."""
+    """Yields the tasks' trace in chunks of whole lines. A bad selection is refused before the first."""
     selection.check(store)
     if format == "tsv":
         spell = cells.RAW if raw else cells.READABLE
@@ -111,7 +111,7 @@ def _nextflow_status(attempt: Attempt) -> str:
 
 
 def _worker_row(worker: WorkerRecord, spell: Spelling) -> Sequence[str]:
-    """In the order of `WORKER_COLUMNS`."""
+    """Returns a worker's cells, in the order of `WORKER_COLUMNS`."""
     instants = worker.requested, worker.ready, worker.closed, worker.stopped
     return (
         text(worker.worker),

@@ -84,7 +84,7 @@ class TaskRecord(Struct):
     replaced: bool = False
     """A later run of its file has taken its place."""
     revision: int = 1
-    """It rises with each `retry`."""
+    """The revision rises with each `retry`."""
 
 
 class WorkerRecord(Struct):
@@ -99,7 +99,7 @@ class WorkerRecord(Struct):
     host: str | None
     price: float
     cost: float | None
-    """Known once it has stopped."""
+    """The cost is known once the worker has stopped."""
 
 
 def tasks(store: Store, selection: Selection, allocate: Allocate) -> Iterator[TaskRecord]:
@@ -110,7 +110,7 @@ def tasks(store: Store, selection: Selection, allocate: Allocate) -> Iterator[Ta
 
 
 def pages(store: Store, selection: Selection, query: str) -> Iterator[list[Row]]:
-    """Of a query with `PAGE_OF_TASKS` in it, whose rows start with a task's id and are in that order.
+    """Yields the pages of a query with `PAGE_OF_TASKS` in it, whose rows start with a task's id.
 
     Tasks that are submitted meanwhile are left out, so that it always ends.
     """
@@ -160,7 +160,7 @@ _WORKERS = f"""
 
 
 def _task(rows: list[Row], sizes_for: FirstSizes) -> TaskRecord:
-    """From a row for each attempt, or one with no attempt in it."""
+    """Builds a task's record from a row for each attempt, or from one with no attempt in it."""
     last = rows[-1]
     id, batch, name, each, command, status, submit, complete, reason, priority, parent = last[:11]
     input_size, blocked, progress, body, tried = last[11:16]
@@ -236,5 +236,5 @@ def _allocation(
 
 
 def _whole(seconds: float | None) -> float | None:
-    """21600, not 21600.0, for readers that take an integer."""
+    """Returns 21600 for 21600.0, for readers that take an integer."""
     return seconds if seconds is None or seconds % 1 else int(seconds)

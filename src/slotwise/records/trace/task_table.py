@@ -37,7 +37,7 @@ _decode_ready = msgspec.json.Decoder(tuple[str, str | None, int | None]).decode
 
 
 def rows(store: Store, selection: Selection, allocate: Allocate, spell: Spelling) -> Iterator[Sequence[str]]:
-    """In the order of `COLUMNS`. What is not known is empty."""
+    """Yields each task's cells in the order of `COLUMNS`. What is not known is empty."""
     instant, duration, size, _ = spell
     sizes_for = first_sizes(allocate)
     for page in pages(store, selection, _QUERY):

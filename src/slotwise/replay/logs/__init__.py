@@ -19,7 +19,7 @@ _KEPT_OF_A_LINE = 200  # Characters: enough for `UnixStartTime`, while a line ma
 
 
 def read_log(path: Path, *, limit: int | None = None, arrive: Arrive = "submit") -> Log:
-    """The jobs in the first `limit` rows of a log or a state folder. Raises InputError."""
+    """Returns the jobs in the first `limit` rows of a log or a state folder. Raises InputError."""
     if limit is not None and limit < 1:
         raise InputError(f"a limit of {limit} rows leaves nothing to replay; give 1 or more")
     try:

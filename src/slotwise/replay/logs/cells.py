@@ -21,7 +21,7 @@ _EPOCH_SECONDS = (1e8, 1e10)  # 1973 to 2286, which tells seconds from milliseco
 
 
 def quoted(text: str) -> str:
-    """A cell, fit for a message."""
+    """Returns a cell in quotes, short and printable enough for a message."""
     return '"' + "".join(c if c.isprintable() else "?" for c in text[:40]) + ('…"' if text[40:] else '"')
 
 
@@ -33,19 +33,19 @@ def number(text: str) -> float:
 
 
 def whole(text: str) -> float:
-    """A count of bytes or milliseconds, in which 1.234 can only be a thousand and more."""
+    """Parses a count of bytes or milliseconds, in which 1.234 can only be a thousand and more."""
     return number(text.replace(".", "") if re.fullmatch(r"[1-9]\d{0,2}\.(?!000)\d{3}", text) else text)
 
 
 def size(text: str, unit: int = 1) -> int:
-    """Bytes, where a bare number counts `unit`s."""
+    """Parses a size into bytes. A bare number counts `unit`s."""
     if text[-1].isdigit():
         return round(whole(text) * unit)
     return parse_size(_with_decimal_point(text))
 
 
 def duration(text: str, unit: float = 1) -> float:
-    """Seconds, where a bare number counts `unit`s."""
+    """Parses a duration into seconds. A bare number counts `unit`s."""
     if ":" in text:
         return parse_duration(f"0:{text}" if text.count(":") == 1 else text)
     if text[-1].isdigit():
@@ -54,7 +54,7 @@ def duration(text: str, unit: float = 1) -> float:
 
 
 def instant(text: str) -> float:
-    """The epoch second of a date and time, or of an epoch second or millisecond. No zone means UTC."""
+    """Parses a date and time, or epoch seconds or milliseconds, into seconds. No zone means UTC."""
     if _ROUNDED.fullmatch(text):
         raise ValueError(f"{quoted(text)} was rounded by a spreadsheet; use the log as it was written")
     if (value := _number(text)) is not None:

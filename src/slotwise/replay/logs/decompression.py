@@ -38,7 +38,7 @@ _LZ4_CHECKSUM_BITS = 0x0FFFFFFF
 
 
 def unpacked(file: BufferedReader, *, is_growing: bool) -> Iterator[bytes]:
-    """A file that is still being written may end anywhere. Raises InputError."""
+    """Yields a file's bytes, decompressed. A growing file may end anywhere. Raises InputError."""
     start = file.peek(len(_LZ4_MAGIC))
     codec = next((name for name, magic in _CODECS.items() if start.startswith(magic)), None)
     try:
@@ -64,7 +64,7 @@ def unpacked(file: BufferedReader, *, is_growing: bool) -> Iterator[bytes]:
 
 
 def _lz4_blocks(file: BufferedReader) -> Iterator[bytes]:
-    """A stream ends with an empty block, and another stream may follow."""
+    """Yields the blocks of lz4-java streams. Each ends with an empty block, and another may follow."""
     size = None
     while size != 0 or file.peek(1):
         magic, method, packed, size, checksum = _LZ4_HEADER.unpack(_exactly(file, _LZ4_HEADER.size))

@@ -17,7 +17,7 @@ _Level = tuple[float, int]
 
 
 def spark_jobs(store: Store) -> list[LoggedJob]:
-    """By arrival."""
+    """Returns the Spark pools' demand as jobs, in order of arrival."""
     pools: dict[str, list[_Level]] = {}
     for pool, time, cpus in store.rows(
         "SELECT pool, time, cpus_used + waiting_cpus FROM samples WHERE workload = 'spark' "
@@ -40,7 +40,7 @@ class _Watches:
         self._last_read = {status.name: status.last_good_tick or 0 for status in pool_statuses(store)}
 
     def ended(self, pool: str, levels: list[_Level]) -> Iterator[_Level]:
-        """The levels, with a drop to nothing wherever a controller stopped watching the pool."""
+        """Yields the levels, with a drop to nothing wherever a controller stopped watching the pool."""
         for watch, seen in groupby(levels, key=lambda level: bisect_right(self._starts, level[0])):
             own = list(seen)
             yield from own
@@ -54,7 +54,7 @@ class _Watches:
 
 
 def _layers(pool: str, levels: Iterator[_Level]) -> Iterator[LoggedJob]:
-    """Each rise is a job. A fall ends the newest first, as a burst ends before the load beneath it."""
+    """Yields a job for each rise. A fall ends the newest first, as a burst ends before the base load."""
     stack: list[_Level] = []
     height = 0
     for now, level in levels:

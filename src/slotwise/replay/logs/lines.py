@@ -28,7 +28,7 @@ class Line(NamedTuple):
 
 
 def read_lines(*parts: Path, is_growing: bool = False) -> Generator[Line, None, None]:
-    """All but blank lines and the fences of pasted text. Raises OSError, and InputError without the path."""
+    """Yields all lines but blanks and Markdown fences. Raises OSError, and InputError without the path."""
     number = 0
     with closing(_blocks(parts, is_growing)) as blocks:
         for run in _whole_lines(blocks):
@@ -41,7 +41,7 @@ def read_lines(*parts: Path, is_growing: bool = False) -> Generator[Line, None, 
 
 
 def _blocks(parts: Sequence[Path], is_growing: bool) -> Generator[bytes, None, None]:
-    """The limits hold for all parts together."""
+    """Yields the parts' bytes. The limits on size hold for all parts together."""
     size = packed = 0
     for part in parts:
         with part.open("rb") as file:
@@ -59,7 +59,7 @@ def _blocks(parts: Sequence[Path], is_growing: bool) -> Generator[bytes, None, N
 
 
 def _whole_lines(blocks: Iterator[bytes]) -> Iterator[bytes]:
-    """In runs that can each be decoded alone. UTF-16 cannot be cut at a newline byte, so it becomes UTF-8."""
+    """Yields runs of whole lines. UTF-16 cannot be cut at a newline byte, so it becomes UTF-8."""
     first = next(blocks, b"")
     blocks = chain([first], blocks)
     if b"\0" in first and (encoding := encoding_of(first)).startswith(("utf-16", "utf-32")):

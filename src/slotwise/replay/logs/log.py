@@ -23,7 +23,7 @@ SHORTEST_WORKFLOW_TASK = 1.0
 
 @dataclass(frozen=True, slots=True)
 class LoggedJob:
-    """Seconds and bytes. What the log does not say is None."""
+    """One job of a log, in seconds and bytes. What the log does not say is None."""
 
     kind: str
     arrival: float
@@ -31,9 +31,9 @@ class LoggedJob:
     cpus: float
     """The whole width, which may be more than any worker has."""
     memory: int | None = None
-    """Requested, for the whole job."""
+    """The memory requested, for the whole job."""
     time: float | None = None
-    """Requested."""
+    """The time requested."""
     peak: int | None = None
     input_size: int | None = None
     parents: tuple[int, ...] = ()
@@ -41,11 +41,11 @@ class LoggedJob:
     granted: int | None = None
     """The memory that it ended with, where a retry or growth made that more than its request."""
     is_spark_demand: bool = False
-    """It stands for CPUs that a Spark pool was asked for."""
+    """The job stands for CPUs that a Spark pool was asked for."""
 
     @property
     def need(self) -> int | None:
-        """Its peak, but no more than it completed with: logs count shared pages twice, and file cache too."""
+        """Returns the peak, capped at what the job had: logs count shared pages twice, and file cache."""
         return self.peak and min(self.peak, self.granted or self.memory or self.peak)
 
 
@@ -53,7 +53,7 @@ class LoggedJob:
 class Log:
     format: str
     jobs: tuple[LoggedJob, ...]
-    """By arrival, the first at 0."""
+    """The jobs in order of arrival, the first at 0."""
     left_out: Mapping[str, int]
     """How many rows were left out, for each reason."""
     start: float | None = None
@@ -62,7 +62,7 @@ class Log:
     """A state folder's applications. Among `jobs` they are also there as plain demand."""
 
     def with_spark(self, spark: SparkUse) -> "Log":
-        """With this part of its Spark record, and only the tasks of that time, counted from its start."""
+        """Returns the log with this part of its Spark record, and only the tasks of that time."""
         assert self.start is not None
         shift, jobs, left_out = self.start - spark.start, list[LoggedJob](), Counter(self.left_out)
         places: dict[int, int] = {}
@@ -84,7 +84,7 @@ class Rows(NamedTuple):
 
     format: str
     rows: Iterator[LoggedJob | str]
-    """For each row, its job or why it has none. Here `parents` counts rows, and names earlier ones."""
+    """Each row's job, or why it has none. Here `parents` counts rows, and names earlier ones."""
     epoch: float | None
     """What turns an arrival into an epoch second."""
     spark: SparkUse | None = None

@@ -80,7 +80,7 @@ def _job(row: Row, arrive: Arrive) -> LoggedJob | str:
 
 
 def _times(row: Row, arrive: Arrive) -> tuple[float | None, float | None]:
-    """The arrival and the run time. What is absent follows from the rest: `duration` includes queueing."""
+    """Returns the arrival and the run time, deriving what is absent. `duration` includes queueing."""
     arrival, run_time = row.value(arrive, _instant), row.value("realtime", _duration)
     if arrival is not None and run_time is not None:
         return arrival, run_time

@@ -49,7 +49,7 @@ def read(lines: Iterator[Line], arrive: Arrive) -> Rows:
 
 
 def _with_steps(table: Table, arrive: Arrive) -> Iterator[LoggedJob | str]:
-    """A row for each job. Its memory use is on the rows of its steps, which follow it."""
+    """Yields one row for each job, with its memory use from the rows of its steps, which follow it."""
     job: LoggedJob | str | None = None
     job_id = ""
     for row in table:
@@ -110,12 +110,12 @@ def _time_limit(text: str) -> float | None:
 
 
 def _count(text: str) -> float:
-    """Slurm writes 2,048 nodes as 2K."""
+    """Parses a count. Slurm writes 2,048 nodes as 2K."""
     return cells.size(text)
 
 
 def _memory(text: str, cpus: float, nodes: float) -> float:
-    """The whole job's. A size ends in `c` if it is for each CPU, and in `n` if for each node."""
+    """Returns the whole job's memory. A size ends in `c` if it is per CPU, and in `n` if per node."""
     size = cells.size(text.rstrip("cnCN?") or "0", unit=MB)
     if size >= _PER_CPU_FLAG:
         return (size - _PER_CPU_FLAG) * cpus
@@ -123,7 +123,7 @@ def _memory(text: str, cpus: float, nodes: float) -> float:
 
 
 def _tres(row: Row, name: str) -> int:
-    """One amount in a list like `cpu=64,mem=62.50G,node=8`, or 0."""
+    """Returns one amount in a list like `cpu=64,mem=62.50G,node=8`, or 0."""
 
     def amount(text: str) -> int:
         found = re.search(rf"(?:^|,){name}=([^,]+)", text, re.IGNORECASE)
@@ -133,5 +133,5 @@ def _tres(row: Row, name: str) -> int:
 
 
 def _peak(row: Row) -> int | None:
-    """MaxRSS is that of the step's largest task."""
+    """Returns a step's peak memory. MaxRSS is that of its largest task."""
     return round((row.value("maxrss", cells.size) or 0) * (row.value("ntasks", _count) or 1)) or None

@@ -24,7 +24,7 @@ _USED = frozenset(
 
 
 def _title(name: str) -> str:
-    """Spark's name for a field: `Stage ID`, `Number of Tasks`."""
+    """Returns Spark's name for a field: `Stage ID`, `Number of Tasks`."""
     return name.replace("_", " ").title().replace(" Id", " ID").replace(" Of ", " of ")
 
 
@@ -110,7 +110,7 @@ class _Application:
             self._short_since = self._now
 
     def jobs(self, arrive: Arrive, ended: bool) -> Iterator[LoggedJob]:
-        """The executors whose end is known, in the order that they were added."""
+        """Yields the executors whose end is known, in the order that they were added."""
         while self._executors and (ended or self._executors[0].removed is not None):
             executor = self._executors.popleft()
             yield LoggedJob(
@@ -145,7 +145,7 @@ class _Application:
 
 
 def rolled_parts(folder: Path) -> list[Path]:
-    """The files of a rolled log, in order. Empty for anything else."""
+    """Returns the files of a rolled log in order, or none for any other path."""
     found = sorted(
         (int(match[1]), part) for part in folder.glob("events_*") if (match := _PART.match(part.name))
     )
@@ -164,7 +164,7 @@ def rolled_parts(folder: Path) -> list[Path]:
 
 
 def is_growing(path: Path) -> bool:
-    """Its application runs, or died with the log still open."""
+    """Says whether the log is still open, because its application runs or has died."""
     return path.suffix == ".inprogress" or any(path.glob("appstatus_*.inprogress"))
 
 

@@ -43,17 +43,17 @@ class Recorded:
 
 @dataclass(frozen=True, slots=True)
 class SparkUse:
-    """Instants are epoch seconds."""
+    """A state folder's record of Spark applications and workers. Instants are epoch seconds."""
 
     watched: tuple[Period, ...]
     """When controllers ran, in order. Of the time between, nothing is known."""
     applications: tuple[RecordedApplication, ...]
     paid: tuple[Paid, ...]
     task_waits: tuple[Period, ...]
-    """Of the folder's own tasks: from when each could start until it did."""
+    """The waits of the folder's own tasks, from when each could start until it did."""
     boot_times: Mapping[str, float]
     worker_sizes: Mapping[str, Resources]
-    """These two are by pool, as measured."""
+    """`boot_times` and `worker_sizes` are by pool, as measured."""
 
     @property
     def start(self) -> float:
@@ -83,7 +83,7 @@ class SparkUse:
         return replace(self, paid=tuple(each for each in self.paid if each.is_spark), task_waits=())
 
     def between(self, low: float, high: float) -> "SparkUse":
-        """As if nothing had been watched before or after."""
+        """Returns this record as if nothing had been watched before `low` or after `high`."""
         return replace(
             self,
             watched=tuple((max(a, low), min(b, high)) for a, b in self.watched if a <= high and b >= low),
@@ -97,7 +97,7 @@ class SparkUse:
 
 
 def read_spark_use(store: Store, task_waits: tuple[Period, ...]) -> SparkUse | None:
-    """None if no application was recorded."""
+    """Returns the store's record of Spark, or None if no application was recorded."""
     applications = read_applications(store)
     if not applications or not (watched := _watched(store)):
         return None
@@ -122,7 +122,7 @@ def read_spark_use(store: Store, task_waits: tuple[Period, ...]) -> SparkUse | N
 
 
 def controller_starts(store: Store) -> list[float]:
-    """In order."""
+    """Returns the times at which controllers started, in order."""
     marks = "SELECT time FROM events WHERE entity = 'controller' AND event = 'started' ORDER BY time"
     return [time for (time,) in store.rows(marks)]
 
@@ -138,7 +138,7 @@ def _between(app: RecordedApplication, low: float, high: float) -> RecordedAppli
 
 
 def _watched(store: Store) -> tuple[Period, ...]:
-    """From each controller's start to its stop or, if it has none, to its last sign of life."""
+    """Returns when controllers ran: from each one's start to its stop, or its last sign of life."""
     starts, stops = controller_starts(store), [ending.last_alive for ending in endings(store)]
     written = sorted(
         [time for (time,) in store.rows("SELECT time FROM samples UNION ALL SELECT until FROM applications")]
@@ -164,7 +164,7 @@ def _watched(store: Store) -> tuple[Period, ...]:
 
 
 def _paid(store: Store, end: float) -> Iterator[Paid]:
-    """From the samples, which also count the workers that carry no job id."""
+    """Yields what pools paid for, from the samples, which also count workers with no job id."""
     prices = dict(store.rows("SELECT pool, price FROM workers ORDER BY rowid"))
     ends = dict(store.rows("SELECT pool, max(time) FROM samples GROUP BY pool"))
     for status in pool_statuses(store):

@@ -81,7 +81,7 @@ def read(folder: Path, arrive: Arrive, limit: int | None) -> Rows:
 
 
 def _waits(tasks: list[_Task]) -> Iterator[Period]:
-    """Of those that are replayed: from when each could start until it did."""
+    """Yields each replayed task's wait, from when it could start until it did."""
     opened: defaultdict[_Gate, float] = defaultdict(float)
     for task in tasks:
         if task.status in (Status.SUCCEEDED, Status.FAILED) and task.run_time:

@@ -18,7 +18,7 @@ _LONGEST_ROW = 1000  # 18 numbers take far less.
 
 
 class _Fields(NamedTuple):
-    """-1 is unknown. Memory is in KB for each processor."""
+    """One row of the format. -1 is unknown, and memory is in KB for each processor."""
 
     job: float
     submit: float

@@ -20,7 +20,7 @@ _ABSENT = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "null", "none", "unkno
 
 
 def names_columns(text: str, known: Collection[str]) -> bool:
-    """Whether a line is a header, and not a title that happens to use a column's name."""
+    """Says whether a line is a header, and not a title that happens to use a column's name."""
     text = text[:_LONGEST_HEADER]
     if len({_plain(word) for word in _WORD.findall(text)}.intersection(known)) < 2:
         return False
@@ -32,7 +32,7 @@ def names_columns(text: str, known: Collection[str]) -> bool:
 
 
 class Table:
-    """Columns go by their name in lower case, without spaces or underscores."""
+    """Reads rows under a header. Columns go by their name in lower case, without spaces or underscores."""
 
     def __init__(self, lines: Iterator[Line], known: Collection[str]) -> None:
         self._lines = lines
@@ -63,7 +63,7 @@ class Row:
 
     @property
     def is_broken(self) -> bool:
-        """A cell held the separator and shifted the rest, or the line is part of a row.
+        """Says whether a cell held the separator and shifted the rest, or the line is part of a row.
 
         Editors trim empty cells from the end, so a row may lack a few.
         """
@@ -71,7 +71,7 @@ class Row:
         return len(self._cells) <= width * 0.75 or any(map(str.strip, self._cells[width:]))
 
     def text(self, column: str) -> str:
-        """Empty if the column or the value is absent."""
+        """Returns a cell's text, which is empty if the column or the value is absent."""
         index = self._columns.get(column, len(self._cells))
         text = self._cells[index].strip() if index < len(self._cells) else ""
         return "" if text.lower() in _ABSENT else text

@@ -70,7 +70,7 @@ def begins(line: str) -> bool:
 
 
 def read(lines: Iterator[Line], arrive: Arrive) -> Rows:
-    """Every task arrives at once and waits for its parents, so `arrive` changes nothing."""
+    """Reads a workflow. All tasks arrive at once and wait for parents, so `arrive` changes nothing."""
     workflow = parse(_whole(lines), _Document, "read as WfFormat (a Spark log has an event a line)").workflow
     if workflow is None:
         raise InputError("this JSON has no `workflow`; name a WfFormat file or a Spark event log")
@@ -121,7 +121,7 @@ def _jobs(specification: _Specification, execution: _Execution) -> Iterator[Logg
 
 
 def _parents(tasks: dict[str, _Task]) -> dict[str, list[str]]:
-    """An edge counts whichever of its ends names it."""
+    """Returns each task's parents. An edge counts whichever of its ends names it."""
     parents = {name: list(task.parents) for name, task in tasks.items()}
     for name, task in tasks.items():
         for other in (*task.parents, *task.children):
@@ -144,7 +144,7 @@ def _parents_first(parents: dict[str, list[str]]) -> list[str]:
 
 
 def _kind(task: _Task, run: _Run) -> str:
-    """Pegasus numbers its tasks' names and gives their program; under Nextflow the name is the process."""
+    """Returns a task's kind: under Pegasus, which numbers names, its program; otherwise its name."""
     name, numbered = _SERIAL_NUMBER.subn("", (task.name or task.id).strip())
     program = run.command and run.command.program
     return program if numbered and program and len(program.split()) == 1 else name or task.id

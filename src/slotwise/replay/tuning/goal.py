@@ -6,7 +6,7 @@ from slotwise.model.units import format_duration
 from slotwise.replay.figures import Figures
 
 LEAST_GAIN = 0.01
-"""A smaller one is not worth a change of settings."""
+"""A gain below this share is not worth a change of settings."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,18 +21,18 @@ class Goal:
         return f"least cost with a p95 wait of at most {format_duration(self.max_wait)}"
 
     def excess(self, figures: Figures) -> float:
-        """The seconds by which the wait misses `max_wait`."""
+        """Returns the seconds by which the wait misses `max_wait`."""
         return 0 if self.max_wait is None else max(0, figures.p95_wait - self.max_wait)
 
     def amount(self, figures: Figures) -> float:
         return figures.loss if self.max_wait is None else figures.cost
 
     def free_seconds(self, figures: Figures) -> float:
-        """Between settings that both cost nothing, worker time is still worth saving."""
+        """Returns the worker time of settings that cost nothing, which is still worth saving."""
         return figures.worker_seconds if self.max_wait is not None and not figures.cost else 0
 
     def rank(self, figures: Figures) -> tuple[int, float, float, float]:
-        """Lower is better. Nothing wins by running fewer tasks."""
+        """Returns a key that is lower for better figures. Nothing wins by running fewer tasks."""
         return -figures.tasks, self.excess(figures), self.amount(figures), self.free_seconds(figures)
 
     def beats(self, new: Figures, old: Figures) -> bool:
@@ -41,6 +41,6 @@ class Goal:
 
 
 def at_price(figures: Figures, wait_price: float) -> Figures:
-    """With the loss counted at another price of waiting."""
+    """Returns the figures with the loss counted at another price of waiting."""
     loss = round(figures.waste + wait_price * figures.total_wait, 3)
     return replace(figures, loss=loss, wait_price=wait_price)

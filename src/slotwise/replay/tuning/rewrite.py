@@ -72,7 +72,7 @@ class ConfigurationFile:
         raise InputError(f"{self._path} is laid out in a way that cannot be edited. Set by hand:\n{tables}")
 
     def _encoded(self, text: str) -> bytes:
-        """In the file's encoding, with its byte order mark and its line ends."""
+        """Returns the text in the file's encoding, with its byte order mark and its line ends."""
         raw = self._data.decode(encoding := encoding_of(self._data))
         mark = _BYTE_ORDER_MARK if raw.startswith(_BYTE_ORDER_MARK) else ""
         saved, new = _LINE.findall(raw.removeprefix(mark)), _LINE.findall(text)
@@ -99,7 +99,7 @@ def _put(tables: Any, changes: Changes, new_table: Any) -> None:
 
 
 def _tidied(old: str, new: str) -> str:
-    """New keys go above the comments that end a table, since those belong to the next one."""
+    """Moves new keys above the comments that end a table, since those belong to the next one."""
     lines = _LINE.findall(new)
     matcher = difflib.SequenceMatcher(None, _LINE.findall(old), list(lines), autojunk=False)
     for tag, _, _, first, last in matcher.get_opcodes():
@@ -112,7 +112,7 @@ def _tidied(old: str, new: str) -> str:
 
 
 def _replace(path: Path, data: bytes) -> None:
-    """A service that watches the file sees the old one or the new, and never half of either."""
+    """Replaces a file atomically, so that a service that watches it never sees half of it."""
     # A rename would get past a file's being read-only.
     os.close(os.open(path, os.O_WRONLY))
     handle, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")

@@ -52,7 +52,7 @@ class Tuning:
     goal: Goal
     trials: int
     best: Changes
-    """Empty if nothing beat the present settings on the earlier half."""
+    """The best changes found, or none if nothing beat the present settings on the earlier half."""
     earlier: Comparison
     later: Comparison
 
@@ -79,7 +79,7 @@ def tune(log: Log, settings: Settings, goal: Goal, trials: int, on_progress: OnP
 
 
 def halves(log: Log) -> tuple[Log, Log]:
-    """By order of arrival. In the later half, what came after a job of the earlier no longer waits for it."""
+    """Splits a log by order of arrival. Jobs of the later half no longer wait for the earlier's."""
     if len(log.jobs) < 2:
         raise InputError(
             "the log has one job, and tuning needs an earlier and a later part. Use a longer log."
@@ -99,7 +99,7 @@ def halves(log: Log) -> tuple[Log, Log]:
 
 
 def _spark_halves(log: Log, use: SparkUse) -> tuple[Log, Log]:
-    """By time, since one application may last throughout. Half of the executors are mostly in each."""
+    """Splits a Spark log at its executors' median time, since one application may last throughout."""
     if not use.executors:
         raise InputError("no application had an executor, so there is nothing to tune for. Watch for longer.")
     cut = median((executor.since + executor.until) / 2 for executor in use.executors)
@@ -126,14 +126,14 @@ class _Search:
 
     @property
     def best(self) -> tuple[Changes, Figures]:
-        """Among equals, the one that changes least."""
+        """Returns the best candidate so far. Among equals, that is the one that changes least."""
         changes, figures = min(
             self._tried.values(), key=lambda each: (self._goal.rank(each[1]), sum(map(len, each[0].values())))
         )
         return (changes, figures) if self._goal.beats(figures, self.present) else ({}, self.present)
 
     def advance(self, count: int) -> bool:
-        """Replay up to `count` new candidates at once. False if none is left."""
+        """Replays up to `count` new candidates at once, and says whether there were any."""
         fresh = self._fresh(count)
         replays = [
             self._processes.submit(simulate, self._log, with_changes(self._settings, changes))
@@ -163,7 +163,7 @@ class _Search:
         return list(fresh.values())
 
     def _score(self, figures: Figures) -> float:
-        """The goal's rank as one number. The sampler heeds only the order."""
+        """Returns the goal's rank as one number. The sampler heeds only the order."""
         if figures.tasks < self.present.tasks:
             return float("inf")
         if excess := self._goal.excess(figures):
@@ -198,7 +198,7 @@ def _processes() -> Iterator[Executor]:
 
 
 def _prepare() -> None:
-    """A replay's process is silent, and ends with the command however that ends."""
+    """Silences a replay's process, and makes it end with the command, however that ends."""
 
     def follow_parent() -> None:
         if parent := multiprocessing.parent_process():

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 Value = str | int | float
 Changes = Mapping[str, Mapping[str, Value]]
-"""By pool: the keys of its `scaling` that differ, with their values as a file has them."""
+"""The keys of each pool's `scaling` that differ, with their values as a file has them."""
 
 # Round values, far enough apart to differ in effect: a replay is too dear to spend on 61s against 62s.
 _TIMEOUTS = (0, 15, 30, MINUTE, 2 * MINUTE, 5 * MINUTE, 10 * MINUTE, 20 * MINUTE, HOUR, 4 * HOUR)
@@ -23,7 +23,7 @@ _PRICES = (0.01, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0)
 
 
 def first_guesses(settings: Settings) -> list[dict[str, Value]]:
-    """Trials' parameters that span the usual answers, so that a short search starts from them."""
+    """Returns trials' parameters that span the usual answers, for a short search to start from."""
     pools = [
         [{f"{name}.{key}": value for key, value in guess.items()} for guess in _guesses(pool)]
         for name, pool in settings.pools.items()
@@ -54,7 +54,7 @@ def with_changes(settings: Settings, changes: Changes) -> Settings:
 
 
 def _guesses(pool: PoolSettings) -> list[dict[str, Value]]:
-    """A number here is a place on its setting's ladder."""
+    """Returns a pool's first guesses. A number here is an index into its setting's values."""
     top = len(_counts(pool)) - 1
     if not isinstance(pool.scaling, DemandSettings):
         keys = "min_free_workers", "max_free_workers", "slots_increment_step", "slots_decrement_step"
