@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 from msgspec import msgpack
 
 from slotwise.agent.outbox import OUTPUT_PER_REPORT, OUTPUT_PERIOD
-from slotwise.agent.state import DOUBT, FAREWELL, GATHER, Agent, Departure
+from slotwise.agent.state import LEAVE_TIMEOUT, REPORT_DELAY, SIGTERM_HOLD, Agent, Departure
 from slotwise.model.messages import (
     PROTOCOL,
     QUEUE_PATIENCE,
@@ -142,7 +142,7 @@ def test_news_is_gathered_while_plenty_is_queued_and_sent_at_once_when_little_is
     worker.answer(*map(task, range(1, 11)))
     worker.end(1)
     assert worker.report() is None
-    assert [result.key for result in worker.report(after=GATHER).results] == [1]
+    assert [result.key for result in worker.report(after=REPORT_DELAY).results] == [1]
     worker.answer()
     for key in range(2, 6):
         worker.end(key)
@@ -268,7 +268,7 @@ def test_a_stopped_agent_says_it_is_leaving_once_nothing_runs_and_goes_when_that
 def test_a_stopped_agent_does_not_wait_long_for_an_answer():
     worker = Worker()
     worker.agent.stop()
-    worker.report(after=GRACE + FAREWELL)
+    worker.report(after=GRACE + LEAVE_TIMEOUT)
     assert worker.agent.departure is Departure.STOPPED
 
 
@@ -276,10 +276,10 @@ def test_a_death_by_sigterm_is_a_loss_only_if_the_agents_own_follows():
     worker = Worker()
     worker.answer(task(1), task(2))
     worker.end(1, status=143)
-    assert worker.report(after=DOUBT).results[0].cause is None
+    assert worker.report(after=SIGTERM_HOLD).results[0].cause is None
     worker.answer()
     worker.end(2, status=143)
-    assert worker.report(after=DOUBT / 2) is None
+    assert worker.report(after=SIGTERM_HOLD / 2) is None
     worker.agent.stop()
     assert worker.report().results[0].cause is Cause.LOST
 

@@ -5,8 +5,8 @@ import signal
 from dataclasses import dataclass, field
 from math import inf
 
-from slotwise.agent.last_words import LastWords
 from slotwise.agent.memory import Gauge
+from slotwise.agent.stderr_tail import StderrTail
 from slotwise.agent.trees import signal_all
 from slotwise.model.calls import exception_named_in
 from slotwise.model.messages import Result
@@ -31,7 +31,7 @@ class Attempt:
     look_at: float
     oom_kills_before: int
     grace: float
-    last_words: LastWords
+    stderr_tail: StderrTail
     folder: str | None
     """The attempt's temporary folder, or None if its `env` names one."""
 
@@ -104,6 +104,6 @@ class Attempt:
             self.cpu_time,
             cause,
             evidence,
-            memory_line=self.last_words.memory_line() if status and cause is None else "",
+            memory_line=self.stderr_tail.memory_line() if status and cause is None else "",
             raised=exception_named_in(self.result_tail) if self.exit_status == 1 else "",
         )

@@ -9,7 +9,7 @@ import psutil
 
 from slotwise.agent.cgroups import ROOT, cgroups, read_text
 from slotwise.agent.memory import Gauge, resident
-from slotwise.agent.trees import Census
+from slotwise.agent.trees import ProcessTable
 
 _V1_COUNTS, _V2_COUNTS = "memory.oom_control", "memory.events"
 
@@ -48,6 +48,6 @@ class OomKills:
         top = self._file.parent
         folders = [folder for folder, _, _ in os.walk(top)] if self._file.name == _V2_COUNTS else [str(top)]
         members = {int(pid) for folder in folders for pid in read_text(Path(folder, "cgroup.procs")).split()}
-        members -= Census().tree([os.getpid()]) | {parent.pid for parent in psutil.Process().parents()}
+        members -= ProcessTable().tree([os.getpid()]) | {parent.pid for parent in psutil.Process().parents()}
         # A process of another PID namespace is listed as 0.
         return 0 in members or any(map(psutil.pid_exists, members))

@@ -15,8 +15,8 @@ from slotwise.model.units import KB, MB
 
 OUTPUT_PER_REPORT = 4 * MB  # Well within `LARGEST_MESSAGE`.
 OUTPUT_PERIOD = 0.5
-"""Seconds between sendings of running tasks' output, unless `PLENTY` of one stream waits."""
-PLENTY = 256 * KB  # Enough output to be worth a report of its own.
+"""Seconds between sendings of running tasks' output, unless `URGENT_OUTPUT` of one stream waits."""
+URGENT_OUTPUT = 256 * KB  # Enough output to be worth a report of its own.
 FOLLOWED_RATE, LONGEST_SILENCE = 128 * KB, 4
 """Past its head, a stream rests after each sending, for its size at this many bytes a second or at most for
 this many seconds. That spares the store, which keeps only the tail."""
@@ -59,7 +59,7 @@ class Outbox:
         capture.write(data)
         if capture.unsent:
             self._unsent[key, stream] = capture
-            self._pressing |= capture.is_pressing(PLENTY)
+            self._pressing |= capture.is_pressing(URGENT_OUTPUT)
 
     def add_result(self, result: Result) -> None:
         self._results.append(result)
@@ -137,7 +137,7 @@ class Outbox:
         pieces = []
         for name, capture in list(self._unsent.items()):
             is_due = periodic and now >= self._resting_until.get(name, -inf)
-            if room > 0 and (is_due or capture.is_pressing(PLENTY)):
+            if room > 0 and (is_due or capture.is_pressing(URGENT_OUTPUT)):
                 taken = [Output(*name, offset, data) for offset, data in capture.take(room)]
                 size = sum(len(piece.data) for piece in taken)
                 pieces += taken
@@ -148,7 +148,7 @@ class Outbox:
                 del self._unsent[name]
                 if capture.unsent:
                     self._unsent[name] = capture
-        self._pressing = any(capture.is_pressing(PLENTY) for capture in self._unsent.values())
+        self._pressing = any(capture.is_pressing(URGENT_OUTPUT) for capture in self._unsent.values())
         return pieces
 
 

@@ -15,7 +15,6 @@ from slotwise.agent.calls import ForkServers, runnable
 from slotwise.agent.environment import Environments, with_temporary_folder
 from slotwise.agent.headroom import Headroom
 from slotwise.agent.keeper import Keeper, sweep
-from slotwise.agent.last_words import LastWords
 from slotwise.agent.launch import NOT_RUNNABLE, Launcher, LaunchError
 from slotwise.agent.marks import OWNER_BITS, Marks
 from slotwise.agent.memory import ExitPeaks, Gauge
@@ -23,7 +22,8 @@ from slotwise.agent.oom import OomKills
 from slotwise.agent.scratch import Scratch
 from slotwise.agent.shortage import Descriptors, is_shortage
 from slotwise.agent.slurm_steps import SlurmSteps
-from slotwise.agent.trees import Census, Orphanage, signal_all
+from slotwise.agent.stderr_tail import StderrTail
+from slotwise.agent.trees import ProcessTable, Subreaper, signal_all
 from slotwise.model.calls import RESULT_STREAM
 from slotwise.model.messages import Assignment, Result
 from slotwise.model.tasks import MEMORY_KILL_STATUS, Cause
@@ -71,11 +71,11 @@ class ProcessRunner:
         self._selector, self._environments, self._wrote = selector, environments, wrote
         self._free_gpus, self._has_gpus = list(gpus), bool(gpus)
         self._marks = Marks(random.SystemRandom().randrange(1, 1 << OWNER_BITS))
-        self._launcher, self._orphanage = Launcher(), Orphanage()
+        self._launcher, self._subreaper = Launcher(), Subreaper()
         self._oom_kills, self._exit_peaks = OomKills(), ExitPeaks()
         self._headroom = Headroom()
         self._steps = SlurmSteps(self._marks)
-        self._fork_servers = ForkServers(self._marks, adopts=self._orphanage.adopts)
+        self._fork_servers = ForkServers(self._marks, adopts=self._subreaper.adopts)
         self._scratch = Scratch(self._marks.owner)
         self._keeper = Keeper(self._marks, self._scratch.stem, environments.base)
         self._serial = 0
@@ -119,7 +119,7 @@ class ProcessRunner:
         if not self._attempts:
             # A kill while nothing ran is no task's.
             self._oom_kills.risen()
-        began, last_words = time.monotonic(), LastWords(assignment)
+        began, stderr_tail = time.monotonic(), StderrTail(assignment)
         folder = None if "TMPDIR" in assignment.command.env else self._new_folder()
         try:
             pid, pipes = self._launch(assignment, gpus, folder)
@@ -142,7 +142,7 @@ class ProcessRunner:
             look_at=look_at,
             oom_kills_before=self._oom_kills.count,
             grace=assignment.grace,
-            last_words=last_words,
+            stderr_tail=stderr_tail,
             folder=folder,
         )
         self._look_at = min(self._look_at, look_at)
@@ -273,13 +273,13 @@ class ProcessRunner:
     def _orphans(self) -> dict[Attempt, list[int]]:
         """Returns the roots of each attempt's processes that no longer hang from its command."""
         orphans = defaultdict(list, self._steps.processes())
-        if strays := self._orphanage.candidates().difference(
+        if strays := self._subreaper.candidates().difference(
             self._leaders, (self._keeper.pid, *self._fork_servers.pids)
         ):
             by_serial: dict[int | None, Attempt] = {each.serial: each for each in self._attempts.values()}
             for pid in strays:
                 attempt = by_serial.get(self._marks.serial_of(pid))
-                if attempt is None and self._orphanage.adopts:
+                if attempt is None and self._subreaper.adopts:
                     # The tasks of an agent that is itself a task carry that agent's marks.
                     attempt = self._holder_of(pid)
                 if attempt:
@@ -342,7 +342,7 @@ class ProcessRunner:
         if data:
             self._wrote(attempt.key, attempt.pipes[pipe], data)
             if attempt.pipes[pipe] == 2:
-                attempt.last_words.add(data)
+                attempt.stderr_tail.add(data)
             elif attempt.pipes[pipe] == RESULT_STREAM:
                 attempt.result_tail = (attempt.result_tail + data[-KB:])[-KB:]
         else:
@@ -372,10 +372,10 @@ class ProcessRunner:
 
 
 def _list_members(attempts: Iterable[Attempt], orphans: dict[Attempt, list[int]]) -> None:
-    census = Census()
+    table = ProcessTable()
     for attempt in attempts:
         leader = [attempt.pid] if attempt.exit_status is None else []
-        attempt.members = census.tree([*leader, *orphans.get(attempt, ())])
+        attempt.members = table.tree([*leader, *orphans.get(attempt, ())])
 
 
 def _next_look(attempt: Attempt, now: float, cost: float, *, has_steps: bool) -> float:

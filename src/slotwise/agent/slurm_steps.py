@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from slotwise.agent.attempt import Attempt
 from slotwise.agent.marks import Marks
-from slotwise.agent.trees import Census
+from slotwise.agent.trees import ProcessTable
 from slotwise.model.messages import Result
 
 _MARK = "SLURM_SLOTWISE_MARK"  # srun passes on the variables named SLURM_*, even with --export=NONE.
@@ -54,7 +54,7 @@ class _Steps:
                 if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
                     living[process] = rank
         for rank in set(living.values()):
-            for pid in Census().tree(process.pid for process in living if living[process] == rank):
+            for pid in ProcessTable().tree(process.pid for process in living if living[process] == rank):
                 with suppress(psutil.Error):
                     # User and system time, its own and that of the children that it has waited for.
                     totals[rank] += sum(psutil.Process(pid).cpu_times()[:4])
@@ -79,7 +79,7 @@ class SlurmSteps:
         if self._job and (sruns := set(filter(_is_srun, attempt.members))):
             steps = self._steps.setdefault(attempt, _Steps())
             for pid in sruns - steps.helpers:
-                steps.helpers |= Census().tree([pid]) - {pid}
+                steps.helpers |= ProcessTable().tree([pid]) - {pid}
             steps.sruns = (steps.sruns | sruns) - steps.helpers
         if attempt in self._steps:
             self._steps[attempt].sample()

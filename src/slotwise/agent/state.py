@@ -27,11 +27,11 @@ from slotwise.model.messages import (
 )
 from slotwise.model.tasks import GRACE, Cause
 
-GATHER = 0.1
+REPORT_DELAY = 0.1
 """Seconds that news may wait for more news while the queue is well stocked."""
-FAREWELL = 3
+LEAVE_TIMEOUT = 3
 """Seconds past its tasks' grace that an agent told to stop may take to have their ends acknowledged."""
-DOUBT = 0.5
+SIGTERM_HOLD = 0.5
 """Seconds for which a death by SIGTERM is held back, in case the agent's own SIGTERM follows."""
 
 _TERMINATED = 128 + 15  # The status after SIGTERM.
@@ -87,7 +87,7 @@ class Agent:
         self._doomed: dict[int, str] = {}
         """Attempts that are being stopped as lost, each with the evidence."""
         self._held_back: deque[tuple[float, Result]] = deque()
-        """Results that wait out `DOUBT`, each with until when."""
+        """Results that wait out `SIGTERM_HOLD`, each with until when."""
 
         self._seen = self._number = 0
         self._unheard: deque[tuple[int, float]] = deque()
@@ -171,10 +171,10 @@ class Agent:
                 # The keeper, or whoever signalled the whole job, got there first.
                 result = replace(result, cause=Cause.LOST, evidence=doom)
             elif result.exit_status == _TERMINATED or may_have_saved:
-                self._held_back.append((now + DOUBT, result))
+                self._held_back.append((now + SIGTERM_HOLD, result))
                 return
         self._outbox.add_result(result)
-        self._tell(now + GATHER)
+        self._tell(now + REPORT_DELAY)
 
     def stop(self) -> None:
         """Gives up all work, tells the controller so, and leaves."""
@@ -182,7 +182,7 @@ class Agent:
             return
         self._stopping = True
         grace = max((each.assignment.grace for each in self._running.values()), default=GRACE)
-        self._leave_at = self._clock.monotonic() + grace + FAREWELL
+        self._leave_at = self._clock.monotonic() + grace + LEAVE_TIMEOUT
         self._lose_tasks(_STOPPED, at_once=False)
         while self._held_back:
             _, result = self._held_back.popleft()
@@ -253,7 +253,7 @@ class Agent:
         # Within one connection nothing is lost, and the keys skipped are other workers'. Reporting those
         # would keep every agent of a busy cluster talking without pause.
         if len(taken) < len(fresh) or (self._may_have_missed and seen - self._seen > len(taken)):
-            self._tell(now + GATHER)
+            self._tell(now + REPORT_DELAY)
         self._seen, self._may_have_missed = seen, False
 
     def _start_queued(self, now: float) -> None:
@@ -266,7 +266,7 @@ class Agent:
                 self._outbox.add_note(Start(assignment.key, self._clock.time()))
                 self._runner.start(assignment)
             del self._queue[assignment.key]
-            self._tell(now + GATHER)
+            self._tell(now + REPORT_DELAY)
             # Starting takes time, and the process may have been frozen in it.
             now = self._clock.monotonic()
             self._check_lease(now)

@@ -14,7 +14,7 @@ LISTS_CHILDREN = Path(f"/proc/self/task/{os.getpid()}/children").exists()
 _PR_SET_CHILD_SUBREAPER = 36  # From linux/prctl.h.
 
 
-class Census:
+class ProcessTable:
     """Finds processes' descendants. Where the kernel lists children, it reads only the trees asked for."""
 
     def __init__(self) -> None:
@@ -36,7 +36,7 @@ class Census:
         return self._by_parent[pid]
 
 
-class Orphanage:
+class Subreaper:
     """Makes this process the parent of every descendant whose own parent has gone.
 
     What is left of a task is then found in this process's list of children, with one read and no scan.
@@ -54,7 +54,7 @@ class Orphanage:
 def marked(marks: Marks, but: int) -> set[int]:
     """Returns every live process of an agent's tasks, without that agent's help. `but` is the agent."""
     roots = [pid for pid in psutil.pids() if pid != but and marks.serial_of(pid) is not None]
-    return {pid for pid in Census().tree(roots) if _is_alive(pid)}
+    return {pid for pid in ProcessTable().tree(roots) if _is_alive(pid)}
 
 
 def signal_all(pids: Iterable[int], number: int) -> bool:

@@ -9,7 +9,12 @@ from slotwise.cli.terminal import table
 from slotwise.model.units import format_duration
 
 _MOST_APPLICATIONS = 20  # A screenful.
-_OUTCOMES = {"done": "", "partial": "done in part: ", "failed": "failed: ", "planned": "only planned: "}
+_CHANGE_PREFIXES = {
+    "done": "",
+    "partial": "done in part: ",
+    "failed": "failed: ",
+    "planned": "only planned: ",
+}
 
 
 def pools_text(found: Mapping[str, Any]) -> str:
@@ -47,7 +52,7 @@ def _decision_lines(pools: Sequence[Mapping[str, Any]]) -> list[str]:
 
 def _decision(pool: Mapping[str, Any]) -> str:
     change = pool["change"]
-    return f"{_OUTCOMES[change['outcome']]}{change['reason']}" if change else str(pool["reason"])
+    return f"{_CHANGE_PREFIXES[change['outcome']]}{change['reason']}" if change else str(pool["reason"])
 
 
 def service_warnings(status: Mapping[str, Any]) -> list[str]:

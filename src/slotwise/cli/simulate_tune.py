@@ -136,8 +136,8 @@ def tune(
     tell_if_shuffle_is_ignored(jobs, str(path), settings)
     # A bound has more settings to search, and rules many candidates out.
     trials = trials or (10 if max_wait is None else 20)
-    with tuning.progress(goal, trials) as on_progress:
-        found = search.tune(jobs, settings, goal, trials, on_progress)
+    with tuning.progress(goal, trials) as on_trials:
+        found = search.tune(jobs, settings, goal, trials, on_trials)
     diff = file.diff(found.best) if found.improved else ""
     tuning.conclude(found, diff, as_json=as_json)
     if diff and write:

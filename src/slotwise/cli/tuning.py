@@ -10,11 +10,11 @@ from slotwise.cli.terminal import say, show, show_json
 from slotwise.model.units import counted, format_duration, format_number
 from slotwise.replay.figures import Figures
 from slotwise.replay.tuning.goal import Goal
-from slotwise.replay.tuning.search import OnProgress, Tuning
+from slotwise.replay.tuning.search import OnTrials, Tuning
 
 
 @contextmanager
-def progress(goal: Goal, trials: int) -> Iterator[OnProgress]:
+def progress(goal: Goal, trials: int) -> Iterator[OnTrials]:
     def show_standing(done: int, present: Figures, best: Figures) -> None:
         standing = f"best {_measure(goal, best)}; at present {_measure(goal, present)}"
         line.show(done, trials, standing, "tried", always=True)

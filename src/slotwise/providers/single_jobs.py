@@ -74,7 +74,7 @@ class Connected(Protocol):
     def close(self) -> None: ...
 
 
-class Endings:
+class EndedJobs:
     """The first known cause of each job's end. Once we cancel a job, its engine tells only of that."""
 
     def __init__(self, clock: Clock) -> None:
@@ -107,7 +107,7 @@ class SingleJobs:
     def __init__(self, engine: Engine, context: PoolContext) -> None:
         self._engine = engine
         self._context = context
-        self._endings = Endings(context.clock)
+        self._ended = EndedJobs(context.clock)
         self._last: tuple[float, Listing] | None = None
         self._last_launch = context.clock.monotonic()
         """No launch was sent later than this, not even by an earlier controller."""
@@ -135,7 +135,7 @@ class SingleJobs:
         # The newest requests are the furthest from starting.
         newest_first = [job for job in reversed(listing.ids(JobState.PENDING)) if job in holding]
         if unwanted := newest_first[:surplus]:
-            self._endings.note_stopped(unwanted)
+            self._ended.note_stopped(unwanted)
             self._engine.withdraw(unwanted)
         return stopped
 
@@ -156,7 +156,7 @@ class SingleJobs:
     def _read(self) -> Listing:
         self._last, self._listing_asked = None, self._context.clock.monotonic()
         listing = self._engine.listing()
-        listing = replace(listing, jobs=self._endings.added_to(listing.jobs))
+        listing = replace(listing, jobs=self._ended.added_to(listing.jobs))
         self._last = (self._context.clock.monotonic(), listing)
         return listing
 
@@ -171,7 +171,7 @@ class SingleJobs:
         if chosen := [job for job in stop if job in live]:
             still = set(still_idle(chosen))
             if idle := [job for job in chosen if job in still]:
-                self._endings.note_stopped(idle)
+                self._ended.note_stopped(idle)
                 self._engine.stop(idle)
                 stopped.update(idle)
         return [job for job in stop if job in stopped]

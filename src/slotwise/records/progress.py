@@ -40,7 +40,7 @@ def summary(store: Store, selection: Selection, most_failures: int) -> dict[str,
     failed = described(store, replace(selection, statuses=[Status.FAILED]), limit) if limit else []
     return {
         "tasks": counts,
-        "failures": [task | {"tail": _last_words(store, task["task_id"])} for task in failed],
+        "failures": [task | {"tail": _output_tail(store, task["task_id"])} for task in failed],
         "moved_aside": _moved_aside(store, selection) if most_failures or not unfinished(counts) else [],
     }
 
@@ -135,7 +135,7 @@ def _moved_aside(store: Store, selection: Selection) -> list[dict[str, Any]]:
     return [{"task_id": task, "path": each.path, "moved_to": each.moved_to} for task, each in found]
 
 
-def _last_words(store: Store, task: int) -> str:
+def _output_tail(store: Store, task: int) -> str:
     command = Ledger(store).command(task)
     files = dict.fromkeys(filter(None, (command.stdout, command.stderr)))
     return tail(store, task) or (f"[its output is in {' and '.join(files)}]" if files else "")

@@ -34,7 +34,7 @@ def running():
 def test_a_completed_operation():
     operations = Operations(answering(recorded("get_operation")))
     operation = operations.get("*probe9")
-    assert (operation.ended, operation.ending, operation.hazard) == (True, "completed", None)
+    assert (operation.ended, operation.state_text, operation.hazard) == (True, "completed", None)
     assert (operations.tree(operation), operations.slots(operation), operation.running) == (
         "default",
         1,

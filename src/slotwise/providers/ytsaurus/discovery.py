@@ -67,7 +67,7 @@ class DiscoveryPath:
         if ended:
             last = next((each for each in ended if each.id == remembered), ended[0])
             raise UnavailableError(
-                f"The workers' operation under {self.path}, {last.id}, has {last.ending}. "
+                f"The workers' operation under {self.path}, {last.id}, has {last.state_text}. "
                 "Launch the cluster again."
             )
         raise self._missing("running workers' operation", ", or set `operation`")
@@ -101,7 +101,7 @@ class DiscoveryPath:
         except CommandError:
             return  # With no right to read the master's operation, the path's word is all there is.
         if master is None:
-            what = f"operation {found[0].id} has {found[0].ending}" if found else "operation is gone"
+            what = f"operation {found[0].id} has {found[0].state_text}" if found else "operation is gone"
         elif looked_up and all(job and job.state is not JobState.RUNNING for job in looked_up):
             what = f"job {jobs[0]} has ended, and no other has taken its place yet"
         else:

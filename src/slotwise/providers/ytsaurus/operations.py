@@ -46,7 +46,7 @@ class Operation:
         return self.state in _STARTING
 
     @property
-    def ending(self) -> str:
+    def state_text(self) -> str:
         """Returns how the operation ended, in the server's own words."""
         return f"{self.state}: {self.error}" if self.error else self.state
 

@@ -8,9 +8,9 @@ import httpx
 from slotwise.model.jobs import Job, JobState, Reading
 from slotwise.model.units import HOUR
 from slotwise.providers.protocol import PoolContext, RefusedError, StillIdle, UnavailableError
-from slotwise.providers.ytsaurus.census import Census
 from slotwise.providers.ytsaurus.claim import Claim
 from slotwise.providers.ytsaurus.discovery import DiscoveryPath
+from slotwise.providers.ytsaurus.job_poller import JobPoller
 from slotwise.providers.ytsaurus.jobs import Jobs
 from slotwise.providers.ytsaurus.operations import ZERO_SLOTS_CHECK, Operation, Operations
 from slotwise.providers.ytsaurus.owned import OwnedOperation
@@ -53,21 +53,21 @@ class YtsaurusProvider:
         self._claim = Claim(self._proxy, context)
         self._last_read: Operation | None = None
         self._failure, self._failure_seen = "", -math.inf
-        self._census = Census(self._jobs, clock, owned=self._owned is not None)
+        self._poller = JobPoller(self._jobs, clock, owned=self._owned is not None)
 
     def observe(self, ask: Collection[str] = ()) -> Reading:
         operation = self._last_read = self._operation()
         jobs, warnings = self._look_up(operation, ask), self._warnings(operation)
         if operation is None or operation.ended:
             return Reading(0, 0, job_count=self._context.max_workers, jobs=jobs, warnings=warnings)
-        unasked, slots = self._census.take(operation), self._operations.slots(operation)
+        unasked, slots = self._poller.poll(operation), self._operations.slots(operation)
         is_limited = slots < operation.job_count
         return Reading(
             slots=slots,
             running=self._running(operation),
             job_count=max(operation.job_count, self._context.max_workers if self._owned else 0),
             jobs=tuple({job.id: job for job in (*unasked, *jobs)}.values()),
-            failed_jobs=self._census.failed or 0,
+            failed_jobs=self._poller.failed or 0,
             suspended=operation.suspended and not self._suspension.is_ours(operation),
             rival=self._claim.rival(operation) or self._stock_autoscaler(operation),
             keeps_one_slot=self._why_one_stays(operation),
@@ -155,7 +155,7 @@ class YtsaurusProvider:
         operation = self._operations.get(named) if named else self._discover()
         if operation.ended:
             raise RefusedError(
-                f"Operation {named} has ended ({operation.ending}). "
+                f"Operation {named} has ended ({operation.state_text}). "
                 "Start it again, or set `operation` to the one that runs now."
             )
         if operation.hazard:
@@ -199,7 +199,10 @@ class YtsaurusProvider:
     def _warnings(self, operation: Operation | None) -> tuple[str, ...]:
         now = self._context.clock.monotonic()
         if operation and operation.state == "failed":
-            self._failure, self._failure_seen = f"its operation {operation.id} has {operation.ending}", now
+            self._failure, self._failure_seen = (
+                f"its operation {operation.id} has {operation.state_text}",
+                now,
+            )
         failure = self._failure if now - self._failure_seen < _FAILURE_SHOWN_FOR else ""
         return tuple(filter(None, (failure, self._claim.problem)))
 

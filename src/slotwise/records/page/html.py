@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from slotwise.model.units import DAY, HOUR, clipped, counted, format_duration, format_number, format_size
-from slotwise.records.page.tasks import ENDINGS, sizes_tried
+from slotwise.records.page.tasks import CAUSE_TEXT, sizes_tried
 
 _LONGEST_SENTENCE = 600  # A provider's error may run to pages.
 _LONGEST_NAME = 80  # Three lines of a table's cell.
@@ -74,7 +74,7 @@ _environment = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_environment.globals.update(style=Markup(_STYLE), script=Markup(_SCRIPT), endings=ENDINGS)
+_environment.globals.update(style=Markup(_STYLE), script=Markup(_SCRIPT), cause_text=CAUSE_TEXT)
 _environment.filters.update(
     clipped=clipped,
     counted=counted,

@@ -17,7 +17,7 @@ PAGE = 20  # About a screen.
 _MOST_KINDS = 8  # Their links fit a few lines of a phone.
 MOST_FAILURES = 500  # The report stays small.
 
-ENDINGS = {
+CAUSE_TEXT = {
     "memory": "ran out of memory",
     "time": "ran out of time",
     "exit": "failed",
@@ -47,10 +47,10 @@ class Attempt(NamedTuple):
     exit: int | None
 
     @property
-    def ending(self) -> str:
+    def state_text(self) -> str:
         if self.complete is None:
             return "running"
-        return ENDINGS.get(self.cause, self.cause) if self.cause else "succeeded"
+        return CAUSE_TEXT.get(self.cause, self.cause) if self.cause else "succeeded"
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,7 @@ from slotwise.model.units import format_duration, format_size
 from slotwise.records.page.axes import Axis
 from slotwise.records.page.html import shortened
 from slotwise.records.page.series import ColumnMeans, outline, runs
-from slotwise.records.page.tasks import ENDINGS
+from slotwise.records.page.tasks import CAUSE_TEXT
 from slotwise.store.database import Store
 
 MOST_WORKERS, MOST_ATTEMPTS, MOST_KINDS = 60, 1500, 15  # About two screens.
@@ -92,7 +92,7 @@ def _lanes(store: Store, period: Axis) -> list[Lane]:
         row = next((row for row, busy_until in enumerate(ends) if busy_until <= start), len(ends))
         ends[row : row + 1] = [end]
         note = (
-            f"task {task} ({shortened(name)}), attempt {attempt}: {ENDINGS.get(style, style)}, "
+            f"task {task} ({shortened(name)}), attempt {attempt}: {CAUSE_TEXT.get(style, style)}, "
             f"{format_duration(end - start)}{f', peak {format_size(peak)}' if peak else ''}"
         )
         lanes.setdefault(worker, Lane(worker, [], [])).attempts.append(bar(start, end, style, note, row))

@@ -37,7 +37,7 @@ _TRIALS_BEFORE_MODELLING = 4
 """Optuna's default of 10 would leave its model unused in a search of the default length."""
 _ABOVE_ANY_COST = 1e15
 
-OnProgress = Callable[[int, Figures, Figures], None]
+OnTrials = Callable[[int, Figures, Figures], None]
 """Told how many candidates have been replayed, and the figures of the present settings and of the best."""
 
 
@@ -62,7 +62,7 @@ class Tuning:
         return reached and self.goal.beats(self.later.after, self.later.before)
 
 
-def tune(log: Log, settings: Settings, goal: Goal, trials: int, on_progress: OnProgress) -> Tuning:
+def tune(log: Log, settings: Settings, goal: Goal, trials: int, on_trials: OnTrials) -> Tuning:
     earlier, later = _spark_halves(log, use) if (use := spark_use(log, settings)) else halves(log)
     study = _study()
     for guess in first_guesses(settings):
@@ -71,7 +71,7 @@ def tune(log: Log, settings: Settings, goal: Goal, trials: int, on_progress: OnP
         present_later = processes.submit(simulate, later, settings)
         search = _Search(study, earlier, settings, goal, processes)
         while search.trials < trials and search.advance(min(_AT_ONCE, trials - search.trials)):
-            on_progress(search.trials, search.present, search.best[1])
+            on_trials(search.trials, search.present, search.best[1])
         best, figures = search.best
         before = present_later.result()
     after = at_price(simulate(later, with_changes(settings, best)), before.wait_price) if best else before

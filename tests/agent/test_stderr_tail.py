@@ -2,19 +2,19 @@
 
 import pytest
 
-from slotwise.agent.last_words import LastWords
+from slotwise.agent.stderr_tail import StderrTail
 from slotwise.model.messages import Assignment, Files
 from slotwise.model.resources import CPU, Resources
 from slotwise.model.tasks import Command
 
 
-def last_words(messages=("default",), workdir="/", stderr=None, files=None):
+def stderr_tail(messages=("default",), workdir="/", stderr=None, files=None):
     command = Command("false", str(workdir), stderr=stderr)
-    return LastWords(Assignment(1, 1, 1, Resources(CPU), command, files=files, memory_messages=messages))
+    return StderrTail(Assignment(1, 1, 1, Resources(CPU), command, files=files, memory_messages=messages))
 
 
 def found(text, **options):
-    words = last_words(**options)
+    words = stderr_tail(**options)
     for start in range(0, len(text), 7):
         words.add(text[start : start + 7].encode())
     return words.memory_line()
@@ -61,7 +61,7 @@ def test_the_list_can_be_extended_or_emptied():
 
 def test_what_an_earlier_attempt_left_in_the_file_does_not_count(tmp_path):
     (tmp_path / "log").write_text("MemoryError\n")
-    words = last_words(
+    words = stderr_tail(
         workdir=tmp_path, stderr="log", files=Files((), (), True, {}, "", None, "", saved="a mark")
     )
     assert words.memory_line() == ""

@@ -10,7 +10,7 @@ from slotwise.providers.ytsaurus.operations import Operation
 _SECONDS_WHILE_FAILING, _SECONDS_WHILE_RUNNING = 30, 300
 
 
-class Census:
+class JobPoller:
     """Running jobs are listed only in an `owned` operation. In another, one with no worker that slotwise
     can see may still be at work, and must not be stopped for it."""
 
@@ -18,17 +18,17 @@ class Census:
         self.failed: int | None = None
         """The operation's failures, as far as they have been listed."""
         self._jobs, self._clock, self._owned = jobs, clock, owned
-        self._taken = float("-inf")
+        self._polled_at = float("-inf")
 
-    def take(self, operation: Operation) -> list[Job]:
+    def poll(self, operation: Operation) -> list[Job]:
         now = self._clock.monotonic()
         if self.failed is None or operation.failed < self.failed or operation.state != "running":
             self.failed = operation.failed
         failures, lists_running = operation.failed - self.failed, self._owned and operation.running
         wait = _SECONDS_WHILE_FAILING if failures else _SECONDS_WHILE_RUNNING
-        if not (failures or lists_running) or now - self._taken < wait:
+        if not (failures or lists_running) or now - self._polled_at < wait:
             return []
-        self.failed, self._taken = operation.failed, now
+        self.failed, self._polled_at = operation.failed, now
         try:
             alive = sorted(self._jobs.alive(operation)) if self._owned else ()
             failed = self._jobs.latest_failures(operation, failures) if failures else ()

@@ -31,7 +31,7 @@ _KNOWN = (
 )
 
 
-class LastWords:
+class StderrTail:
     """The tail of one attempt's standard error. Make it before the attempt starts."""
 
     def __init__(self, assignment: Assignment) -> None:
