@@ -22,6 +22,9 @@ class Paths:
         require(task.output not in self._writing, "two tasks never write one path at once", task.name)
         require(path.exists() == continues, "an attempt finds its own progress or nothing", task.name)
         self._writing[task.output] = task
+        if continues:
+            # Even if the last attempt had finished, nobody heard of it, so this is only progress.
+            self._must_exist.pop((str(path),), None)
         path.write_text(f"part of {task.name}")
 
     def ended(self, task, process, status):

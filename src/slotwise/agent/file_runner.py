@@ -7,9 +7,11 @@ from functools import partial
 from math import inf
 from queue import SimpleQueue
 
+from msgspec.structs import replace
+
 from slotwise.agent.files import AttemptFiles
 from slotwise.agent.runner import ProcessRunner
-from slotwise.agent.state import LAPSED
+from slotwise.agent.state import LAPSED, SIGTERM_HOLD
 from slotwise.model.messages import Assignment, Result, Saving
 from slotwise.model.tasks import Cause
 
@@ -76,10 +78,20 @@ class FileRunner:
                 self._processes.start(files.assignment)
         for result in (*ended, *self._processes.collect()):
             if result.key in self._attempts:
-                self._on_a_thread(result.key, partial(self._attempts[result.key].finish, result))
+                self._on_a_thread(result.key, partial(self._finish, self._attempts[result.key], result))
             else:
                 results.append(result)
         return results
+
+    def _finish(self, files: AttemptFiles, result: Result) -> Result:
+        if files.assignment.is_restartable and result.exit_status == 0 and result.cause is None:
+            # It may only have saved its progress, on a signal to the whole job that has yet to show here.
+            time.sleep(SIGTERM_HOLD)
+            if stopped := self._stopped.get(result.key):
+                result = replace(result, cause=stopped.cause, evidence=stopped.evidence)
+            elif not self._is_leased():
+                result = replace(result, cause=Cause.LOST, evidence=LAPSED)
+        return files.finish(result)
 
     def _on_a_thread(self, key: int, step: Callable[[], Result | None]) -> None:
         def run() -> None:

@@ -160,13 +160,13 @@ class Agent:
         """Takes the result of an attempt whose processes are gone, and whose output `wrote` has had."""
         now = self._clock.monotonic()
         self._check_lease(now)
-        # One that saves its progress on SIGTERM may then exit with any status, 0 too.
+        # One that saves its progress on SIGTERM may then exit with any status. `FileRunner` sees to 0.
         may_have_saved = self._room.release(result.key).assignment.is_restartable
         if result.key in self._gave_way:
             self._gave_way.remove(result.key)
             result = replace(result, gave_way=result.cause is Cause.MEMORY)
         doom = self._doomed.pop(result.key, None)
-        if result.cause is None and (result.exit_status != 0 or may_have_saved):
+        if result.cause is None and result.exit_status != 0:
             if doom:
                 # The keeper, or whoever signalled the whole job, got there first.
                 result = replace(result, cause=Cause.LOST, evidence=doom)
