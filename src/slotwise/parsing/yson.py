@@ -1,12 +1,11 @@
 """Text YSON, which the `yt` command prints and its configuration files are written in."""
 
+import codecs
 import re
 from typing import Any
 
 _DEEPEST = 64  # Well within Python's stack.
 _TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"|[\w.%+-]+|\S', re.DOTALL)
-_ESCAPE = re.compile(r"\\(x[0-9a-fA-F]{2}|.)", re.DOTALL)
-_CONTROLS = {"n": "\n", "r": "\r", "t": "\t"}
 _LITERALS = {"%true": True, "%false": False, "#": None}
 
 
@@ -59,8 +58,7 @@ def _items(tokens: list[str], closer: str, depth: int) -> list[tuple[str, Any]]:
 
 
 def _unquoted(token: str) -> str:
-    def unescaped(match: re.Match[str]) -> str:
-        escape = match[1]
-        return _CONTROLS.get(escape, escape) if len(escape) == 1 else chr(int(escape[1:], 16))
-
-    return _ESCAPE.sub(unescaped, token[1:-1]) if token.startswith('"') else token
+    """A string's escapes are those of C, and each stands for one byte of its UTF-8."""
+    if not token.startswith('"'):
+        return token
+    return codecs.escape_decode(token[1:-1].encode(), "replace")[0].decode(errors="replace")
