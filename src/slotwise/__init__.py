@@ -3,7 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from slotwise.model.errors import DeniedError, InputError, SlotwiseError, TaskError, UnreachableError
+from slotwise.model.errors import (
+    DeniedError,
+    InputError,
+    OutageError,
+    SlotwiseError,
+    TaskError,
+    UnreachableError,
+)
 
 if TYPE_CHECKING:
     from slotwise.client.client import Client, Task
@@ -14,6 +21,7 @@ __all__ = [
     "DeniedError",
     "Executor",
     "InputError",
+    "OutageError",
     "SlotwiseError",
     "Task",
     "TaskError",

@@ -3,8 +3,7 @@
 import os
 import shlex
 import threading
-import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 from snakemake_interface_common.exceptions import WorkflowError
 from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 from snakemake_interface_executor_plugins.executors.remote import RemoteExecutor
+from tenacity import Retrying, retry_if_exception_type, wait_fixed
 
 import slotwise
 from snakemake_executor_plugin_slotwise.resources import ignored, needs_of
@@ -35,6 +35,11 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
         self._outgrown: set[Any] = set()
         """Jobs that have run out of the largest size there is, or were refused."""
         self._warnings: set[str] = set()
+        self._through_outages = Retrying(
+            retry=retry_if_exception_type(slotwise.OutageError),
+            wait=wait_fixed(_ENDING_SECONDS),
+            before_sleep=lambda _: self.logger.warning("Waiting for slotwise, which does not answer."),
+        )
         try:
             self._client = slotwise.Client.start(
                 config=settings.config, state=settings.state, url=settings.url
@@ -66,20 +71,20 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
             file.write_text(script(job, self.format_job_exec(job), sizes, needs.cpus))
             task, variables = task_of(job, str(file), sizes, needs), {**os.environ, **self.envvars()}
             with self._submitting:
-                (id,) = self._patiently(
-                    lambda: self._client.submit(task, key=key, environment=variables)
-                ).tasks
+                (id,) = self._through_outages(self._client.submit, task, key=key, environment=variables).tasks
                 self._unended.add(id)
         except slotwise.InputError as error:
             self._outgrown.add(job)
             self.report_job_error(SubmittedJobInfo(job), msg=f"slotwise refused it: {error}\n")
             return
+        except slotwise.UnreachableError as error:
+            raise WorkflowError(str(error)) from None
         self.logger.info(f"Job {job.jobid} is slotwise task {id}.")
         self.report_job_submission(SubmittedJobInfo(job, external_jobid=str(id)))
 
     async def check_active_jobs(self, active_jobs: list[SubmittedJobInfo]) -> AsyncIterator[SubmittedJobInfo]:
         # The tasks outlive a restart of the service, so the next check tries again.
-        with suppress(slotwise.UnreachableError):
+        with suppress(slotwise.OutageError):
             if active_jobs:
                 ended, self._cursor = self._client.ended(after=self._cursor, timeout=_WAIT_SECONDS)
                 with self._submitting:
@@ -129,14 +134,3 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
                 (file := _LOGS / f"{id}.log").write_text(self._client.logs(id))
                 logs = [str(file)]
         self.report_job_error(info, msg=message, aux_logs=logs)
-
-    def _patiently(self, ask: Callable[[], Any]) -> Any:
-        """Waits out a restart of the service."""
-        while True:
-            try:
-                return ask()
-            except slotwise.DeniedError as error:
-                raise WorkflowError(str(error)) from None
-            except slotwise.UnreachableError as error:
-                self.logger.warning(f"Waiting for slotwise: {error}")
-                time.sleep(_ENDING_SECONDS)

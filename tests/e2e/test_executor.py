@@ -311,7 +311,9 @@ def test_wrong_keys_are_refused_at_once(served, keys, message):
 
 def test_thousands_of_futures_cost_a_few_requests(pool, monkeypatch):
     routes, call = [], Connection._call
-    monkeypatch.setattr(Connection, "_call", lambda *given: routes.append(given[2]) or call(*given))
+    monkeypatch.setattr(
+        Connection, "_call", lambda *given, **more: routes.append(given[2]) or call(*given, **more)
+    )
     held = pool.options(priority=0)
     waiting = [held.submit(abs, n) for n in range(3000)]
     wait_until(lambda: waiting[-1].task_id, "the service to have them")

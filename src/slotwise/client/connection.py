@@ -1,7 +1,7 @@
-"""Finds the service and calls it. On `http.client`: httpx and tenacity add 0.14 s to a `submit` of 0.2 s."""
+"""Finds the service and calls it."""
 
 import fcntl
-import http.client
+import io
 import json
 import os
 import re
@@ -9,59 +9,68 @@ import socket
 import ssl
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
+import httpx
+from tenacity import Retrying, retry_if_exception, wait_exponential
+
 from slotwise.model.calls import CLIENT_HEADER
-from slotwise.model.errors import DeniedError, FullDiskError, InputError, UnreachableError
+from slotwise.model.errors import DeniedError, FullDiskError, InputError, OutageError, UnreachableError
 from slotwise.model.ownership import DEFAULT_STATE, LOCK_FILE, TOKEN_FILE, Owner
 
 _CONNECT_SECONDS = 10  # TCP has tried four times by then.
-_ANSWER_SECONDS = 600
+_TIMEOUT = httpx.Timeout(600, connect=_CONNECT_SECONDS)
 """Storing or cancelling the largest submission takes minutes on a slow disk."""
+_NO_REUSE = httpx.Limits(max_keepalive_connections=0)
+"""Each request has a socket of its own, so that a forked child never shares one with its parent."""
 _LOOPBACK = re.compile(r"(localhost|127(\.\d+){3}|\[::1\])(:|/|$)")
+_WRONG_PEER = re.compile("CERTIFICATE_VERIFY_FAILED|WRONG_VERSION_NUMBER|illegal status line")
+"""httpx tells only by these words that the peer is not trusted, or speaks another protocol."""
 _PATIENCE = 3  # Seconds: a restart of the service, but no long wait at a wrong URL.
 _SUPERVISOR_PATIENCE = 24 * 3600
 """A supervisor waits out an outage. If that outlasts the lease, its agent ends it."""
+_ERRORS = {
+    **dict.fromkeys((400, 413, 422), InputError),
+    **dict.fromkeys((401, 403), DeniedError),
+    503: OutageError,
+    507: FullDiskError,
+}
+"""What the service means by each status that it refuses a request with."""
+_PROXY_OUTAGES = (429, 502, 503, 504)
 
 
-class NotRunningError(UnreachableError):
+class NotRunningError(OutageError):
     """The state folder has no living owner, so its store may be read directly."""
 
 
 class Connection:
-    is_transient = False
-    """What it submits is of no use once it has gone."""
-    client = ""
-    """Its name, by which the service can tell when it has gone."""
+    """Repeats a request that got no answer, for `patience` seconds.
 
-    def __init__(
-        self,
-        url: str,
-        token: str,
-        authority: str = "",
-        patience: float = _PATIENCE,
-        timeout: float = _ANSWER_SECONDS,
-    ) -> None:
-        try:
-            self._address = urlsplit(
-                url if "://" in url else f"{'http' if _LOOPBACK.match(url) else 'https'}://{url}"
-            )
-            self._port = self._address.port
-        except ValueError:
-            raise InputError(
-                "the service's URL is not well formed; write it like https://host:8470"
-            ) from None
-        if self._address.scheme not in ("http", "https") or not self._address.hostname:
-            raise InputError("the service's URL must start with http:// or https:// and name a host")
+    That is safe for every route: those that create work know a repeat by its `Idempotency-Key`.
+    """
+
+    is_transient = False
+    """Whether the tasks that this client submits are of no use once it has gone."""
+    client = ""
+    """This client's name, by which the service can tell when it has gone."""
+
+    def __init__(self, url: str, token: str, authority: str = "", patience: float = _PATIENCE) -> None:
         if not (token.isascii() and token.isprintable()):
             raise InputError(
                 "the token has characters that no token has; copy it again from the state folder"
             )
-        self.url = f"{self._address.scheme}://{self._address.netloc.rpartition('@')[2]}"
-        self._token, self._authority, self._patience = token, authority, patience
-        self._timeout, self.client = timeout, self.client or new_key()
+        self.url, self.client = _base_url(url), self.client or new_key()
+        self._token, self._patience = token, patience
+        try:
+            self._trust = self.url.startswith("https") and ssl.create_default_context(
+                cadata=authority or None
+            )
+        except (ssl.SSLError, TypeError):
+            raise InputError("SLOTWISE_AUTHORITY must hold a certificate as PEM text") from None
 
     @classmethod
     def find(
@@ -70,99 +79,116 @@ class Connection:
         return cls(*locate(state, url, token))
 
     def get(self, route: str, **query: object) -> Any:
-        return self._parsed(self.stream(route, **query))
+        return self._parsed(self._call("GET", _with_query(route, query), b"", {}).content)
 
-    def post(self, route: str, body: object, headers: Mapping[str, str] = {}) -> Any:
-        """A body that is not bytes goes as JSON."""
-        return self._parsed(self.post_for_bytes(route, body, headers))
+    def stream(self, route: str, **query: object) -> Iterator[bytes]:
+        """Yields the answer as it comes."""
+        with closing(self._call("GET", _with_query(route, query), b"", {}, stream=True)) as response:
+            try:
+                yield from response.iter_bytes()
+            except httpx.RequestError as error:
+                raise OutageError(f"the service at {self.url} broke off its answer: {error}") from error
 
-    def post_for_bytes(self, route: str, body: object, headers: Mapping[str, str] = {}) -> Iterator[bytes]:
-        """A call that got no answer is made again. A repeated `retry` may rerun what failed in between."""
-        if isinstance(body, bytes):
-            return self._call("POST", route, body, headers)
-        payload = json.dumps(body, separators=(",", ":")).encode()
-        return self._call("POST", route, payload, {"Content-Type": "application/json", **headers})
+    def post(self, route: str, body: object, key: str | None = None) -> Any:
+        return self._parsed(self.post_for_bytes(route, body, key))
 
-    def submit(self, document: object, key: str | None = None, route: str = "/v1/batches") -> Any:
-        key = new_key() if key is None else key.encode("unicode_escape").decode()
-        query = f"{'&' if '?' in route else '?'}transient=true" if self.is_transient else ""
-        return self.post(route + query, document, {"Idempotency-Key": key})
+    def post_for_bytes(self, route: str, body: object, key: str | None = None) -> bytes:
+        """A body that is not bytes goes as JSON. `key` is the `Idempotency-Key`, by default a new one."""
+        headers = {
+            "Idempotency-Key": new_key() if key is None else key.encode("unicode_escape").decode().strip()
+        }
+        if not isinstance(body, bytes):
+            body, headers["Content-Type"] = (
+                json.dumps(body, separators=(",", ":")).encode(),
+                "application/json",
+            )
+        return self._call("POST", route, body, headers).content
+
+    def submit(
+        self, document: object, key: str | None = None, route: str = "/v1/batches", **query: object
+    ) -> Any:
+        return self.post(_with_query(route, query | {"transient": self.is_transient or None}), document, key)
 
     def close(self) -> None:
         """Each request has a socket of its own, so there is none to close here."""
 
     def leave_to_parent(self) -> None:
-        """For a forked child: give up its share in what the parent holds."""
-
-    def stream(self, route: str, **query: object) -> Iterator[bytes]:
-        given = {key: value for key, value in query.items() if value is not None}
-        return self._call("GET", f"{route}?{urlencode(given, doseq=True, errors='replace')}", None, {})
+        """Gives up a forked child's share in what its parent holds."""
 
     def _call(
-        self, method: str, route: str, body: bytes | None, headers: Mapping[str, str]
-    ) -> Iterator[bytes]:
-        deadline, pause = None, 0.05
-        while True:
-            connection = self._open()
-            try:
-                connection.connect()
-                connection.sock.settimeout(self._timeout)
-                path = self._address.path.rstrip("/") + route
-                connection.request(
-                    method,
-                    path,
-                    body,
-                    {"Authorization": f"Bearer {self._token}", CLIENT_HEADER: self.client, **headers},
-                )
-                response = connection.getresponse()
-                first = response.read(65536)
-                break
-            except (OSError, http.client.HTTPException) as error:
-                connection.close()
-                deadline = deadline or time.monotonic() + self._patience
-                if time.monotonic() >= deadline or isinstance(error, ssl.SSLCertVerificationError):
-                    raise UnreachableError(f"cannot reach the service at {self.url}: {error}") from error
-                time.sleep(pause := min(2 * pause, 1))
+        self, method: str, route: str, body: bytes, headers: Mapping[str, str], stream: bool = False
+    ) -> httpx.Response:
+        # Patience begins with the first failure, since a request may rightly have waited for long before it.
+        first_failure = cache(time.monotonic)
+        retrying = Retrying(
+            retry=retry_if_exception(_is_outage),
+            stop=lambda _: first_failure() + self._patience <= time.monotonic(),
+            wait=wait_exponential(0.1, max=1),
+            reraise=True,
+        )
         try:
-            if response.status >= 300:
-                raise self._refusal(response.status, first)
-            yield first
-            while chunk := response.read(65536):
-                yield chunk
-            # Read in pieces, an answer that is shorter than it was said to be simply ends.
-            if response.length:
-                raise ConnectionError(f"{response.length:,} bytes are missing")
-        except (OSError, http.client.HTTPException) as error:
-            raise UnreachableError(f"the service at {self.url} broke off its answer: {error}") from error
-        finally:
-            connection.close()
+            response = retrying(self._send, method, route, body, headers, stream)
+        except httpx.InvalidURL:
+            raise InputError("the request names too many tasks; name a kind or a batch instead") from None
+        except httpx.RequestError as error:
+            kind = OutageError if _is_outage(error) else UnreachableError
+            raise kind(f"cannot reach the service at {self.url}: {error}") from error
+        if not response.is_success:
+            raise self._refusal(response)
+        return response
 
-    def _parsed(self, chunks: Iterator[bytes]) -> Any:
+    def _send(
+        self, method: str, route: str, body: bytes, headers: Mapping[str, str], stream: bool
+    ) -> httpx.Response:
+        request = httpx.Request(
+            method,
+            self.url + route,
+            headers={"Authorization": f"Bearer {self._token}".strip(), CLIENT_HEADER: self.client, **headers},
+            # Given bytes, httpx would copy the rest of a large body after each piece that it sends.
+            content=io.BytesIO(body),
+            extensions={"timeout": _TIMEOUT.as_dict()},
+        )
+        # Unlike `httpx.Client`, a transport uses no proxy of the environment, and writes no log line.
+        response = httpx.HTTPTransport(verify=self._trust, limits=_NO_REUSE).handle_request(request)
+        if not (stream and response.is_success):
+            response.read()
+        return response
+
+    def _parsed(self, answer: bytes) -> Any:
         try:
-            return json.loads(b"".join(chunks))
+            return json.loads(answer)
         except ValueError:
             raise UnreachableError(f"{self.url} does not answer as slotwise does. Check the URL.") from None
 
-    def _open(self) -> http.client.HTTPConnection:
-        host, timeout = self._address.hostname or "", min(_CONNECT_SECONDS, self._timeout)
-        if self._address.scheme == "http":
-            return http.client.HTTPConnection(host, self._port, timeout=timeout)
-        try:
-            trust = ssl.create_default_context(cadata=self._authority or None)
-        except (ssl.SSLError, TypeError):
-            raise InputError("SLOTWISE_AUTHORITY must hold a certificate as PEM text") from None
-        return http.client.HTTPSConnection(host, self._port, timeout=timeout, context=trust)
+    def _refusal(self, response: httpx.Response) -> Exception:
+        status = response.status_code
+        with suppress(ValueError, KeyError, TypeError):
+            return _ERRORS[status](str(response.json()["detail"]))
+        if status in _PROXY_OUTAGES:
+            return OutageError(f"{self.url} answered {status}: the service behind it is down or busy.")
+        advice = "See the service's log." if status == 500 else "Check the URL, and the service's version."
+        return UnreachableError(f"{self.url} answered {status}, and not as slotwise does. {advice}")
 
-    def _refusal(self, status: int, body: bytes) -> Exception:
-        try:
-            message = str(json.loads(body)["detail"])
-        except (ValueError, KeyError, TypeError):
-            return UnreachableError(f"{self.url} answered {status}, and not as slotwise does. Check the URL.")
-        if status == 507:
-            return FullDiskError(message)
-        if status in (401, 403):
-            return DeniedError(message)
-        return InputError(message) if status in (400, 413, 422) else UnreachableError(message)
+
+def _base_url(url: str) -> str:
+    """Returns the URL with a scheme, and with no password, query or closing slash."""
+    try:
+        parts = urlsplit(url if "://" in url else f"{'http' if _LOOPBACK.match(url) else 'https'}://{url}")
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            host = parts.netloc.rpartition("@")[2]
+            return str(httpx.URL(f"{parts.scheme}://{host}{parts.path}")).rstrip("/")
+    except (ValueError, httpx.InvalidURL):
+        pass
+    raise InputError("the service's URL is not well formed; write it like https://host:8470")
+
+
+def _with_query(route: str, query: Mapping[str, object]) -> str:
+    given = {key: value for key, value in query.items() if value is not None}
+    return f"{route}?{urlencode(given, doseq=True, errors='replace')}"
+
+
+def _is_outage(error: BaseException) -> bool:
+    return isinstance(error, httpx.TransportError) and not _WRONG_PEER.search(str(error))
 
 
 def lines_of(chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -181,9 +207,10 @@ def names_a_url(state: Path | None, url: str | None) -> bool:
 
 
 def locate(state: Path | None, url: str | None, token: str | None) -> tuple[str, str, str, float]:
-    """The arguments of a `Connection`.
+    """Returns the arguments of a `Connection`.
 
-    By `url`, else by `state`, else by SLOTWISE_URL (a supervisor has it), else by the default folder.
+    The service is found by `url`, else by `state`, else by SLOTWISE_URL (a supervisor has it), else by the
+    default folder.
     """
     inherited = os.environ.get("SLOTWISE_URL")
     folder = state or Path(DEFAULT_STATE)
@@ -218,15 +245,13 @@ def locate(state: Path | None, url: str | None, token: str | None) -> tuple[str,
 
 
 def living_owner(folder: Path) -> Owner:
-    """Waits a little for one that is still starting."""
+    """Returns the service that holds the folder, and waits a little if it is still starting."""
     deadline = time.monotonic() + _CONNECT_SECONDS
     while (owner := Owner.read(folder)) and _is_alive(owner, folder):
         if owner.local_url:
             return owner
         if time.monotonic() > deadline:
-            raise UnreachableError(
-                f"{folder} belongs to {owner}, which is still starting. Try again shortly."
-            )
+            raise OutageError(f"{folder} belongs to {owner}, which is still starting. Try again shortly.")
         time.sleep(0.05)
     raise NotRunningError(
         f"no service is running for {folder}. Start one with `slotwise serve`, or give --state or --url."

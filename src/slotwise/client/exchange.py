@@ -9,20 +9,19 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakSet
 
 import msgspec
+from tenacity import RetryCallState, Retrying, retry_if_exception_type, wait_fixed
 
 from slotwise.client import requests
 from slotwise.client.connection import Connection, new_key
 from slotwise.client.futures import CallFuture
 from slotwise.client.requests import MOST_BYTES, UnsentCall
 from slotwise.client.results import outcome
-from slotwise.model.errors import DeniedError, FullDiskError, InputError, UnreachableError
+from slotwise.model.errors import FullDiskError, InputError, OutageError, UnreachableError
 from slotwise.model.units import MB
-
-_Answer = TypeVar("_Answer")
 
 _GATHER_SECONDS = 0.005  # For a loop of `submit`s to make one request.
 _MOST_CALLS = 2000  # In one request.
@@ -33,9 +32,8 @@ _PAUSE_PER_FUTURE, _LONGEST_PAUSE = 0.002, 0.5
 _WAIT_SECONDS = 5  # Of one request, and so of a shutdown that nothing else ends.
 _CHECK_SECONDS = 60  # Between looks at whether retention has deleted a batch before its end was heard of.
 _FRESH_SECONDS = 0.1  # Of the list of running tasks, so that asking every future costs one request.
-_FULL_DISK_SECONDS = (
-    5  # With none of its own calls left to end and free room, it waits this long for others'.
-)
+_FULL_DISK_SECONDS = 5
+"""With none of its own calls left to end and free room, an Executor waits this long for others' calls."""
 
 _exchanges: WeakSet["Exchange"] = WeakSet()
 
@@ -45,19 +43,27 @@ class Exchange:
         self.connection, self.pid = connection, os.getpid()
         self._most_sent, self._cursor = most_sent, connection.get("/v1/ended", after="now")["cursor"]
         self._changed = threading.Condition()
-        """Guards all down to `_uncollected`."""
+        """This guards the attributes from here down to `_uncollected`."""
         self._unsent: OrderedDict[CallFuture, UnsentCall] = OrderedDict()
         self._unsent_bytes = 0
         self._sending: list[CallFuture] = []
         self._sent: dict[int, tuple[CallFuture, int]] = {}
-        """By task, each with its batch."""
+        """The future and the batch of each call that the service has, by its task's id."""
         self._to_cancel: dict[CallFuture, None] = {}
         self._asked_to_cancel = 0.0
-        """When the oldest of those was asked for."""
+        """When the oldest request in `_to_cancel` was made."""
         self._closed = self._abandoned = False
         self._uncollected: Counter[int] = Counter()
         """How many of `_sent` each batch has."""
         self._running: tuple[float, set[int]] = -_FRESH_SECONDS, set()
+        self._through_outages = Retrying(
+            retry=retry_if_exception_type(OutageError),
+            stop=lambda _: self._abandoned,
+            wait=wait_fixed(_LONGEST_PAUSE),
+            before_sleep=self._warn_of_outage,
+            reraise=True,
+        )
+        """Calls a function, and waits out a restart of the service, however long that takes."""
         self._threads = [
             threading.Thread(target=self._guarded, args=[job], daemon=True)
             for job in (self._send, self._collect, self._withdraw)
@@ -122,7 +128,7 @@ class Exchange:
         self._give_up(CallFuture.mark_cancelled)
 
     def leave_to_parent(self) -> None:
-        """For a forked child, which has none of the threads."""
+        """Fails the futures in a forked child, which has none of the threads that would settle them."""
         self._changed = threading.Condition()
         for future in self._unsettled():
             future.fail_in_child()
@@ -146,25 +152,20 @@ class Exchange:
         self.connection.close()
 
     def _guarded(self, job: Callable[[], None]) -> None:
-        """No future is left waiting for a thread that has died."""
+        """Runs a thread's job. If that fails, every future gets the error, so that none waits for ever."""
         try:
-            job()
+            try:
+                job()
+            except (KeyError, TypeError, msgspec.DecodeError) as error:
+                raise UnreachableError(
+                    f"{self.connection.url} does not answer as this version of slotwise does ({error!r})"
+                ) from error
         except BaseException as error:
             self._give_up(partial(CallFuture.set_exception, exception=error))
 
-    def _patiently(self, ask: Callable[[], _Answer]) -> _Answer:
-        """Waits out a restart of the service, however long."""
-        is_told = False
-        while True:
-            try:
-                return ask()
-            except UnreachableError as error:
-                if isinstance(error, DeniedError | FullDiskError) or self._abandoned:
-                    raise
-                if not is_told:
-                    warnings.warn(f"waiting for slotwise: {error}", stacklevel=1)
-                is_told = True
-                time.sleep(_LONGEST_PAUSE)
+    def _warn_of_outage(self, state: RetryCallState) -> None:
+        if state.attempt_number == 1 and state.outcome:
+            warnings.warn(f"waiting for slotwise: {state.outcome.exception()}", stacklevel=1)
 
     # Sending.
 
@@ -205,7 +206,7 @@ class Exchange:
                     time.sleep(_LONGEST_PAUSE if len(calls) == 1 else 0)
 
     def _next_batch(self, most_bytes: int) -> dict[CallFuture, UnsentCall]:
-        """The first calls, as far as they have the same context."""
+        """Takes the first unsent calls, as far as they have the same context and fit in one request."""
         calls: dict[CallFuture, UnsentCall] = {}
         size, last, room = 0, None, self._room()
         for future, call in self._unsent.items():
@@ -218,16 +219,17 @@ class Exchange:
         return calls
 
     def _send_batch(self, calls: list[UnsentCall]) -> None:
-        accepted = self._patiently(partial(requests.submit, self.connection, calls, new_key()))
+        accepted = self._through_outages(requests.submit, self.connection, calls, new_key())
+        batch, first_task = accepted["batch"], accepted["first_task"]
         with self._changed:
             futures, self._sending = self._sending, []
-            for id, future in enumerate(futures, accepted["first_task"]):
-                future.task_id, self._sent[id] = id, (future, accepted["batch"])
-                self._uncollected[accepted["batch"]] += 1
+            for id, future in enumerate(futures, first_task):
+                future.task_id, self._sent[id] = id, (future, batch)
+                self._uncollected[batch] += 1
             self._changed.notify_all()
         if accepted["ended"]:
             # A retried supervisor gets its earlier batches back, whose endings are behind the cursor.
-            found = self._patiently(partial(self.connection.get, "/v1/ended", batch=accepted["batch"]))
+            found = self._through_outages(self.connection.get, "/v1/ended", batch=batch)
             self._deliver({task["task_id"]: task["status"] for task in found["tasks"]})
 
     def _refuse(self, error: Exception) -> None:
@@ -285,8 +287,8 @@ class Exchange:
                     break
                 is_due = not unclaimed.keys().isdisjoint(self._sent)
             began, timeout = time.monotonic(), 0 if is_due or (unclaimed and self._sending) else _WAIT_SECONDS
-            found = self._patiently(
-                partial(self.connection.get, "/v1/ended", after=self._cursor, timeout=timeout)
+            found = self._through_outages(
+                self.connection.get, "/v1/ended", after=self._cursor, timeout=timeout
             )
             unclaimed |= {task["task_id"]: task["status"] for task in found["tasks"]}
             with self._changed:
@@ -312,7 +314,7 @@ class Exchange:
             self._settle(id, CallFuture.mark_cancelled)
         had = list(ended.keys() - set(done))
         while done or had:
-            results = self._patiently(partial(self._results, done, had))
+            results = self._through_outages(self._results, done, had)
             done, had = [id for id in done if id not in results], list(results)
             for id, result in results.items():
                 value, error = outcome(id, result, records.get(id))
@@ -323,7 +325,7 @@ class Exchange:
 
     def _results(self, wanted: list[int], had: list[int]) -> dict[int, bytes]:
         answer = self.connection.post_for_bytes("/v1/calls/results", {"tasks": wanted, "had": had})
-        return msgspec.msgpack.decode(b"".join(answer), type=dict[int, bytes])
+        return msgspec.msgpack.decode(answer, type=dict[int, bytes])
 
     def _records(self, ids: list[int]) -> dict[int, Any]:
         def trace(some: list[int]) -> list[Any]:
@@ -334,7 +336,7 @@ class Exchange:
         records = []
         for start in range(0, len(ids), _MOST_NAMES):
             with suppress(InputError):  # Retention has been quicker.
-                records += self._patiently(partial(trace, ids[start : start + _MOST_NAMES]))
+                records += self._through_outages(trace, ids[start : start + _MOST_NAMES])
         return {record["task_id"]: record for record in records}
 
     def _settle(self, id: int, settle: Callable[[CallFuture], object]) -> None:
@@ -354,7 +356,7 @@ class Exchange:
             oldest = next(iter(self._uncollected), None)
         try:
             if oldest is not None:
-                self._patiently(partial(self.connection.get, "/v1/progress", batch=oldest))
+                self._through_outages(self.connection.get, "/v1/progress", batch=oldest)
         except InputError:
             error = UnreachableError(
                 "the service has deleted this call's result unclaimed. See `records.keep`."

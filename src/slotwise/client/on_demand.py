@@ -7,9 +7,11 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
+
+import httpx
 
 from slotwise.client.connection import Connection, NotRunningError, living_owner, locate, names_a_url, new_key
 from slotwise.model.errors import DeniedError, FullDiskError, InputError, UnreachableError
@@ -30,10 +32,10 @@ def connect_or_start(config: StrPath | None, state: StrPath | None, url: str | N
         raise InputError(
             "this is a task, and would hold the room that its own tasks wait for. Give it `supervisor=True`."
         )
-    return _Holding(folder or Path(DEFAULT_STATE), None if config is None else Path(config))
+    return _OnDemandConnection(folder or Path(DEFAULT_STATE), None if config is None else Path(config))
 
 
-class _Holding(Connection):
+class _OnDemandConnection(Connection):
     is_transient = True
 
     def __init__(self, folder: Path, config: Path | None) -> None:
@@ -83,22 +85,18 @@ class _Holding(Connection):
         self._hold.close()
         self._own_lock.close()
 
-    def _call(
-        self, method: str, route: str, body: bytes | None, headers: Mapping[str, str]
-    ) -> Iterator[bytes]:
+    def _call(self, *request: Any, **options: Any) -> httpx.Response:
         try:
-            first = next(chunks := super()._call(method, route, body, headers))
+            return super()._call(*request, **options)
         except UnreachableError as error:
             if not (self._hold.closed or Path(self._own_lock.name).exists()):
                 raise DeniedError(f"{self._folder} was deleted, with the tasks in it") from error
             if isinstance(error, DeniedError | FullDiskError) or not self._attach():
                 raise
-            first = next(chunks := super()._call(method, route, body, headers))
-        yield first
-        yield from chunks
+        return super()._call(*request, **options)
 
     def _attach(self) -> bool:
-        """Whether it has found another service than it had."""
+        """Finds or starts the folder's service. Returns whether that is another one than before."""
         with self._attaching:
             before, owner = self._owner, self._living()
             # A `serve` that has stopped is being restarted, and must find its folder free.

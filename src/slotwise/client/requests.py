@@ -5,7 +5,6 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import urlencode
 
 import msgspec
 
@@ -52,13 +51,13 @@ def check(connection: Connection, keys: Mapping[str, object], workdir: str) -> i
 
 
 def submit(connection: Connection, calls: Sequence[UnsentCall], key: str) -> Any:
-    """Safe to repeat with the same key."""
+    """Returns the service's answer. Repeating this with the same key submits nothing twice."""
     context = calls[0].context
     needed = (each for call in calls for part in (call.function, call.arguments) for each in part.objects)
     objects = {each.digest: each for each in (*context.caller.objects, *needed)}
     # The seed is not in the body, by which a retried supervisor's request is known to be the same.
-    body, route = _body(calls, sorted(objects)), f"/v1/calls?{urlencode({'seed': context.caller.seed})}"
-    while missing := (answer := connection.submit(body, key, route)).get("missing"):
+    body, seed = _body(calls, sorted(objects)), context.caller.seed
+    while missing := (answer := connection.submit(body, key, "/v1/calls", seed=seed)).get("missing"):
         for part in _in_parts([objects[digest] for digest in missing]):
             connection.post(OBJECTS_ROUTE, msgspec.msgpack.encode(part))
     return answer

@@ -19,6 +19,10 @@ class UnreachableError(SlotwiseError):
     exit_status = 3
 
 
+class OutageError(UnreachableError):
+    """The service is down or restarting, so the same request may succeed later."""
+
+
 class DeniedError(UnreachableError):
     """The service wants a token, or a token that allows more."""
 
