@@ -28,6 +28,8 @@ def test_joined_files_lose_the_mark_at_their_seam():
         (gzip.compress(b"true", mtime=0), "archive"),
         (b"\x7fELF\x02\x01\x01" + bytes(9), "binary"),
         ("é".encode() + b"\xff", "byte 3"),
+        ("echo café\necho ".encode() + "café\n".encode("cp1252"), "byte 20"),
+        ("café\n".encode("utf-8-sig") + b"\xe9x", "byte 10"),
         (codecs.BOM_UTF16_LE + b"a", "not text"),
     ],
 )
@@ -54,6 +56,14 @@ def test_a_file_that_cannot_be_read_says_why(tmp_path, name, cause):
 def test_any_utf8_is_read_as_it_is_and_in_silence(text, recwarn):
     assert decode(text.encode(), "a.txt") == text
     assert not recwarn
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("lines_before", [0, 100_000])
+@pytest.mark.parametrize("word", ["café", "Müller", "µg 5°", "„groß“"])
+def test_one_accented_word_is_read_wherever_it_stands(word, lines_before, encoding):
+    text = "echo plain\n" * lines_before + f"echo {word}\n"
+    assert decode(text.encode(encoding), "a.txt") == text
 
 
 def test_a_sheet_that_is_not_unicode_is_named_with_how_it_was_read(project):

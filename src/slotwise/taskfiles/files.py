@@ -1,6 +1,6 @@
 """Reading a task file into the document that is submitted.
 
-`slotwise submit` imports this, so it keeps to the standard library. The keys of the tasks are checked
+`slotwise submit` imports this, so it does without pydantic. The keys of the tasks are checked
 where the document arrives, in `submissions`.
 """
 

@@ -62,7 +62,7 @@ def _whole_lines(blocks: Iterator[bytes]) -> Iterator[bytes]:
     """Yields runs of whole lines. UTF-16 cannot be cut at a newline byte, so it becomes UTF-8."""
     first = next(blocks, b"")
     blocks = chain([first], blocks)
-    if b"\0" in first and (encoding := encoding_of(first)).startswith(("utf-16", "utf-32")):
+    if (encoding := encoding_of(first)).startswith(("utf-16", "utf-32")):
         blocks = (text.encode() for text in codecs.iterdecode(blocks, encoding, "replace"))
     rest = bytearray()
     for block in blocks:
@@ -79,5 +79,5 @@ def _whole_lines(blocks: Iterator[bytes]) -> Iterator[bytes]:
 
 def _decoded(run: bytes, number: int, file: Path) -> str:
     # Many people's job names meet in one log, each in its owner's encoding.
-    pieces = [run] if run.isascii() else run.splitlines(keepends=True)
+    pieces = run.splitlines(keepends=True) if encoding_of(run) == "cp1252" else [run]
     return "".join(decode(piece, f"from line {at}", str(file)) for at, piece in enumerate(pieces, number))

@@ -20,7 +20,6 @@ from slotwise.parsing.text import decode, encoding_of
 from slotwise.replay.tuning.space import Changes
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
-_BYTE_ORDER_MARK = "\ufeff"
 
 
 class ConfigurationFile:
@@ -74,15 +73,14 @@ class ConfigurationFile:
     def _encoded(self, text: str) -> bytes:
         """Returns the text in the file's encoding, with its byte order mark and its line ends."""
         raw = self._data.decode(encoding := encoding_of(self._data))
-        mark = _BYTE_ORDER_MARK if raw.startswith(_BYTE_ORDER_MARK) else ""
-        saved, new = _LINE.findall(raw.removeprefix(mark)), _LINE.findall(text)
+        saved, new = _LINE.findall(raw), _LINE.findall(text)
         ending = found[0] if (found := re.search(r"\r\n|\r|\n", raw)) else "\n"
         matcher = difflib.SequenceMatcher(None, _LINE.findall(self._text), new, autojunk=False)
         parts = [
             "".join(saved[start:stop]) if tag == "equal" else "".join(new[first:last]).replace("\n", ending)
             for tag, start, stop, first, last in matcher.get_opcodes()
         ]
-        return (mark + "".join(parts)).encode(encoding)
+        return "".join(parts).encode(encoding)
 
 
 def _put(tables: Any, changes: Changes, new_table: Any) -> None:
