@@ -15,10 +15,12 @@ DEFAULT_CONFIGURATION = Path("slotwise.toml")
 
 Config = Annotated[
     Path | None,
-    typer.Option("-c", "--config", metavar="FILE", help="The configuration. [default: slotwise.toml]"),
+    typer.Option(
+        "-c", "--config", exists=True, metavar="FILE", help="The configuration. [default: slotwise.toml]"
+    ),
 ]
-AnyConfig = Annotated[Path | None, typer.Option("-c", "--config", hidden=True)]
-"""Taken by commands that need none, so that one set of flags serves them all."""
+AnyConfig = Annotated[Path | None, typer.Option("-c", "--config", exists=True, hidden=True)]
+"""Commands that need no configuration take `-c` too, so that one set of flags serves them all."""
 State = Annotated[
     Path | None, typer.Option("--state", metavar="DIR", help="The state folder. [default: .slotwise]")
 ]
@@ -45,7 +47,7 @@ def configuration_file(given: Path | None) -> Path | None:
 
 
 def run_file(tasks: str) -> str:
-    """What a task file's runs are known by."""
+    """Returns the name under which the runs of a task file are stored."""
     return tasks if tasks == "-" or tasks.startswith("/dev/") else str(Path(tasks).resolve())
 
 
@@ -54,7 +56,7 @@ def state_folder(given: Path | None) -> Path:
 
 
 def state_option(folder: Path) -> str:
-    """What a suggested command needs, to mean this folder."""
+    """Returns the `--state` flag that a suggested command needs for this folder, if any."""
     return "" if folder == Path(DEFAULT_STATE) else f" --state {shlex.quote(str(folder))}"
 
 

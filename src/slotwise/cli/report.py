@@ -32,6 +32,7 @@ def report(
         typer.Option(
             "-c",
             "--config",
+            exists=True,
             metavar="FILE",
             help="After a dry run of Spark pools, a configuration to replay; repeat to compare. "
             "[default: slotwise.toml]",

@@ -32,6 +32,7 @@ def simulate(
         typer.Option(
             "-c",
             "--config",
+            exists=True,
             metavar="FILE",
             help="A configuration; repeat to compare. [default: slotwise.toml]",
         ),
