@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from slotwise.cli.tasks_text import time_left_text
 from slotwise.cli.terminal import plain, say, show_json, tally_text, task_label
-from slotwise.client.waiting import unfinished
+from slotwise.model.tasks import unfinished
 from slotwise.model.units import format_duration
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""`retry`."""
+"""The `retry` command."""
 
 import shlex
 from collections import Counter
@@ -50,21 +50,27 @@ def retry(
     count = answer["tasks"]
     say(f"{counted(count, 'task')} to run again" if count else "None of these has failed or been cancelled.")
     if wait and count:
-        raise typer.Exit(_wait(source, state, url, answer, as_json))
+        raise typer.Exit(_wait_for_retried(source, state, url, answer, as_json))
     if wait:
-        # They may be waiting from an earlier call, or from this one if its first answer was lost.
+        # They may be waiting from an earlier call.
         wait_and_exit(state, url, names, batch, as_json, {})
     if as_json:
         show_json(answer)
 
 
-def _wait(source: "Source", state: Path | None, url: str | None, answer: Any, as_json: bool) -> int:
-    """For just the tasks that were taken up, whatever else of their batches has failed."""
+def _wait_for_retried(
+    source: "Source", state: Path | None, url: str | None, answer: Any, as_json: bool
+) -> int:
+    """Waits for just the tasks that were retried, and returns the exit status.
+
+    They may be too many to name in a query, as `wait` would, so they are picked out of all endings.
+    """
     from slotwise.cli.progress import FAILURES_SHOWN, ProgressLine, conclude
     from slotwise.cli.source import Source
     from slotwise.model.tasks import Status
 
-    left, cursor, failed = set(answer["ids"]), answer["cursor"], list[str]()
+    retried = set(answer["ids"])
+    left, cursor, failed = set(retried), answer["cursor"], list[str]()
     counts = Counter(dict.fromkeys([status.value for status in Status], 0))
     with closing(ProgressLine()) as progress:
         while left:
@@ -83,7 +89,7 @@ def _wait(source: "Source", state: Path | None, url: str | None, answer: Any, as
     shown = Source(state, url, failed[:FAILURES_SHOWN])
     failures = shown.ask(lambda source: source.progress(FAILURES_SHOWN))["failures"] if failed else []
     moved = source.ask(lambda source: source.progress(1))["moved_aside"]
-    moved = [each for each in moved if each["task_id"] in set(answer["ids"])]
+    moved = [each for each in moved if each["task_id"] in retried]
     return conclude(
         {"ids": answer["ids"], "tasks": counts, "failures": failures, "moved_aside": moved},
         progress.elapsed,

@@ -91,7 +91,8 @@ def wait_and_exit(
 ) -> None:
     from slotwise.cli.progress import FAILURES_SHOWN, ProgressLine, conclude
     from slotwise.cli.source import Source
-    from slotwise.client.waiting import unfinished, until_ended
+    from slotwise.client.waiting import until_ended
+    from slotwise.model.tasks import unfinished
 
     source = Source(state, url, names, batch)
     with closing(ProgressLine()) as progress:

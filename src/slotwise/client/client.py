@@ -14,9 +14,10 @@ from slotwise.client.connection import Connection, lines_of
 from slotwise.client.logs import read_output
 from slotwise.client.on_demand import StrPath, connect_or_start
 from slotwise.client.values import as_utf8, task_keys
-from slotwise.client.waiting import unfinished, until_ended
+from slotwise.client.waiting import until_ended
 from slotwise.model.environments import portable
 from slotwise.model.errors import InputError
+from slotwise.model.tasks import unfinished
 
 Growing = str | float | Sequence[str | float] | Mapping[str, str | float]
 """One size, a ladder, or a formula such as `{"start": "3GB", "add": "3GB"}`."""

@@ -2,22 +2,19 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
-_UNSUCCESSFUL = ("failed", "cancelled", "skipped")
+from slotwise.model.tasks import UNSUCCESSFUL, Status, unfinished
+
 _REFRESH_SECONDS = 1  # So that a caller can show progress, or give up.
 
 Ask = Callable[..., Any]
-"""Takes the query of its route, which adds to that of the tasks waited for."""
-
-
-def unfinished(counts: Mapping[str, int]) -> int:
-    return counts["waiting"] + counts["held"] + counts["running"]
+"""A function that asks one route about the awaited tasks. Its keywords add to the query."""
 
 
 def until_ended(progress: Ask, ended: Ask, deadline: float | None = None) -> Iterator[dict[str, Any]]:
-    """Answers of `/v1/progress`, of which the last has nothing unfinished.
+    """Yields answers of `/v1/progress`, of which the last has nothing unfinished.
 
     Retention may delete a finished batch during the wait, so what did not succeed is remembered here.
     """
@@ -29,7 +26,7 @@ def until_ended(progress: Ask, ended: Ask, deadline: float | None = None) -> Ite
         while True:
             answer = ended(after=after, **scope, **query)
             for task in answer["tasks"]:
-                if task["status"] == "succeeded":
+                if task["status"] == Status.SUCCEEDED:
                     unsuccessful.pop(task["task_id"], None)
                 else:
                     unsuccessful[task["task_id"]] = task["status"]
@@ -37,8 +34,8 @@ def until_ended(progress: Ask, ended: Ask, deadline: float | None = None) -> Ite
             if not answer["more"]:
                 return after
 
-    if unfinished(found["tasks"]) and any(map(found["tasks"].get, _UNSUCCESSFUL)):
-        note(0, status=_UNSUCCESSFUL)
+    if unfinished(found["tasks"]) and any(map(found["tasks"].get, UNSUCCESSFUL)):
+        note(0, status=UNSUCCESSFUL)
     while unfinished(found["tasks"]):
         yield found
         asked = time.monotonic()

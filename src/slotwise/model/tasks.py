@@ -38,6 +38,11 @@ UNFINISHED = (Status.WAITING, Status.HELD, Status.RUNNING)
 UNSUCCESSFUL = (Status.FAILED, Status.CANCELLED, Status.SKIPPED)
 
 
+def unfinished(counts: Mapping[str, int]) -> int:
+    """Returns how many tasks have not ended, given their counts by status."""
+    return sum(counts[status] for status in UNFINISHED)
+
+
 class Cause(StrEnum):
     """Why an attempt did not succeed."""
 

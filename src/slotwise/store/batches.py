@@ -10,7 +10,8 @@ import msgspec
 
 from slotwise.model.errors import InputError
 from slotwise.model.events import Event
-from slotwise.model.tasks import UNFINISHED, Progress, Request, Status, Submission, TaskSpec
+from slotwise.model.tasks import Progress, Request, Status, Submission, TaskSpec
+from slotwise.model.tasks import unfinished as unfinished
 from slotwise.store.calls import PIECE, delete_pickles, input_parts, write_inputs
 from slotwise.store.database import Row, Store
 
@@ -310,10 +311,6 @@ def tally(store: Store, batches: Sequence[int] | None = None) -> dict[str, int]:
 def by_status(counts: Mapping[str, int]) -> dict[str, int]:
     """Returns the counts with a 0 for each status that is missing."""
     return {status.value: counts.get(status, 0) for status in Status}
-
-
-def unfinished(counts: Mapping[str, int]) -> int:
-    return sum(counts[status] for status in UNFINISHED)
 
 
 def with_descendants(store: Store, batches: Sequence[int] = (), parents: Sequence[int] = ()) -> list[int]:
