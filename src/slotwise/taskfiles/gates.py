@@ -1,7 +1,12 @@
-"""Turns `after`, `after_each` and the tasks' files into gates, in linear time and space."""
+"""Turns `after`, `after_each` and the tasks' files into gates, in linear time and space.
+
+A gate is a numbered set of tasks, its members. A task that awaits a gate starts when they all have ended.
+"""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
+from graphlib import CycleError, TopologicalSorter
+from itertools import count
 from operator import itemgetter
 
 from slotwise.model.recipes import Linked, bases
@@ -34,14 +39,14 @@ def link(drafts: list[Draft]) -> None:
                 draft.awaits += gates.after_writers(pattern, others, position)
     except BadKey as problem:
         raise BadDraft(draft, problem) from None
-    _refuse_cycles(drafts, [draft for draft in drafts if draft.awaits], gates.members)
+    _refuse_cycles(drafts)
 
 
 class _Gates:
     """A gate is made when a task first awaits it, so none is empty or unused."""
 
     def __init__(self, drafts: list[Draft]) -> None:
-        self.members: list[list[Draft]] = []
+        self._numbers = count()
         self._kinds: dict[str, list[Draft]] = defaultdict(list)
         for draft in drafts:
             self._kinds[draft.request.kind].append(draft)
@@ -107,8 +112,7 @@ class _Gates:
         return self._kinds[name]
 
     def _open(self, members: list[Draft]) -> int:
-        gate = len(self.members)
-        self.members.append(members)
+        gate = next(self._numbers)
         own = (gate,)
         for member in members:
             member.member_of += own
@@ -121,45 +125,30 @@ class _Gates:
             raise BadKey("matching these tasks takes too many links; give them the same keys", key)
 
 
-def _refuse_cycles(drafts: list[Draft], waiting: list[Draft], members: list[list[Draft]]) -> None:
-    """Pretend to run the tasks. Any that never start are in a cycle, or behind one."""
-    unfinished = [len(group) for group in members]
-    waiters: list[list[int]] = [[] for _ in members]
-    closed = [len(draft.awaits) for draft in waiting]
-    for position, draft in enumerate(waiting):
-        for gate in draft.awaits:
-            waiters[gate].append(position)
-    ready = [draft for draft in drafts if not draft.awaits]
-    while ready:
-        for gate in ready.pop().member_of:
-            unfinished[gate] -= 1
-            for position in () if unfinished[gate] else waiters[gate]:
-                closed[position] -= 1
-                if not closed[position]:
-                    ready.append(waiting[position])
-    if any(closed):
-        cycle = _cycle(waiting[next(p for p, count in enumerate(closed) if count)], members, unfinished)
-        names = [f'"{draft.request.kind}"' for draft in cycle]
-        if len(names) > _SHOWN_STEPS:
-            names[_SHOWN_STEPS:] = ["…"]
-        path = " after ".join([*names, names[0]])
-        first, second = cycle[0], cycle[1 % len(cycle)].request.kind
-        key = "after" if second in first.after else "after_each" if second in first.after_each else "inputs"
-        fix = "remove one of the links. A task also comes after each that writes one of its `inputs`"
-        raise BadDraft(first, BadKey(f"these tasks wait in a cycle ({path}); {fix}", key))
+def _refuse_cycles(drafts: list[Draft]) -> None:
+    # Only a task that both waits and is waited for can be in a cycle.
+    between = [draft for draft in drafts if draft.awaits and draft.member_of]
+    # A node is a gate's number or, below zero, the complement of a task's position.
+    graph = TopologicalSorter[int]()
+    for position, draft in enumerate(between):
+        graph.add(~position, *draft.awaits)
+        for gate in draft.member_of:
+            graph.add(gate, ~position)
+    try:
+        graph.prepare()
+    except CycleError as error:
+        raise _cycle_problem([between[~node] for node in reversed(error.args[1][1:]) if node < 0]) from None
 
 
-def _cycle(draft: Draft, members: list[list[Draft]], unfinished: list[int]) -> list[Draft]:
-    """Follow closed gates from a task that never starts until one comes round again."""
-
-    def closed_gates(draft: Draft) -> Iterator[int]:
-        return (gate for gate in draft.awaits if unfinished[gate])
-
-    path: dict[int, Draft] = {}
-    while (gate := next(closed_gates(draft))) not in path:
-        draft = path[gate] = next(
-            member for member in members[gate] if any(True for _ in closed_gates(member))
-        )
-    cycle = list(path.values())[list(path).index(gate) :]
-    first = min(range(len(cycle)), key=lambda position: cycle[position].entry)
-    return cycle[first:] + cycle[:first]
+def _cycle_problem(cycle: list[Draft]) -> BadDraft:
+    """Each task of `cycle` waits for the next. The message begins with the one that was written first."""
+    start = min(range(len(cycle)), key=lambda position: cycle[position].entry)
+    cycle = cycle[start:] + cycle[:start]
+    names = [f'"{draft.request.kind}"' for draft in cycle]
+    if len(names) > _SHOWN_STEPS:
+        names[_SHOWN_STEPS:] = ["…"]
+    path = " after ".join([*names, names[0]])
+    first, second = cycle[0], cycle[1 % len(cycle)].request.kind
+    key = "after" if second in first.after else "after_each" if second in first.after_each else "inputs"
+    fix = "remove one of the links. A task also comes after each that writes one of its `inputs`"
+    return BadDraft(first, BadKey(f"these tasks wait in a cycle ({path}); {fix}", key))
