@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures as futures
+import importlib
 import json
 import os
 import random
@@ -114,6 +115,11 @@ def test_odd_exceptions_are_never_taken_for_results_or_lose_their_message(pool):
     with pytest.raises(TaskError, match="EmptyError"):
         pool.submit(fail, EmptyError).result()
     assert str(pool.submit(fail, MissingError, "x").exception()) == str(MissingError("x"))
+
+
+def test_a_caller_may_have_imported_a_cffi_library(pool):
+    importlib.import_module("cryptography.x509")
+    assert pool.submit(abs, -1).result() == 1
 
 
 def test_a_result_leaves_the_callers_own_class_as_it_is(pool):

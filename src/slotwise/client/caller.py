@@ -76,12 +76,11 @@ class CallerState:
 
 def _own_modules() -> Iterator[tuple[str, ModuleType]]:
     for name, module in list(sys.modules.items()):
+        # cffi keeps objects here that only claim to be modules, and `isinstance` would believe them.
+        if not issubclass(type(module), ModuleType):
+            continue
         # Asking a lazy module for an attribute would import it.
-        spec = (
-            object.__getattribute__(module, "__dict__").get("__spec__")
-            if isinstance(module, ModuleType)
-            else None
-        )
+        spec = object.__getattribute__(module, "__dict__").get("__spec__")
         is_source = spec and type(spec.loader) is SourceFileLoader and spec.name == name
         if spec and is_source and name.partition(".")[0] != "slotwise" and not is_installed(spec.origin):
             yield name, module
