@@ -8,7 +8,8 @@ from contextlib import closing, suppress
 import psutil
 
 from slotwise import Task
-from slotwise.store.batches import tally, unfinished
+from slotwise.model.tasks import unfinished
+from slotwise.store.batches import tally
 from slotwise.store.database import Store
 from tests.support import wait_until
 

@@ -16,9 +16,10 @@ from slotwise.api.tasks import accept, origin_of
 from slotwise.model.calls import INPUT_ROUTE, OBJECTS_ROUTE, TICKET_HEADER, Ticket
 from slotwise.model.errors import InputError
 from slotwise.model.resources import CPU
+from slotwise.model.tasks import unfinished
 from slotwise.service.service import Service
 from slotwise.service.tokens import Bearer
-from slotwise.store.batches import as_json, tally, unfinished
+from slotwise.store.batches import as_json, tally
 from slotwise.store.calls import PIECE, delete_inputs, delete_results, read_input, read_result
 from slotwise.store.database import Store, StoreError
 from slotwise.store.ledger import Ledger

@@ -12,13 +12,13 @@ from starlette.concurrency import run_in_threadpool
 
 from slotwise.api.access import Reader, Selected, Submitter, TheService, selection_for
 from slotwise.model.errors import InputError
-from slotwise.model.tasks import Submission
+from slotwise.model.tasks import Submission, unfinished
 from slotwise.parsing.keys import BadKey
 from slotwise.records import output, progress
 from slotwise.records.why import explain, grouped
 from slotwise.service.service import Service
 from slotwise.service.tokens import Bearer
-from slotwise.store.batches import Origin, first_task, unfinished
+from slotwise.store.batches import Origin, first_task
 from slotwise.store.database import Store
 from slotwise.store.selection import Selection
 from slotwise.taskfiles.submissions import build_submission

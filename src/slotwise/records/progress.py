@@ -9,10 +9,10 @@ from slotwise.model.files import Aside
 from slotwise.model.progress import MOST_KINDS, KindCounts
 from slotwise.model.reasons import Why, codes
 from slotwise.model.status import ServiceStatus, Wait, Waiting
-from slotwise.model.tasks import Status
+from slotwise.model.tasks import Status, unfinished
 from slotwise.records.output import tail
 from slotwise.records.why import described
-from slotwise.store.batches import by_status, tally, unfinished, with_descendants
+from slotwise.store.batches import by_status, tally, with_descendants
 from slotwise.store.controllers import REPLAYS
 from slotwise.store.database import Store
 from slotwise.store.ledger import Ledger, last_ending

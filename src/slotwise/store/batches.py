@@ -11,7 +11,6 @@ import msgspec
 from slotwise.model.errors import InputError
 from slotwise.model.events import Event
 from slotwise.model.tasks import Progress, Request, Status, Submission, TaskSpec
-from slotwise.model.tasks import unfinished as unfinished
 from slotwise.store.calls import PIECE, delete_pickles, input_parts, write_inputs
 from slotwise.store.database import Row, Store
 

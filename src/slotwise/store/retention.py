@@ -4,8 +4,9 @@ from collections.abc import Generator, Iterator
 from typing import Any
 
 from slotwise.config.settings import RecordsSettings
+from slotwise.model.tasks import unfinished
 from slotwise.scheduling.sizing import MOST_KINDS
-from slotwise.store.batches import PART, as_json, delete_batch, tally, unfinished, with_descendants
+from slotwise.store.batches import PART, as_json, delete_batch, tally, with_descendants
 from slotwise.store.database import Store
 
 MOST_ROWS = 1_000_000

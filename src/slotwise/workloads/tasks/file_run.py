@@ -4,7 +4,7 @@ import os
 
 from slotwise.config.settings import Settings
 from slotwise.model.environments import INHERITED, checksums
-from slotwise.model.tasks import Submission
+from slotwise.model.tasks import Submission, unfinished
 from slotwise.scheduling.escalation import Escalation
 from slotwise.scheduling.sizing import Sizer
 from slotwise.store.batches import (
@@ -13,7 +13,6 @@ from slotwise.store.batches import (
     Origin,
     mark_cancelled,
     tally,
-    unfinished,
     with_descendants,
 )
 from slotwise.store.resume import last_run, left_waiting, mark_ended, replace_last_run
