@@ -13,7 +13,16 @@ from tests.support import wait_until
 def test_progress_saved_on_a_signal_to_the_whole_job_is_not_taken_for_a_result(tmp_path, monkeypatch):
     (output := tmp_path / "model").write_text("the last good result")
     record = OutputRecord(fingerprint(str(output)), is_settled=True)
-    files = Files((), (), needs_inputs=True, earlier=None, outputs={str(output): record}, tag="tag", state="/state", saved="")
+    files = Files(
+        (),
+        (),
+        needs_inputs=True,
+        earlier=None,
+        outputs={str(output): record},
+        tag="tag",
+        state="/state",
+        saved="",
+    )
     command = Command("train", str(tmp_path), outputs=(str(output),))
     processes = Mock(collect=list)
     runner = FileRunner(processes, Mock(), Mock(), Mock())

@@ -6,7 +6,7 @@
 import os
 import random
 import sys
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from math import inf
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,6 +17,7 @@ import structlog
 from slotwise.config.settings import Settings
 from slotwise.controller.controller import Controller
 from slotwise.records.audit.findings import audit_store
+from slotwise.scaling import planner
 from slotwise.store.database import Store, StoreError
 from tests.faults.machines import LATENCY, Machine
 from tests.faults.providers import Engine, Watched, Ytsaurus
@@ -33,6 +34,8 @@ PERIOD, LEASE = 5, 12
 SPARK_EVERY = 5
 """One seed in this many also has a Spark pool, which makes it about three times as dear."""
 SPARK_POOL = "spark"
+PEER_POOL = "peer"
+"""An empty pool on the same master, whose ticks read the cluster in the middle of the other's."""
 WATCH_SECONDS = 2
 """Between looks at Spark. The service takes four times as many, which would be most of a seed's cost."""
 
@@ -65,7 +68,9 @@ def simulate(seed, story=None):
         patch("slotwise.workloads.spark.launch._spark_home", lambda environment: "/spark"),
         patch("slotwise.workloads.spark.launch._require_java", lambda environment: None),
     ):
-        Site(world, has_spark(seed), Path(folder)).live()
+        site = Site(world, has_spark(seed), Path(folder))
+        with patch("slotwise.controller.controller.make_plan", site.plan_among_other_ticks):
+            site.live()
     return world.injected
 
 
@@ -98,6 +103,8 @@ def _draw_settings(random, with_spark):
     }
     if with_spark:
         pools = {"a": pools["a"], SPARK_POOL: _draw_spark_pool(random)}
+        if random.random() < 0.7:
+            pools[PEER_POOL] = {"max_workers": 0, "spark": {"master_ui": MASTER_UIS}}
     controller = {"period": PERIOD, "lease": LEASE, "url": "http://127.0.0.1:1"}
     return Settings.model_validate(
         {"controller": controller, "scheduler": {"max_lost": 1000}, "pools": pools}
@@ -136,7 +143,8 @@ class Site:
             for name, pool in self.settings.pools.items()
         }
         self.work = Work(self, 0.7 * STORM_SECONDS, folder)
-        self._next_tick, self._flush_due, self._watching = {}, False, False
+        self._next_tick, self._flush_due = {}, False
+        self._planning = self._spark_is_in_use = False
 
     def live(self):
         world = self.world
@@ -164,6 +172,30 @@ class Site:
         audit = audit_store(Store(self.disk), live=True)
         is_clean = audit["ok"] and sum(audit["running"].values()) == self._floor
         require(is_clean, "the audit is clean", (audit["violations"], audit["running"]))
+
+    def plan_among_other_ticks(self, snapshot):
+        """Between a snapshot and its decision, other threads go on as far as the planning lock."""
+        plan = planner.plan(snapshot)
+        is_spark = snapshot.pools[0].name == SPARK_POOL
+        if any(part.changes for part in plan.pools) and self.world.strikes("slow plan"):
+            self._planning = True
+            try:
+                if is_spark:
+                    self.spark.work.end_pauses()
+                self.world.run(self.world.random.uniform(1, 3))
+                was_read = self.spark and self.spark.was_read
+                for name, pool in self.controller.pools.items():
+                    is_free = is_spark or not (pool.settings.spark and self._spark_is_in_use)
+                    if self._next_tick.get(name) != -inf and is_free:
+                        self.controller.observe(pool)
+                if is_spark:
+                    # A peer's failure does not make this pool's own reading stale.
+                    self.spark.was_read = was_read
+            finally:
+                self._planning = False
+        if is_spark:
+            self.spark.note_plan(plan.of(SPARK_POOL))
+        return plan
 
     def boot(self, pool, job, *, may_hang=True):
         if pool == SPARK_POOL:
@@ -247,13 +279,18 @@ class Site:
 
     def _watch(self, controller):
         if controller is self.controller and self.world.now < STORM_SECONDS:
-            if self._next_tick[SPARK_POOL] != -inf:
-                self._watching = True
-                try:
+            if not (self._planning or self._spark_is_in_use):
+                with self._using_spark():
                     controller.watch(SPARK_POOL)
-                finally:
-                    self._watching = False
             self.world.after(WATCH_SECONDS, self._watch, controller)
+
+    @contextmanager
+    def _using_spark(self):
+        self._spark_is_in_use = True
+        try:
+            yield
+        finally:
+            self._spark_is_in_use = False
 
     def _flush_soon(self):
         if not self._flush_due:
@@ -277,13 +314,15 @@ class Site:
             self.world.after(seconds, self._tick, self.controller, pool, due)
 
     def _tick(self, controller, pool, due):
-        if pool == SPARK_POOL and self._watching:
-            # It would wait for the look in hand, which on one thread it cannot do.
+        is_spark = pool in (SPARK_POOL, PEER_POOL)
+        if self._planning or (is_spark and self._spark_is_in_use):
+            # It would wait for a lock, which on one thread it cannot do.
             self.world.after(0.1, self._tick, controller, pool, due)
         elif controller is self.controller and self._next_tick[pool] == due:
             self._next_tick[pool] = -inf
             began = self.world.now
-            controller.tick(pool)
+            with self._using_spark() if is_spark else nullcontext():
+                controller.tick(pool)
             if pool == SPARK_POOL:
                 self.spark.check_reasons(controller.pools[pool].status, began)
             del self._next_tick[pool]

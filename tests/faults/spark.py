@@ -4,6 +4,7 @@ from urllib.parse import unquote
 
 import httpx
 
+from slotwise.model.plans import Stop
 from slotwise.workloads.spark.cluster import SparkCluster
 from tests.faults.spark_work import SparkWork
 from tests.faults.world import require
@@ -27,6 +28,9 @@ class Spark:
         self.was_read = False
         """Whether the last request for a master's state was answered, by one that is in charge."""
         self.last_read = 0
+        self.must_keep = {}
+        """By job: the applications known to need its shuffle output when the last plan was made."""
+        self._jobs_shown, self._seen_running = set(), set()
         self._stalls = []
         """The start and end of each request that was slow."""
 
@@ -46,6 +50,14 @@ class Spark:
         for app in self.master.applications:
             if app.max_cores and app.state == "WAITING" and app.started / 1000 < tick_began - PAGE_SECONDS:
                 require(app.id in explained, "every waiting application has a reason", app.name)
+
+    def note_plan(self, plan):
+        protects = self.settings.spark.keep_shuffle is not False
+        self.must_keep = {
+            machine.job: self.work.readers_of(machine.worker) & self._seen_running
+            for machine in self.machines
+            if protects and machine.worker and plan.stop.get(machine.job) is Stop.IDLE
+        }
 
     def tempt(self):
         """Chance alone would seldom have work land while its worker is being stopped."""
@@ -109,6 +121,11 @@ class Spark:
         if is_cut_off or world.strikes("lost page"):
             raise httpx.ConnectError("no answer")
         reply = self._state_at(request.url) if path == "/json/" else self.master.reply(path)
+        for app in self.master.applications:
+            if path.startswith(f"/proxy/{app.id}/") and path.endswith("/allexecutors"):
+                (self._seen_running.add if app in self._jobs_shown else self._seen_running.discard)(app)
+            elif path.startswith(f"/proxy/{app.id}/") and "/jobs" in path:
+                (self._jobs_shown.add if app.tasks else self._jobs_shown.discard)(app)
         return httpx.Response(200, text=reply) if isinstance(reply, str) else httpx.Response(200, json=reply)
 
     def _travel(self):
@@ -169,6 +186,8 @@ class SparkMachine:
         """It may cost only work that came after the last check, and within the window."""
         spark, window_start = self._spark, self._world.now - WINDOW_SECONDS
         require(spark.was_read, "a stale pool is left alone", f"{self.job} is stopped")
+        readers = self.worker and spark.work.readers_of(self.worker) & spark.must_keep.get(self.job, set())
+        require(not readers, "shuffle output that a running job needs is kept", self.job)
         work = self._busy_since()
         if spark.settings.spark.reclaim_after:
             # Only a driver knows of tasks, and the master is asked after it, however long that takes.

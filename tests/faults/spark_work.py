@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from itertools import count
 from math import ceil
 
+BACKLOG_SECONDS = 6
+"""For a job that begins in the middle of a tick. It then runs with no executor until the tick is over."""
 EXECUTOR_IDLE_SECONDS = 2
 """Dynamic allocation's timeout. Short, so that workers fall idle while the faults last."""
 
@@ -33,6 +35,10 @@ class Program:
     app: object = None
     tasks_left: int = 0
     """Of the job in hand, running or not."""
+    pause: object = None
+    """Stands for the pause that it is in, if it is between two jobs."""
+    asks_from: float = 0
+    """Dynamic allocation waits for its backlog to last."""
 
 
 @dataclass(eq=False)
@@ -64,6 +70,18 @@ class SparkWork:
         self._unfinished += 1
         self._submit(Program(self._new_name(), "greedy", 1, [Job(6, self._world.random.choice((0.3, 3)), 0)]))
 
+    def end_pauses(self):
+        for program in [program for program in self.programs if program.pause]:
+            program.jobs = program.jobs or [Job(1, 1, 0)]
+            program.asks_from = self._world.now + BACKLOG_SECONDS
+            self._world.after(BACKLOG_SECONDS, self.schedule)
+            self._go_on(program, program.pause)
+
+    def readers_of(self, worker):
+        """The applications whose running jobs read shuffle output that is on the worker."""
+        writers = {each.app for each in worker.executors + worker.finished if each.shuffle_bytes}
+        return {program.app for program in self.programs if program.tasks_left and program.app in writers}
+
     def landings_on(self, worker):
         """When each of its executors and drivers came."""
         return [self.stays[each].landed for each in worker.executors] + self.drivers_on(worker)
@@ -90,7 +108,7 @@ class SparkWork:
         for program in self.programs:
             if program.app:
                 program.app.tasks = program.tasks_left
-                if program.allocation == "dynamic":
+                if program.allocation == "dynamic" and self._world.now >= program.asks_from:
                     program.app.max_executors = ceil(program.tasks_left / program.executor_cores)
             if self._master.status == "ALIVE":
                 self._grant(program)
@@ -102,7 +120,9 @@ class SparkWork:
         self._unfinished += 1
         jobs = [
             Job(
-                random.randint(1, 5), random.choice((0.5, 1, 4)), random.choice((0.1, 1, 8)) * random.random()
+                random.randint(1, 5),
+                random.choice((0.5, 1, 4)),
+                random.choice((0.1, 1, 8, 30)) * random.random(),
             )
             for _ in range(random.randint(1, 3))
         ]
@@ -112,7 +132,7 @@ class SparkWork:
             executor_cores=random.choice((1, 2)),
             jobs=jobs,
             lead=random.random(),
-            shuffles=random.random() < 0.3,
+            shuffles=random.random() < 0.5,
             leaves_closed_workers=random.random() < 0.5,
             in_cluster_mode=in_cluster_mode,
         )
@@ -142,11 +162,16 @@ class SparkWork:
             started=round(1000 * self._world.now),
             conf={"spark.shuffle.service.enabled": "true"},
         )
-        self._world.after(program.lead, self._go_on, program, program.app)
+        self._pause(program, program.lead)
 
-    def _go_on(self, program, app):
-        if program.app is not app:
+    def _pause(self, program, seconds):
+        program.pause = object()
+        self._world.after(seconds, self._go_on, program, program.pause)
+
+    def _go_on(self, program, pause):
+        if program.pause is not pause:
             return
+        program.pause, app = None, program.app
         if program.jobs:
             program.tasks_left, app.stages_in_job = program.jobs[0].tasks, 1 + program.shuffles
         else:
@@ -167,7 +192,7 @@ class SparkWork:
         if program.driver:
             self._master.end_driver(program.driver)
             self._drivers_landed.pop(program.driver, None)
-        program.app, program.driver, program.tasks_left = None, None, 0
+        program.app, program.driver, program.pause, program.tasks_left = None, None, None, 0
         self.programs.remove(program)
 
     def _grant(self, program):
@@ -217,7 +242,7 @@ class SparkWork:
         world.after(EXECUTOR_IDLE_SECONDS, self._end_if_idle, executor, world.now)
         if not program.tasks_left:
             program.app.stages_in_job = 0
-            world.after(program.jobs.pop(0).pause, self._go_on, program, program.app)
+            self._pause(program, program.jobs.pop(0).pause)
         self.schedule()
 
     def _end_if_idle(self, executor, since):

@@ -7,9 +7,10 @@ import msgspec
 import pytest
 
 from slotwise.agent.room import Room
+from slotwise.controller import controller
 from slotwise.controller.pool import Pool
 from slotwise.model.events import Event
-from slotwise.model.plans import PoolPlan
+from slotwise.model.plans import PoolPlan, Stop
 from slotwise.model.reasons import Why
 from slotwise.model.snapshots import Hold
 from slotwise.providers.single_jobs import SingleJobs
@@ -81,6 +82,11 @@ def taking_any_master_for_the_leader(master, ui, ask=Master._ask):
     return msgspec.structs.replace(ask(master, ui), status="ALIVE")
 
 
+def forcing_stops_of_held_workers(plan, pool, spare=controller.sparing_the_busy):
+    held = {worker.job: Stop.FORCED for worker in pool.workload.workers(pool.name) if worker.hold}
+    return spare(replace(plan, stop={job: held.get(job, cause) for job, cause in plan.stop.items()}), pool)
+
+
 SABOTAGE = {
     "a task never runs twice at once": (Roster, "note_lease", with_too_short_a_lease),
     "only a committed assignment starts": (Dispatcher, "_send", sending_regardless),
@@ -122,6 +128,10 @@ SPARK_SABOTAGE = {
     "a hold that never ends": (
         "the pools return to their floor",
         (Holds, "shuffle_hold", lambda *_: Hold(Why.BUSY())),
+    ),
+    "a stop is taken for a forced one": (
+        "shuffle output that a running job needs is kept",
+        (controller, "sparing_the_busy", forcing_stops_of_held_workers),
     ),
     "no notes": ("every waiting application has a reason", (SparkWorkload, "notes", lambda *_: ())),
 }

@@ -16,6 +16,7 @@ ODDS = {
     "delayed message": 0.08,
     "repeated message": 0.08,
     "slow call": 0.05,
+    "slow plan": 0.8,
     "timeout after taking effect": 0.15,
     "request that arrives late": 0.25,
     "job that brings up no worker": 0.15,
