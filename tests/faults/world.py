@@ -117,7 +117,8 @@ class World:
         return self.now < self._until.get(trouble, 0)
 
     def calm(self):
-        self.faults, self._until = [], {}
+        # Threads interleave on a sound system too.
+        self.faults, self._until = [fault for fault in self.faults if fault == "slow plan"], {}
 
     def crash(self):
         self.dying = True
