@@ -12,6 +12,7 @@ PARTS = (
     "growth",
     "release",
     "agents",
+    "fleet",
     "faults",
     "adaptive",
     "spark",

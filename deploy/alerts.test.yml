@@ -212,3 +212,63 @@ tests:
             exp_annotations:
               summary: The changed configuration was rejected
               description: The last good one stays in force, and a restart would fail. `slotwise status` gives the error.
+
+  - name: Spark applications have held workers idle for an hour
+    interval: 1m
+    input_series:
+      - {series: 'slotwise_pool_held_idle_workers{pool="a"}', values: 2x70}
+      - {series: 'slotwise_pool_held_idle_workers{pool="b"}', values: 0x70}
+    alert_rule_test:
+      - {eval_time: 59m, alertname: SlotwiseHeldIdleWorkers}
+      - eval_time: 63m
+        alertname: SlotwiseHeldIdleWorkers
+        exp_alerts:
+          - exp_labels: {pool: a, severity: warning}
+            exp_annotations:
+              summary: Spark has held workers of pool a idle for an hour
+              description: "`slotwise status` names the application, and the setting that would free them."
+
+  - name: a Spark driver has been unreadable for 15 minutes
+    interval: 1m
+    input_series:
+      - {series: 'slotwise_pool_unreadable_drivers{pool="a"}', values: 1x20}
+      - {series: 'slotwise_pool_unreadable_drivers{pool="b"}', values: 0x70}
+    alert_rule_test:
+      - {eval_time: 14m, alertname: SlotwiseUnreadableDriver}
+      - eval_time: 18m
+        alertname: SlotwiseUnreadableDriver
+        exp_alerts:
+          - exp_labels: {pool: a, severity: warning}
+            exp_annotations:
+              summary: A Spark driver of pool a has been unreadable for 15 minutes
+              description: "`slotwise status` names the application, and the setting that cures it."
+
+  - name: running applications have lost more than one executor for lack of memory, for 5 minutes
+    interval: 1m
+    input_series:
+      - {series: 'slotwise_pool_out_of_memory_executors{pool="a"}', values: 2x10}
+      - {series: 'slotwise_pool_out_of_memory_executors{pool="b"}', values: 0x70}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: SlotwiseExecutorsOutOfMemory}
+      - eval_time: 8m
+        alertname: SlotwiseExecutorsOutOfMemory
+        exp_alerts:
+          - exp_labels: {pool: a, severity: warning}
+            exp_annotations:
+              summary: Spark executors of pool a die for lack of memory
+              description: "`slotwise status` names the application. Raise its spark.executor.memory."
+
+  - name: some of a pool's readings have failed in every 5 minutes of the last 30
+    interval: 1m
+    input_series:
+      - {series: 'slotwise_pool_failed_readings_total{pool="a"}', values: 0+1x40}
+      - {series: 'slotwise_pool_failed_readings_total{pool="b"}', values: 0x70}
+    alert_rule_test:
+      - {eval_time: 29m, alertname: SlotwiseReadingsFailing}
+      - eval_time: 33m
+        alertname: SlotwiseReadingsFailing
+        exp_alerts:
+          - exp_labels: {pool: a, severity: warning}
+            exp_annotations:
+              summary: Readings of pool a have kept failing for 30 minutes
+              description: "It acts only at the ticks in between. The service's log gives the errors."

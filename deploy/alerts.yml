@@ -103,3 +103,35 @@ groups:
         annotations:
           summary: The changed configuration was rejected
           description: The last good one stays in force, and a restart would fail. `slotwise status` gives the error.
+
+      - alert: SlotwiseHeldIdleWorkers
+        expr: slotwise_pool_held_idle_workers > 0
+        for: 60m
+        labels: {severity: warning}
+        annotations:
+          summary: Spark has held workers of pool {{ $labels.pool }} idle for an hour
+          description: "`slotwise status` names the application, and the setting that would free them."
+
+      - alert: SlotwiseUnreadableDriver
+        expr: slotwise_pool_unreadable_drivers > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A Spark driver of pool {{ $labels.pool }} has been unreadable for 15 minutes
+          description: "`slotwise status` names the application, and the setting that cures it."
+
+      - alert: SlotwiseExecutorsOutOfMemory
+        expr: slotwise_pool_out_of_memory_executors > 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Spark executors of pool {{ $labels.pool }} die for lack of memory
+          description: "`slotwise status` names the application. Raise its spark.executor.memory."
+
+      - alert: SlotwiseReadingsFailing
+        expr: increase(slotwise_pool_failed_readings_total[5m]) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Readings of pool {{ $labels.pool }} have kept failing for 30 minutes
+          description: "It acts only at the ticks in between. The service's log gives the errors."

@@ -59,7 +59,8 @@ class SparkJob:
 
 
 class RealSpark:
-    def __init__(self, folder, host="127.0.0.1"):
+    def __init__(self, folder, host="127.0.0.1", options="", login=None):
+        """`options` are more of the master's Java options, and `login` is what its web UI then asks for."""
         program("java")
         package = find_spec("pyspark") or pytest.skip("needs the pyspark package")
         self.home = Path(os.environ.get("SPARK_HOME") or Path(package.origin).parent)
@@ -76,14 +77,15 @@ class RealSpark:
             "TMPDIR": str(self.folder),
         }
         """Also for a pool's `spark.env`: workers then start quickly and write only under `folder`."""
-        self._processes = []
+        self._processes, self._options = [], options
+        self._headers = {"Authorization": login} if login else {}
 
     def __enter__(self):
         master = [self.home / "bin/spark-class", "org.apache.spark.deploy.master.Master"]
         ports = ["--host", self.host, "--port", "0", "--webui-port", self.ui.rpartition(":")[2]]
-        options = {"SPARK_MASTER_OPTS": "-Dspark.master.rest.enabled=false -Dspark.port.maxRetries=0"}
+        options = f"-Dspark.master.rest.enabled=false -Dspark.port.maxRetries=0 {self._options}"
         log = self.folder / "master.log"
-        process = self._start([*master, *ports], log, options)
+        process = self._start([*master, *ports], log, {"SPARK_MASTER_OPTS": options})
 
         def leads():
             assert process.poll() is None, log.read_text()[-4000:]
@@ -99,14 +101,19 @@ class RealSpark:
         return self
 
     def __exit__(self, *_):
-        for process in reversed(self._processes):
-            # The whole group, because a Python driver outlives its spark-submit.
+        for process in self._processes[::-1]:
+            self.end(process)
+
+    def end(self, process):
+        # The whole group, because a Python driver outlives its spark-submit.
+        if process in self._processes:
+            self._processes.remove(process)
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
 
     def state(self):
-        return httpx.get(f"{self.ui}/json/", timeout=30, trust_env=False).json()
+        return httpx.get(f"{self.ui}/json/", headers=self._headers, timeout=30, trust_env=False).json()
 
     def workers(self, state="ALIVE"):
         return [row for row in self.state()["workers"] if row["state"] == state]

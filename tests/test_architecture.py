@@ -10,7 +10,7 @@ from tests.support import ROOT
 SOURCE = ROOT / "src" / "slotwise"
 KINDS = "|".join(PROVIDERS)
 RULES = {
-    "the lock": (r"\.lock\b", ("store/", "workloads/tasks/", "controller/")),
+    "the lock": (r"\.lock\b", ("store/", "workloads/", "controller/")),
     # An export is sorted in a temporary database.
     "SQL that writes": (
         r"\b(INSERT( OR \w+)? INTO|UPDATE \w+ SET|DELETE FROM)\b",

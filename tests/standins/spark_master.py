@@ -53,6 +53,11 @@ class Application:
     stages_in_job: int = 0
     """Of its running job. With tasks, there is one of at least one stage."""
     runs_query: bool = False
+    job: int = 0
+    """The id of its running job."""
+    reads: list | None = None
+    """The executors whose shuffle output that job reads. None: the driver does not list its stages."""
+    awaits_slots: bool = False
     profile: dict | None = None
     """The executor resources that its tasks ask for, if not the default ones."""
     conf: dict = field(default_factory=dict)
@@ -165,7 +170,7 @@ class MasterPages:
             if path == f"/app/?appId={app.id}":
                 return self._application_page(app) if app.readable else None
             if path.startswith(f"/proxy/{app.id}/api/v1/applications/{app.id}/"):
-                return self._driver_page(app, path.rpartition("/")[2]) if app.driver_readable else None
+                return self._driver_page(app, path.split("/", 7)[7]) if app.driver_readable else None
         return "<html>Spark Master</html>"  # As the real one answers any unknown path.
 
     def _state(self):
@@ -251,17 +256,26 @@ class MasterPages:
 
     def _driver_page(self, app, page):
         match page.partition("?")[0]:
+            case "executors/driver/threads":
+                frames = ["ThreadUtils$.awaitReady(x)", "DAGScheduler.runJob(x)"] * app.awaits_slots
+                return [{"stackTrace": {"elems": frames}}]
+            case "stages" if "?" not in page:
+                written = {"status": "COMPLETE", "rddIds": [0], "shuffleWriteBytes": 1}
+                return app.reads and [written | {"stageId": id} for id in range(app.job + 2)]
+            case name if name.startswith("stages/"):
+                return [{"executorSummary": {str(each.id): {"shuffleWrite": 1} for each in app.reads}}]
             case "stages":
                 done = int(app.task_seconds is not None)
                 stage = {
                     "numTasks": app.tasks + done,
                     "numCompletedIndices": done,
+                    "numActiveTasks": min(app.tasks, sum(self._granted(app))),
                     "executorRunTime": 1000 * (app.task_seconds or 0),
                     "resourceProfileId": int(bool(app.profile)),
                 }
                 return [stage] * bool(app.tasks)
             case "jobs":
-                return [{"stageIds": list(range(app.stages_in_job or 1))}] * bool(
+                return [{"jobId": app.job, "stageIds": list(range(app.stages_in_job or 1))}] * bool(
                     app.tasks or app.stages_in_job
                 )
             case "sql":
@@ -277,15 +291,19 @@ class MasterPages:
 
 
 class SparkMaster(MasterPages):
-    def __init__(self, url="spark://127.0.0.1:7077"):
+    def __init__(self, url="spark://127.0.0.1:7077", poll_seconds=0.01):
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.master = self
         super().__init__(f"http://127.0.0.1:{self._server.server_port}", url)
         self.outage = False
         """If set, every connection is dropped unanswered."""
+        self.login = None
+        """The Authorization header that its own pages ask for."""
+        self.authorized = []
+        """The path of each request that had that header."""
         self.requests = []
         """The path of each request."""
-        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+        threading.Thread(target=self._server.serve_forever, args=(poll_seconds,), daemon=True).start()
 
     def __enter__(self):
         return self
@@ -322,13 +340,17 @@ class _Handler(BaseHTTPRequestHandler):
         master = self.server.master
         master.requests.append(self.path)
         if master.outage:
-            return
+            return None
+        if given := self.headers["Authorization"]:
+            master.authorized.append(self.path)
+        if master.login not in (None, given):
+            return self.send_error(401)
         reply = master.reply(unquote(self.path))
         body = (reply if isinstance(reply, str) else json.dumps(reply)).encode()
         self.send_response(500 if reply is None else 200)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
-        self.wfile.write(body)
+        return self.wfile.write(body)
 
     def log_message(self, *_):
         pass

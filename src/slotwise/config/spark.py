@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator, model_validator
 
-from slotwise.parsing.fields import Duration, Period, Table
+from slotwise.parsing.fields import Count, Duration, Period, Table
 
 WORKER_CONF = {
     "spark.decommission.enabled": "true",
@@ -50,6 +51,10 @@ class SparkSettings(Table):
     """The master's web UI, or those of a master and its standbys."""
     discovery_path: str | None = None
     """SPYT's discovery path, which gives the master and the workers' operation."""
+    authorization_file: Path | None = None
+    """Its text is the Authorization header for a master's web UI that is behind a login."""
+    max_workers_per_application: Annotated[Count, Field(ge=1)] | None = None
+    """No worker is started for an application that holds this many."""
     keep_shuffle: Annotated[bool | Literal["auto"] | Duration | None, Field(union_mode="left_to_right")] = (
         None
     )

@@ -1,7 +1,7 @@
 """Builds pools from their settings, keeping what was learned under the settings before."""
 
 import secrets
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
@@ -12,6 +12,7 @@ from slotwise.controller.health import Health
 from slotwise.controller.pool import DRAINED, Pool
 from slotwise.controller.real_size import RealSize
 from slotwise.model.clock import Clock
+from slotwise.model.errors import InputError
 from slotwise.model.status import PoolStatus
 from slotwise.providers.protocol import PoolContext, Provider
 from slotwise.providers.table import build_provider, open_discovery
@@ -38,8 +39,9 @@ def pool_cluster(pool: PoolSettings, clock: Clock) -> Cluster:
     spark = pool.spark
     assert spark
     if spark.discovery_path:
-        return SparkCluster(open_discovery(pool.provider, spark.discovery_path, clock).master_uis, clock)
-    return SparkCluster(lambda: spark.master_uis, clock)
+        master_uis = open_discovery(pool.provider, spark.discovery_path, clock).master_uis
+        return SparkCluster(master_uis, clock, authorization_file=spark.authorization_file)
+    return SparkCluster(lambda: spark.master_uis, clock, authorization_file=spark.authorization_file)
 
 
 class Assembly:
@@ -99,12 +101,13 @@ class Assembly:
 
     def _assign_workloads(self, settings: Settings) -> None:
         """Pools that name one Spark master share one workload, and so are planned together."""
-        clusters: dict[Hashable, dict[str, PoolSettings]] = {}
+        masters: dict[Hashable, dict[str, PoolSettings]] = {}
         for name, pool in settings.pools.items():
             if pool.spark:
                 path = pool.spark.discovery_path
                 key: Hashable = (path, repr(pool.provider)) if path else frozenset(pool.spark.master_uis)
-                clusters.setdefault(key, {})[name] = pool
+                masters.setdefault(key, {})[name] = pool
+        clusters = {(key, _login(pools.values())): pools for key, pools in masters.items()}
         self._spark = {
             key: self._spark.get(key) or self._spark_workload(pools) for key, pools in clusters.items()
         }
@@ -154,6 +157,13 @@ def close_unused(pools: Collection[Pool], staying: Collection[Pool]) -> None:
         workload.close()
 
 
+def _login(pools: Iterable[PoolSettings]) -> Path | None:
+    files = {pool.spark.authorization_file for pool in pools if pool.spark}
+    if len(files) > 1:
+        raise InputError("pools of one Spark master must all have the same `spark.authorization_file`.")
+    return files.pop()
+
+
 def _is_same_provider(before: PoolSettings, after: PoolSettings) -> bool:
     """Then it is kept, with its connections and what it knows of its jobs."""
     built_from = attrgetter("provider", "peak_workers", "discovery_path", "mode")
@@ -169,7 +179,7 @@ def _boot_time(settings: PoolSettings, last: PoolStatus | None) -> float:
 
 
 def _carry_over(old: Pool, new: Pool) -> None:
-    before, after = old.settings, new.settings
+    before, after, new.failed_readings = old.settings, new.settings, old.failed_readings
     if before.worker_key == after.worker_key:
         new.real_size, new.reading, new.suspended_since = old.real_size, old.reading, old.suspended_since
     if before.first_boot_time != after.first_boot_time:

@@ -47,6 +47,7 @@ def observe(
 
 def _note_problems(pool: Pool, problems: list[UnreachableError]) -> None:
     was_stale, pool.stale = pool.stale, "; ".join(map(str, problems))
+    pool.failed_readings += bool(problems)
     if pool.stale and pool.stale != was_stale:
         log.warning("cannot read the pool", pool=pool.name, problem=pool.stale)
     elif was_stale and not pool.stale:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from slotwise.controller.pool import Pool
 from slotwise.model.plans import PoolPlan, Stop
 from slotwise.model.reasons import Why
-from slotwise.model.snapshots import PoolView, Snapshot
+from slotwise.model.snapshots import DemandRule, PoolView, Snapshot
 from slotwise.workloads.protocol import Backlog
 
 
@@ -23,8 +23,11 @@ class Situation:
 
 def situation_of(pool: Pool, pools: Collection[Pool], budget: float | None, now: float) -> Situation:
     """Needs the lock."""
-    # A budget is shared with the pools of other workloads.
-    views = {peer: peer.view(now) for peer in pools if peer.workload is pool.workload or budget is not None}
+    # What others cost is enough to know, unless the budget is overspent and some pool must shrink.
+    is_overspent = budget is not None and sum(each.cost_per_hour for each in pools) > budget
+    views = {peer: peer.view(now) for peer in pools if peer.workload is pool.workload or is_overspent}
+    if budget is not None:
+        budget -= sum(other.cost_per_hour for other in pools if other not in views)
     own = views[pool]
     if len(views) > 1 and not pool.observing(own):
         # Neither work nor a saving must be left to a pool that will do nothing about it.
@@ -37,8 +40,15 @@ def situation_of(pool: Pool, pools: Collection[Pool], budget: float | None, now:
         _as_last_planned(view, peer) for peer, view in views.items() if peer.workload is not pool.workload
     )
     backlog = pool.workload.backlog(peers)
+    peers = tuple(_with_spares(view, backlog.most_spares.get(view.name)) for view in peers)
     snapshot = Snapshot(now, peers, backlog.demand, backlog.waiting_apps, budget, others, backlog.next_change)
     return Situation(snapshot, own, backlog, len(pool.roster.by_job))
+
+
+def _with_spares(view: PoolView, most: int | None) -> PoolView:
+    if most is None or not isinstance(view.rule, DemandRule):
+        return view
+    return replace(view, rule=replace(view.rule, spare_workers=min(most, view.rule.spare_workers)))
 
 
 def _as_last_planned(view: PoolView, pool: Pool) -> PoolView:

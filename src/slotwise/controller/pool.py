@@ -40,6 +40,7 @@ class Pool:
     reading: Reading | None = None
     """The last good one, with the changes made since."""
     stale: str = ""
+    failed_readings: int = 0
     policy_state: PolicyState = None
     is_replaced: bool = False
     """By a reload. A tick that is under way then changes nothing."""
@@ -67,6 +68,11 @@ class Pool:
     @property
     def stopping(self) -> int:
         return sum(job.state is JobState.STOPPING for job in self.reading.jobs) if self.reading else 0
+
+    @property
+    def cost_per_hour(self) -> float:
+        running = self.reading.running if self.reading else 0
+        return self.settings.price * (max(self.slots, running) + self.stopping)
 
     @property
     def fewest_slots(self) -> int:

@@ -102,6 +102,7 @@ def describe(
         kept_codes={job: codes([reason])[0] for job, reason in plan.kept.items()},
         stale=pool.stale,
         last_good_tick=pool.status.last_good_tick if pool.stale else now,
+        failed_readings=pool.failed_readings,
         tick_seconds=tick_seconds,
         suspended_since=pool.suspended_since,
         rival=reading.rival,

@@ -60,6 +60,12 @@ class Why(Enum):
     TOO_LARGE = "no pool has workers that hold {need}"
     WOULD_START = 'pool "{pool}" would start workers, but only observes'
 
+    TAKEN_BY_UNCAPPED = (
+        'no worker is started, because application "{application}" ({id}) has no cap and would take it. '
+        "End that one, or run it with spark.cores.max or spark.dynamicAllocation.enabled"
+    )
+    APPLICATION_LIMIT = "no worker is started, because `spark.max_workers_per_application` is {n}"
+
     # Why a pool must shrink, or cannot.
     OVER_BUDGET = "the cost is above `controller.max_cost_per_hour`"
     OVER_MAXIMUM = "the pool may have only {n} now"
@@ -102,6 +108,7 @@ class Why(Enum):
         "{held}. It is not reclaimed, since it has cached data, and takes no signal to hand that over"
     )
     RECEIVES_BLOCKS = "{held}. It is not reclaimed, since it takes over the blocks of the others"
+    TASKS_RUN_ON = "decommissioned, but tasks of application {application} still run on it"
     SHUFFLE_UNKNOWN = "may hold shuffle files: application {application} has not been read"
     SHUFFLE_FILES = "holds shuffle files of application {application}"
     SHUFFLE_IN_USE = "holds shuffle output that a running job of application {application} may need"

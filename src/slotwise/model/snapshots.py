@@ -162,9 +162,9 @@ class Snapshot:
     demand: tuple[Demand, ...] = ()
     waiting_apps: int = 0
     budget: float | None = None
-    """The most that all pools may cost an hour."""
+    """The most that `pools` and `others` together may cost an hour."""
     others: tuple[PoolView, ...] = ()
-    """The pools of other workloads, which share the budget."""
+    """The pools of other workloads, while the budget that all share is overspent."""
     next_change: float = math.inf
     """When the demand will be another, even if nothing happens."""
 

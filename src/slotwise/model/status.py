@@ -54,6 +54,20 @@ class Change:
     """How many times in a row it has failed."""
 
 
+class Topic(StrEnum):
+    """What a note about a Spark application tells of."""
+
+    WAITING = "waiting"
+    HEAD_START = "head_start"
+    HELD_IDLE = "held_idle"
+    OUT_OF_MEMORY = "out_of_memory"
+    UNREADABLE_DRIVER = "unreadable_driver"
+    TAKES_SPARES = "takes_spares"
+    BARRIER = "barrier"
+    DEFAULT_PARALLELISM = "default_parallelism"
+    IGNORED_INSTANCES = "ignored_instances"
+
+
 @dataclass(frozen=True, slots=True)
 class ApplicationNote:
     """What a user should know of a Spark application."""
@@ -63,6 +77,9 @@ class ApplicationNote:
     user: str
     text: str
     """It follows the name: "waits for 2 executors"."""
+    code: Topic = Topic.WAITING
+    count: int = 1
+    """The executors or workers that it is about."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,6 +120,8 @@ class PoolStatus:
     kept_codes: Mapping[str, str] = field(default_factory=dict)
     stale: str = ""
     last_good_tick: float | None = None
+    failed_readings: int = 0
+    """Since the service started."""
     tick_seconds: float = 0
     suspended_since: float | None = None
     rival: str = ""

@@ -11,7 +11,7 @@ from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from slotwise.model.status import ChangeOutcome, PoolStatus, ServiceStatus, Wait
+from slotwise.model.status import ChangeOutcome, PoolStatus, ServiceStatus, Topic, Wait
 from slotwise.model.version import VERSION
 from slotwise.store.database import Store
 
@@ -40,10 +40,19 @@ _POOL_GAUGES = {
     "tick_seconds": ("tick_seconds", "The time that the last tick took to observe and plan."),
     "last_good_tick_timestamp_seconds": ("last_good_tick", "When the pool was last read whole; 0 if never."),
     "stale": ("stale", "1 if the last reading failed or was partial."),
+    "failed_readings_total": ("failed_readings", "Ticks at which the pool could not be read."),
     "observing": ("observing", "1 if the pool's plans are not carried out."),
     "rival": ("rival", "1 if something else resizes the pool too."),
 }
 """Each gauge's field of `PoolStatus` and its help text, by its name."""
+_NOTE_GAUGES = {
+    "held_idle_workers": (Topic.HELD_IDLE, "Workers that Spark applications hold and do not use."),
+    "unreadable_drivers": (Topic.UNREADABLE_DRIVER, "Spark applications whose driver cannot be read."),
+    "out_of_memory_executors": (
+        Topic.OUT_OF_MEMORY,
+        "Executors that running applications have lost for lack of memory.",
+    ),
+}
 
 
 def exposition(status: ServiceStatus, store: Store, now: float) -> bytes:
@@ -87,6 +96,11 @@ def _of_pools(pools: tuple[PoolStatus, ...], now: float) -> Iterator[Metric]:
     yield info
     for name, (field, help) in _POOL_GAUGES.items():
         yield _by(f"pool_{name}", help, "pool", {pool.name: _number(getattr(pool, field)) for pool in pools})
+    for name, (topic, help) in _NOTE_GAUGES.items():
+        counts = {
+            pool.name: sum(note.count for note in pool.applications if note.code is topic) for pool in pools
+        }
+        yield _by(f"pool_{name}", help, "pool", counts)
     changes = GaugeMetricFamily(
         "slotwise_pool_change", "1 for what became of the change in hand.", labels=["pool", "outcome"]
     )

@@ -49,7 +49,7 @@ def assumptions(use: SparkUse, configurations: list[Settings]) -> list[str]:
         f"Both sides cover the {watched} that a controller watched. A replay starts with no workers, and "
         "pays on until its last executor ends. While the master could not be read, its last reading holds.",
         "Each executor is wanted when it was, and is held for as long as it was. More or earlier workers "
-        "make no job faster, and an application with no cap takes no more than it had.",
+        "make no job faster, and an application with no cap holds every worker until it ends.",
         "Shuffle output keeps a worker as it would live. Computing it again after a release, and losing "
         "cached data, are not simulated, so early releases look cheaper than they are.",
         f"Workers never fail, each has a host to itself, and they boot in {', '.join(boots)} "

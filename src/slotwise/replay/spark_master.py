@@ -16,7 +16,7 @@ from slotwise.replay.timeline import Phase, Timeline
 from slotwise.store.applications import RecordedApplication
 from slotwise.workloads.spark.reading import Allocation, Application, ClusterReading, Executor, SparkWorker
 
-# The rest are replayed as capped: a greedy one takes no more than it had.
+# The rest are replayed as capped: a greedy one uses no more than it had.
 _ALLOCATIONS = {"dynamic": Allocation.DYNAMIC, "driver": Allocation.DRIVER}
 _JUST_AFTER = 0.001  # Seconds, so that rounding cannot put a reading before the deadline that it is for.
 
@@ -256,6 +256,8 @@ class VirtualMaster:
         return app.recorded.record.allocation == "driver"
 
     def _reading(self) -> ClusterReading:
+        # An application with no cap takes every worker, although the record says which of them it uses.
+        takes_all = any(app.recorded.record.allocation == "greedy" for app in self._apps)
         workers = tuple(
             SparkWorker(
                 id=worker.job,
@@ -263,7 +265,7 @@ class VirtualMaster:
                 host=worker.job,
                 size=worker.size,
                 free=worker.free,
-                busy=bool(worker.grants),
+                busy=bool(worker.grants) or takes_all,
                 runs_driver=any(self._is_driver(grant.executor.app) for grant in worker.grants),
             )
             for worker in self._workers.values()

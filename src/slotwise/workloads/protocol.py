@@ -27,6 +27,8 @@ class Backlog:
     waiting_executors: int = 0
     unserved: Mapping[str, int] = field(default_factory=dict)
     """Executors that wait, and that no worker is started for. By the pool that shows them."""
+    most_spares: Mapping[str, int] = field(default_factory=dict)
+    """By pool: a bound on `spare_workers`, while something would only take them and keep them."""
     notes: tuple[ApplicationNote, ...] = ()
     """What the user should know of applications, whatever is planned."""
     next_change: float = math.inf

@@ -111,7 +111,7 @@ def test_many_applications_are_read_in_turns_and_never_guessed_at(master, cluste
         master.add_application(tasks=0)
     master.applications[-1].tasks = 8
     assert wanted(cluster) == []
-    assert len(master.requests) == 1 + APPLICATION_PAGES.pages + 2 * DRIVERS.pages
+    assert len(master.requests) == 1 + APPLICATION_PAGES.pages + 3 * DRIVERS.pages
     wanted(cluster)
     assert wanted(cluster) == [(1, WHOLE)]
 

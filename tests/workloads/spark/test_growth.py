@@ -152,6 +152,7 @@ def test_executors_that_die_of_memory_are_shown(site):
         site.master.end_executor(executor)
     site.tick()
     assert site.notes().startswith("etl has lost 2 executors for lack of memory, at 512 MB")
+    assert [(note.code, note.count) for note in site.pool().applications] == [("out_of_memory", 2)]
 
 
 def test_slow_readings_are_spaced_out_but_one_alone_is_not(site, monkeypatch):

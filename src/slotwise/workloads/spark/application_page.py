@@ -10,8 +10,10 @@ _LIMIT = r"(Unlimited|\d{1,10}) \((\d{1,10}) granted[^()]{0,40}\)"
 _LIMITS = re.compile(rf"Cores: {_LIMIT} Executor Limit: {_LIMIT}")
 _DRIVER_LINK = re.compile(r'<a href="([^"<>]*)"[^<>]*>\s*Application Detail UI')
 _HOST_AND_PORT = re.compile(r"https?://([\w.-]+|\[[\da-fA-F:.]+\])(:\d{1,5})?", re.ASCII)
-# A row's cells: id, worker, cores, memory, resource profile, custom resources, state.
-_EXECUTOR = re.compile(r"(\d{1,10})\|([^|]+)\|(\d{1,10})\|(\d{1,10})\|(\d{1,10})\|[^|]*\|([A-Z]+)\|")
+# A row's cells: id, worker, cores, memory, resource profile (from Spark 3.4), custom resources, state, logs.
+_EXECUTOR = re.compile(
+    r"(\d{1,10})\|([^|]+)\|(\d{1,10})\|(\d{1,10})\|(?:(\d{1,10})\|)?[^|]*\|([A-Z]+)\|[^|]*\|"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,16 +45,21 @@ class ApplicationPage:
 
 
 def parse_application_page(page: str, ui: str, app: str) -> ApplicationPage | None:
-    """None if it is another page, as for an application that has just ended."""
+    """Returns None for another page, as of an application that has just ended, or one of an unknown form."""
     found = _LIMITS.findall(_text(page))
     if not found:
         return None
     # The last, because the application's name comes earlier and may say anything.
     max_cores, cores, max_executors, executors = found[-1]
     limits = Limits(_limit(max_cores), int(cores), _limit(max_executors), int(executors))
-    rows = ("|".join(map(_text, row.split("</td>"))) for row in page.split("<tr>")[1:])
-    matches = filter(None, map(_EXECUTOR.match, rows))
-    table = (ExecutorRow(m[1], m[2], int(m[3]), int(m[4]), int(m[5]), m[6]) for m in matches)
+    rows = (row.partition("</tr>")[0].split("</td>") for row in page.split("<tr>")[1:])
+    table = []
+    for cells in (cells for cells in rows if cells[1:]):
+        if not (m := _EXECUTOR.fullmatch("|".join(map(_text, cells)))):
+            return None
+        table.append(ExecutorRow(m[1], m[2], int(m[3]), int(m[4]), int(m[5] or 0), m[6]))
+    if len(table) < limits.executors:
+        return None
     return ApplicationPage(limits, tuple(table), _driver_api(page, ui, app))
 
 

@@ -14,7 +14,7 @@ from slotwise.workloads.spark.demand import GRANTED, ApplicationDemand
 from slotwise.workloads.spark.driver import GRACE, Driver
 from slotwise.workloads.spark.master import ApplicationRow, DriverRow, MasterState
 from slotwise.workloads.spark.pages import MASTER, PageError, Pages, Ration
-from slotwise.workloads.spark.reading import Allocation, Application, Executor
+from slotwise.workloads.spark.reading import Allocation, Application, Executor, Silence
 
 APPLICATION_PAGES = Ration(pages=50, seconds=3)
 DRIVERS = Ration(pages=20, seconds=3)
@@ -32,6 +32,8 @@ class _Followed:
     lives: dict[str, tuple[float, float]] = field(default_factory=dict)
     """By executor: between which instants it can have run."""
     shuffle_last_needed: float | None = None
+    cores_at_stage: dict[int, int] = field(default_factory=dict)
+    """By active stage: the cores that it had when the stage was first seen."""
 
 
 class Applications:
@@ -45,7 +47,7 @@ class Applications:
 
     def read(self, ui: str, state: MasterState) -> None:
         self._read_pages(ui, state, APPLICATION_PAGES)
-        self._ask_drivers(self._followed.values(), DRIVERS)
+        self._ask_drivers(self._followed.values(), state, DRIVERS)
 
     def read_those_on(self, workers: Collection[str], ui: str, state: MasterState) -> None:
         """An executor can come and go between two ticks, so a stop relies on no earlier page."""
@@ -57,7 +59,7 @@ class Applications:
         ]
         for each in concerned:
             each.driver.forget_answer()
-        self._ask_drivers(concerned, BEFORE_A_STOP)
+        self._ask_drivers(concerned, state, BEFORE_A_STOP)
 
     def as_last_read(self, state: MasterState, largest_worker: Resources) -> tuple[Application, ...]:
         self._follow(state)
@@ -97,11 +99,22 @@ class Applications:
             row.id: (lives[row.id][0], now) for row in page.executors if row.state in GRANTED
         }
 
-    def _ask_drivers(self, followed: Iterable[_Followed], ration: Ration) -> None:
+    def _ask_drivers(self, followed: Iterable[_Followed], state: MasterState, ration: Ration) -> None:
+        workers = {row.id for row in state.present}
         due = [each for each in followed if each.page and each.driver.due <= self._clock.monotonic()]
         for each in ration.of(sorted(due, key=lambda each: each.driver.due), self._clock):
-            assert each.page
-            each.driver.ask(each.page.driver_api, has_had_executors=bool(each.page.executors))
+            page = each.page
+            assert page
+            each.driver.ask(
+                page.driver_api,
+                {row.id for row in page.executors if row.worker in workers},
+                has_had_executors=bool(page.executors),
+                is_uncapped=page.limits.max_cores is page.limits.max_executors is None,
+            )
+            each.cores_at_stage = {
+                stage.stage_id: each.cores_at_stage.get(stage.stage_id, each.row.cores)
+                for stage in each.driver.stages or ()
+            }
 
     def _application(self, each: _Followed, worker_cores: int) -> Application:
         row, driver, settings = each.row, each.driver, each.driver.settings
@@ -113,6 +126,13 @@ class Applications:
         needs_shuffle = driver.needs_shuffle if driver.answers else may_run_job
         if needs_shuffle:
             each.shuffle_last_needed = self._clock.time()
+        now, is_greedy = self._clock.monotonic(), demand.allocation is Allocation.GREEDY
+        stalled = {stage: now - since for stage, (_, since) in driver.last_progress.items() if driver.answers}
+        # A driver takes some seconds to come up, and one lost reply is nothing to tell of.
+        silent_seconds = 0 if driver.silent_since is None else now - driver.silent_since
+        has_been_silent = (
+            driver.silence is Silence.NO_UI or (silent_seconds if settings else row.duration / 1000) > GRACE
+        )
         return Application(
             id=row.id,
             name=row.title,
@@ -124,15 +144,34 @@ class Applications:
             wants=wants,
             backlog=demand.backlog(),
             backlog_seconds=demand.backlog_seconds(),
+            least_backlog_seconds=demand.least_backlog_seconds(stalled),
+            stage_seconds=demand.stage_seconds(),
+            awaits_slots=driver.awaits_slots,
             runs_job=driver.runs_job if driver.answers else may_run_job,
             needs_shuffle=needs_shuffle,
             shuffle_last_needed=each.shuffle_last_needed,
             # One that has never had an executor has nothing to show.
             is_known=each.page_read >= each.page_asked > -inf or row.state == "WAITING",
             driver_answers=driver.answers,
+            silence=driver.silence if has_been_silent else None,
+            silent_seconds=silent_seconds,
             has_shuffle_service=settings is None or settings.has_shuffle_service,
             migrates=bool(settings and settings.migrates),
+            default_partitions=0 if demand.allocation is Allocation.CAPPED else _default_partitions(each),
+            ignored_instances=settings.executor_instances if settings and is_greedy else 0,
         )
+
+
+def _default_partitions(of: _Followed) -> int:
+    """`range` and `parallelize` make a partition for each core that the application has, and at least 2."""
+    stages, settings = of.driver.stages or [], of.driver.settings
+    if not settings or settings.sets_parallelism or len(stages) != 1:
+        return 0
+    return (
+        stages[0].num_tasks
+        if stages[0].num_tasks == max(2, of.cores_at_stage.get(stages[0].stage_id, 0))
+        else 0
+    )
 
 
 def _executor(row: ExecutorRow, of: _Followed) -> Executor:
@@ -144,16 +183,21 @@ def _executor(row: ExecutorRow, of: _Followed) -> Executor:
         # A driver lists only its last 100 ended executors. A live one that it lacks has not registered yet.
         most = 0 if alive and of.driver.answers else max(1, end - start) * row.cores
         return Executor(row.id, row.worker, size, alive, shuffle_seconds=most)
+    unneeded = activity.unneeded if of.driver.answers else None
     profile = of.driver.settings.profiles.get(row.profile) if of.driver.settings else None
+    task_cores = float(profile.task_cores if profile else 1)
     return Executor(
         id=row.id,
         worker=row.worker,
         size=size,
         alive=alive,
-        shuffle_seconds=activity.shuffle_task_seconds * float(profile.task_cores if profile else 1),
+        shuffle_seconds=0
+        if unneeded and activity.is_passed_over
+        else activity.shuffle_task_seconds * task_cores,
         idle_since=activity.idle_since,
         has_cached_data=activity.has_cached_data,
         ran_out_of_memory=activity.ran_out_of_memory,
+        unneeded_since=unneeded[0] if unneeded else None,
     )
 
 

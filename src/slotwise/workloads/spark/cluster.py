@@ -1,6 +1,7 @@
 """A real Spark cluster, read through its web pages."""
 
 from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
 
 import httpx
 
@@ -28,9 +29,10 @@ class SparkCluster:
         master_uis: Callable[[], Sequence[str]],
         clock: Clock,
         transport: httpx.BaseTransport | None = None,
+        authorization_file: Path | None = None,
     ) -> None:
         self._clock = clock
-        self._pages = Pages(transport)
+        self._pages = Pages(transport, authorization_file)
         self._master = Master(master_uis, self._pages)
         self._applications = Applications(self._pages, clock)
         self._workers = Workers(self._pages, clock)

@@ -1,6 +1,7 @@
 """What one application wants beyond what it has, from Spark's own figures. No I/O."""
 
 from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from math import ceil, inf
@@ -70,8 +71,20 @@ class ApplicationDemand:
         """Infinite until each active stage has a finished task to go by."""
         if not (self.stages and self.app.cores) or any(s.num_completed_indices <= 0 for s in self.stages):
             return inf
-        work = sum(s.tasks_left * s.executor_run_time / s.num_completed_indices for s in self.stages) / 1000
-        return work * float(self._default.task_cores) / self.app.cores
+        return self.least_backlog_seconds({})
+
+    def least_backlog_seconds(self, stalled: Mapping[int, float]) -> float:
+        """`stalled` has, by stage, the seconds for which its tasks have run with none finishing."""
+        return self._on_its_cores(
+            stage.tasks_left * max(stage.task_seconds, stalled.get(stage.stage_id, 0))
+            for stage in self.stages or ()
+        )
+
+    def stage_seconds(self) -> float:
+        return self._on_its_cores(stage.executor_run_time / 1000 for stage in self.stages or ())
+
+    def _on_its_cores(self, task_seconds: Iterable[float]) -> float:
+        return sum(task_seconds) * float(self._default.task_cores) / self.app.cores if self.app.cores else 0
 
     @property
     def _default(self) -> Profile:

@@ -64,7 +64,7 @@ class Holds:
         if worker.runs_driver or not placed or not is_whole:
             return None
         # A closed worker gets no more tasks, however many wait.
-        if any(each.idle_since is None or (app.backlog and not worker.closed) for app, each in placed):
+        if any(each.idle_since is None or (_lacks_slots(app) and not worker.closed) for app, each in placed):
             return None
         return max(executor.idle_since or 0 for _, executor in placed)
 
@@ -88,6 +88,14 @@ class Holds:
                 return Why.RECEIVES_BLOCKS
         return None
 
+    def task_hold(self, worker: SparkWorker) -> Hold | None:
+        """A decommissioned worker counts as idle after its deadline, but stays while tasks run on it."""
+        app = _first_app(
+            self.executors_on(worker),
+            lambda each: each.app.driver_answers and each.executor.idle_since is None,
+        )
+        return Hold(Why.TASKS_RUN_ON(application=app.name)) if app and worker.is_overdue else None
+
     def shuffle_hold(self, worker: SparkWorker, idle_since: float, rules: Rules) -> Hold | None:
         keep, placed = rules.keep_shuffle, self._on_host.get(worker.host, [])
         # Closed workers that fill the pool leave no room for one that could read their output.
@@ -109,7 +117,9 @@ class Holds:
             why = Why.SHUFFLE_WORTH_KEEPING
         else:
             seconds, why = keep, Why.KEEP_SHUFFLE
-        shuffle_last_needed = max(app.shuffle_last_needed or 0 for app, _ in holders)
+        shuffle_last_needed = max(
+            min(app.shuffle_last_needed or 0, each.unneeded_since or inf) for app, each in holders
+        )
         until = max(idle_since + seconds, shuffle_last_needed + max(seconds, SHORTEST_HOLD))
         if self._now >= until:
             return None
@@ -128,6 +138,10 @@ def setting_that_frees(placed: Placed) -> str:
     return "spark.dynamicAllocation.executorIdleTimeout or minExecutors"
 
 
+def _lacks_slots(app: Application) -> bool:
+    return bool(app.backlog or app.awaits_slots)
+
+
 def _first_app(placed: list[Placed], test: Callable[[Placed], bool]) -> Application | None:
     return next((each.app for each in placed if test(each)), None)
 
@@ -140,6 +154,8 @@ def _has_output(placed: Placed) -> bool:
 def _may_be_read(placed: Placed) -> bool:
     """A task that runs now may leave output before the stop."""
     app, executor = placed
+    if executor.unneeded_since is not None:
+        return False
     return app.needs_shuffle and (_has_output(placed) or (executor.alive and executor.idle_since is None))
 
 

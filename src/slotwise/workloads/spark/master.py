@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from slotwise.config.spark import web_ui
 from slotwise.model.errors import UnreachableError
-from slotwise.workloads.spark.pages import MASTER, PageError, Pages
+from slotwise.workloads.spark.pages import MASTER, LoginError, PageError, Pages
 
 
 class Addresses(Struct, frozen=True):
@@ -107,12 +107,17 @@ class Master:
         return self._uis[0]
 
     def read(self) -> MasterState:
-        failures: dict[str, str] = {}
+        failures: dict[str, PageError] = {}
         known, self._uis = self._uis, []
         state = self._leader_among(known, failures) or self._leader_among(self._discovered(), failures)
         if state is None:
             self._urls.clear()
-            causes = "; ".join(failures.values()) or "no address is known"
+            causes = "; ".join(map(str, failures.values())) or "no address is known"
+            if any(isinstance(failure, LoginError) for failure in failures.values()):
+                raise UnreachableError(
+                    f"The Spark master cannot be read ({causes}). "
+                    "If it asks for a login, put an Authorization header in `spark.authorization_file`."
+                )
             raise UnreachableError(
                 f"No Spark master is in charge ({causes}). "
                 "Check that one runs, and that the pool's `spark` table leads to its web UI."
@@ -143,20 +148,20 @@ class Master:
         except ValueError as error:
             raise UnreachableError(f"The Spark master's address is unusable: {error}") from error
 
-    def _leader_among(self, uis: list[str], failures: dict[str, str]) -> MasterState | None:
+    def _leader_among(self, uis: list[str], failures: dict[str, PageError]) -> MasterState | None:
         for ui in uis:
             if ui in failures:
                 continue
             try:
                 state = self._ask(ui)
             except PageError as error:
-                failures[ui] = str(error)
+                failures[ui] = error
                 continue
             # A standby answers with empty lists, and a recovering master with partial ones.
             if state.status == "ALIVE":
                 self._uis = [ui, *(other for other in uis if other != ui)]
                 return state
-            failures[ui] = f"{ui}: its status is {state.status}"
+            failures[ui] = PageError(ui, f"its status is {state.status}")
         return None
 
     def _ask(self, ui: str) -> MasterState:

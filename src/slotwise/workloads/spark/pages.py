@@ -5,27 +5,38 @@ import ssl
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from itertools import islice
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import httpx
 import msgspec
 
 from slotwise.model.clock import Clock
-from slotwise.model.errors import UnreachableError
-from slotwise.model.units import MB, format_duration, format_size
+from slotwise.model.errors import InputError, UnreachableError
+from slotwise.model.units import KB, MB, format_duration, format_size
+from slotwise.parsing.text import read_text
 
 T = TypeVar("T")
 
 
 class Bounds(NamedTuple):
+    """What a request for one sort of page may take, and have."""
+
     seconds: float
     size: int
+    may_log_in: bool = False
+    """Only for the master's own pages. Its reverse proxy would pass the credential on to an application."""
 
 
-MASTER = Bounds(10, 64 * MB)
+MASTER = Bounds(10, 64 * MB, may_log_in=True)
 WORKER = Bounds(2, 16 * MB)
 DRIVER = Bounds(2, 4 * MB)
+DRIVER_HISTORY = Bounds(4, 32 * MB)
+"""For a driver's threads, and for all the jobs, stages or queries that it still has."""
+_LONGEST_LOGIN = 16 * KB  # More than servers take in a header.
+_LOGIN_STATUSES = (httpx.codes.UNAUTHORIZED, httpx.codes.FORBIDDEN)
 
 
 class PageError(UnreachableError):
@@ -33,13 +44,18 @@ class PageError(UnreachableError):
         super().__init__(f"{url}: {cause}")
 
 
-class Pages:
-    """Sends plain GETs: no cookies, credentials or proxies, and no redirect is followed."""
+class LoginError(PageError):
+    """The page is behind a login, or has refused the one that it was given."""
 
-    def __init__(self, transport: httpx.BaseTransport | None) -> None:
+
+class Pages:
+    """Sends plain GETs: no cookies or proxies, and no redirect is followed."""
+
+    def __init__(self, transport: httpx.BaseTransport | None, authorization_file: Path | None = None) -> None:
+        self._authorization_file = authorization_file
         # Each request has its own connection, so that its deadline can cut it.
         self._transport = transport or httpx.HTTPTransport(
-            verify=ssl.create_default_context(), limits=httpx.Limits(max_keepalive_connections=0)
+            verify=_trust(), limits=httpx.Limits(max_keepalive_connections=0)
         )
 
     def json(self, url: str, shape: type[T], bounds: Bounds) -> T:
@@ -49,11 +65,13 @@ class Pages:
             raise PageError(url, f"the reply is not Spark's JSON ({error})") from error
 
     def get(self, url: str, bounds: Bounds) -> bytes:
+        headers = self._login() if bounds.may_log_in else {}
         try:
             with _deadline(bounds.seconds) as extensions:
-                response = self._transport.handle_request(httpx.Request("GET", url, extensions=extensions))
+                request = httpx.Request("GET", url, headers=headers, extensions=extensions)
+                response = self._transport.handle_request(request)
                 try:
-                    return _body(url, response, bounds.size)
+                    return _body(url, response, bounds)
                 finally:
                     response.close()
         except (httpx.TimeoutException, TimeoutError) as error:
@@ -64,18 +82,38 @@ class Pages:
     def close(self) -> None:
         self._transport.close()
 
+    def _login(self) -> dict[str, str]:
+        """The file is read each time, so that a token can be renewed in place."""
+        if (path := self._authorization_file) is None:
+            return {}
+        try:
+            text = read_text(path, _LONGEST_LOGIN).strip()
+        except InputError as error:
+            raise UnreachableError(f"`spark.authorization_file`: {error}") from error
+        if not (text and text.isascii() and text.isprintable()):
+            raise UnreachableError(f'{path} must hold one line, such as "Basic …" or "Bearer …".')
+        return {"Authorization": text}
 
-def _body(url: str, response: httpx.Response, limit: int) -> bytes:
+
+@cache
+def _trust() -> ssl.SSLContext:
+    """One for all clusters, since the system's certificates take a megabyte."""
+    return ssl.create_default_context()
+
+
+def _body(url: str, response: httpx.Response, bounds: Bounds) -> bytes:
     if response.status_code != httpx.codes.OK:
         target = response.headers.get("location")
-        raise PageError(url, f"HTTP {response.status_code}" + (f", to {target!r:.200}" if target else ""))
+        # A redirect is how a single sign-on asks for a login.
+        kind = LoginError if target or response.status_code in _LOGIN_STATUSES else PageError
+        raise kind(url, f"HTTP {response.status_code}" + (f", to {target!r:.200}" if target else ""))
     if response.headers.get("content-encoding", "identity") != "identity":
         raise PageError(url, "the reply is compressed, which was not asked for")
     body = bytearray()
     for chunk in response.iter_bytes():
         body += chunk
-        if len(body) > limit:
-            raise PageError(url, f"the reply is over {format_size(limit)}")
+        if len(body) > bounds.size:
+            raise PageError(url, f"the reply is over {format_size(bounds.size)}")
     return bytes(body)
 
 

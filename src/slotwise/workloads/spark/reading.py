@@ -21,6 +21,8 @@ class SparkWorker:
     """It has an executor or a driver, whether or not that runs a task."""
     closed: bool = False
     """Decommissioned."""
+    is_overdue: bool = False
+    """It was decommissioned long ago, and an executor has yet to leave."""
     runs_driver: bool = False
 
 
@@ -36,6 +38,16 @@ class Executor:
     """None while it runs a task, or may."""
     has_cached_data: bool = False
     ran_out_of_memory: bool = False
+    unneeded_since: float | None = None
+    """Since when it is known that no running job can read its shuffle output."""
+
+
+class Silence(Enum):
+    """Why a driver cannot be read."""
+
+    NO_UI = auto()
+    LOGIN = auto()
+    NO_ANSWER = auto()
 
 
 class Allocation(Enum):
@@ -67,6 +79,12 @@ class Application:
     """What its running and waiting tasks could use, beyond what it has. None if its driver does not tell."""
     backlog_seconds: float = inf
     """How long the executors that it has would take over those tasks."""
+    least_backlog_seconds: float = 0
+    """The same, but where no task has finished, by how long the running ones have taken so far."""
+    stage_seconds: float = 0
+    """How long its executors have been at its active stages."""
+    awaits_slots: bool = False
+    """A barrier job waits for more slots, and does not say how many."""
     runs_job: bool = False
     needs_shuffle: bool = False
     """A running job may read shuffle output. Without its driver's word, these two err towards true."""
@@ -75,14 +93,24 @@ class Application:
     is_known: bool = True
     """The master's page of it has been read, so `executors` is whole."""
     driver_answers: bool = True
+    silence: Silence | None = None
+    silent_seconds: float = 0
     has_shuffle_service: bool = True
     """An executor's shuffle output outlives it. True where that is unknown."""
     migrates: bool = False
     """A decommissioned executor hands its blocks to another, and then leaves."""
+    default_partitions: int = 0
+    """The tasks of its active stages, if those seem to be sized by the cores that it happened to have."""
+    ignored_instances: int = 0
+    """Its `spark.executor.instances`, if it has no other cap."""
 
     @property
     def live_executors(self) -> list[Executor]:
         return [executor for executor in self.executors if executor.alive]
+
+    @property
+    def held_millicpus(self) -> int:
+        return sum(executor.size.millicpus for executor in self.live_executors)
 
 
 @dataclass(frozen=True, slots=True)

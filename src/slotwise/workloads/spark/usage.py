@@ -121,8 +121,8 @@ class Usage:
                 self._unwritten.append((record, stretch))
             followed.stretch = JobStretch(now, now, app.needs_shuffle)
         if followed.seen_from_start and record.first_job_millicpus is None and app.backlog is not None:
-            held = sum(executor.size.millicpus for executor in app.live_executors)
-            record.first_job, record.first_job_millicpus = now, held + millicpus(app.backlog, largest_worker)
+            record.first_job = now
+            record.first_job_millicpus = app.held_millicpus + millicpus(app.backlog, largest_worker)
             self._head_start.history.append(
                 FirstJob(app.name, now - record.since, record.first_job_millicpus)
             )

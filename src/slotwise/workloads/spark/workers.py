@@ -62,6 +62,7 @@ class Workers:
             free=size.minus(used) if row.state == "ALIVE" else Resources(0, 0),
             busy=has_executor or runs_driver or row.for_drivers,
             closed=closed,
+            is_overdue=closed and not (has_executor or self._drains[row.id].is_over) and row.coresused > 0,
             runs_driver=runs_driver,
         )
 

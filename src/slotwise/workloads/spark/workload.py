@@ -12,7 +12,7 @@ from slotwise.model.jobs import JobState, Launch, Reading
 from slotwise.model.plans import Plan, PoolPlan, Stop
 from slotwise.model.reasons import Why
 from slotwise.model.resources import CPU, Resources
-from slotwise.model.snapshots import Demand, PoolView, WorkerView
+from slotwise.model.snapshots import Demand, DemandRule, PoolView, WorkerView
 from slotwise.model.status import ApplicationNote
 from slotwise.model.workers import Member
 from slotwise.providers.protocol import Provider, RefusedError
@@ -23,7 +23,7 @@ from slotwise.workloads.protocol import Backlog, Workload
 from slotwise.workloads.spark.head_start import REMEMBERED, HeadStart
 from slotwise.workloads.spark.holds import Holds, Rules
 from slotwise.workloads.spark.launch import spark_launch
-from slotwise.workloads.spark.notes import held_but_idle, idle_notes, memory_notes, waiting_note
+from slotwise.workloads.spark.notes import advice, held_but_idle, idle_notes, spares_note, waiting_note
 from slotwise.workloads.spark.reading import Cluster, ClusterReading, SparkWorker
 from slotwise.workloads.spark.usage import Usage
 from slotwise.workloads.spark.waiting import Waiting
@@ -75,7 +75,7 @@ class SparkWorkload(Workload):
             self._freed = {w.id: min(self._freed[w.id], now) for w in seen.workers if w.id in self._freed}
             self._first_seen = {w.id: self._first_seen.get(w.id, now) for w in seen.workers}
             self._seen = seen
-            self._waiting.follow(seen)
+            self._waiting.follow(seen, self._clock.monotonic())
             self._usage.follow(seen.applications, self._member, self._largest_worker, now)
 
     def jobs_to_look_up(self, pool: str) -> Collection[str]:
@@ -118,21 +118,37 @@ class SparkWorkload(Workload):
 
     def backlog(self, pools: Sequence[PoolView]) -> Backlog:
         reclaims = any(self._rules(name).reclaim_after is not None for name in self.pools)
-        wants = self._waiting.wants(self._seen, pools, self._clock.time(), reclaims=reclaims)
-        demand = [replace(want.demand, source=want) for want in wants if not want.taken_by]
+        limits = {
+            name: limit
+            for name, pool in self.pools.items()
+            if (limit := pool.spark and pool.spark.max_workers_per_application)
+        }
+        wants = self._waiting.wants(self._seen, pools, limits, self._clock.time(), reclaims=reclaims)
+        demand = [replace(want.demand, source=want) for want in wants if not want.withheld]
         unserved = sum(
             want.demand.count
             for want in wants
-            if want.taken_by or not any(pool.size.holds(want.demand.need) for pool in pools)
+            if want.withheld or not any(pool.size.holds(want.demand.need) for pool in pools)
         )
-        notes = (waiting_note(want, None) for want in wants if want.taken_by)
+        notes = [waiting_note(want, None) for want in wants if want.withheld]
+        notes += [note for app in self._seen.applications for note in advice(app)]
+        most_spares = {}
+        for pool in pools:
+            if (
+                isinstance(pool.rule, DemandRule)
+                and pool.rule.spare_workers
+                and (taker := self._waiting.taker_of_spares(self._seen, pool))
+            ):
+                app, most_spares[pool.name] = taker
+                notes += [] if most_spares[pool.name] else [spares_note(app, pool.name)]
         return Backlog(
             demand=(*demand, *filter(None, map(self._replacements, self.pools))),
             waiting_apps=self._seen.waiting_apps,
             longest_wait=self._seen.longest_wait,
             waiting_executors=sum(want.demand.count for want in wants if not want.is_early),
             unserved={pools[0].name: unserved},
-            notes=(*notes, *memory_notes(self._seen.applications)),
+            most_spares=most_spares,
+            notes=tuple(notes),
         )
 
     def notes(self, pool: str, backlog: Backlog, plan: Plan) -> tuple[ApplicationNote, ...]:
@@ -166,7 +182,7 @@ class SparkWorkload(Workload):
     def _still_idle(self, plan: PoolPlan, jobs: Sequence[str]) -> Collection[str]:
         """A job whose worker is gone counts as idle."""
         rules, asked = self._rules(plan.name), set(jobs)
-        any_busy = any(worker.busy for worker in self._seen.workers if worker.job in asked)
+        any_busy = any(worker.busy or worker.closed for worker in self._seen.workers if worker.job in asked)
         with_applications = any_busy or rules.keep_shuffle is not False
         with self._cluster_lock:
             seen = self._cluster.read_before_stop(
@@ -197,9 +213,9 @@ class SparkWorkload(Workload):
     def _view(self, worker: SparkWorker, holds: Holds, rules: Rules, now: float) -> WorkerView:
         idle_since = holds.reclaimable_since(worker, rules) if worker.busy else self._idle_since(worker, now)
         if idle_since is None:
-            keep = Why.RUNS_DRIVER() if worker.runs_driver else held_but_idle(worker, holds, rules, now)
+            keep = Why.RUNS_DRIVER() if worker.runs_driver else held_but_idle(worker, holds, rules)
             return WorkerView(worker.id, worker.job, worker.free, None, worker.closed, keep)
-        hold = holds.shuffle_hold(worker, idle_since, rules)
+        hold = holds.task_hold(worker) or holds.shuffle_hold(worker, idle_since, rules)
         return WorkerView(worker.id, worker.job, worker.free, idle_since, worker.closed, hold=hold)
 
     def _idle_since(self, worker: SparkWorker, now: float) -> float | None:
