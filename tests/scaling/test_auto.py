@@ -69,11 +69,24 @@ def test_one_short_lull_of_many_workers_does_not_outweigh_many_long_ones():
     assert targets(watcher.look(NOW, *(idle(0) for _ in range(200)))) == [0]
 
 
-def test_the_state_of_the_last_release_loads():
-    scores = [0, [0] * 10]
-    lulls = {"open": [[5, 2, 3]], "last": 3, "overall": scores, "by_class": [scores] * 4}
-    stored = {"seen": 9, "staying": 1, "needed": 1, "crowd": [4, 0, 0], "lulls": lulls}
-    assert msgspec.convert(stored, History).crowd.usual == 4
+@pytest.mark.parametrize(
+    "learned",
+    [
+        {
+            "lulls": {
+                "open": [[5, 2, 3]],
+                "last": 3,
+                "overall": [0, [0] * 10],
+                "by_class": [[0, [0] * 10]] * 4,
+            }
+        },
+        {"lulls_by_band": {"open": [[5, 0, 1, True]], "last_was_short": True, "bands": [[[0] * 10] * 2]}},
+    ],
+)
+def test_the_state_of_an_earlier_release_loads(learned):
+    stored = {"seen": 9, "staying": 1, "needed": 2, "crowd": [4, 0, 0], **learned}
+    history = msgspec.convert(stored, History)
+    assert (history.needed, history.crowd.usual, history.lulls.bands) == (2, 4, ())
 
 
 def test_what_was_learned_stays_small_and_survives_a_restart_and_a_fixed_timeout():

@@ -29,12 +29,12 @@ class History(DemandState, frozen=True):
     seen: float
     """When the last tick was."""
     staying: int
-    """The workers that were up and that it did not stop."""
+    """The workers that were up and that the last tick did not stop."""
     needed: int
     """The workers that were busy, or wanted for waiting work."""
     crowd: _Crowd = _Crowd()
-    lulls: Lulls = msgspec.field(default=Lulls(), name="lulls_by_band")
-    """Release 0.1 stored another shape as `lulls`, which is passed over."""
+    lulls: Lulls = msgspec.field(default=Lulls(), name="scored_lulls")
+    """Earlier releases stored other layouts under other names. Those are passed over, and learned again."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,10 +42,10 @@ class Expectation:
     state: PolicyState
     default_timeout: float
     learned_timeouts: tuple[float, ...] = ()
-    """For the first bands of idle workers."""
+    """The timeouts of the first bands of idle workers, which `keep_alive.py` explains."""
 
     def idle_timeout(self, nth: int) -> float:
-        """Of the nth idle worker, counting from the one that fell idle last."""
+        """Returns the timeout of the nth idle worker, counting from the one that fell idle last."""
         band = band_of(nth)
         return self.learned_timeouts[band] if band < len(self.learned_timeouts) else self.default_timeout
 
@@ -56,6 +56,7 @@ class Expectation:
 
 
 def expect(load: Load, rule: DemandRule, now: float) -> Expectation:
+    """Learns from this tick, and returns the pool's idle timeouts with the state to keep."""
     pool = load.pool
     if rule.idle_timeout is not None or not pool.boot_time:
         return Expectation(pool.policy_state, rule.idle_timeout or 0)
