@@ -28,8 +28,6 @@ GUESSES = 4
 _UNDECLARED = 2 * GB  # Where guessing starts when nothing is declared: a usual share for one CPU.
 _BEYOND_A_FAILURE = 1.25  # What ran out at a size needs somewhat more.
 _SMALLEST_STEP = 1.2  # A smaller rise would mostly fail again.
-_TOLERATED_FAILURES = 0.05  # Above this share of attempts, guesses turn cautious.
-_FAILURE_MEMORY = 200  # Attempts: ten failures at the tolerated rate.
 _COLD_FAILURE_PRICE = 0.05
 """As a share of the declared size. Once a kind is known, a failure costs its typical peak."""
 
@@ -133,12 +131,12 @@ class _Kind:
             self._fits.clear()
             self._news = 0
 
-    def above(self, failed: int, declared: int | None, input_size: int | None, caution: float) -> float:
+    def above(self, failed: int, declared: int | None, input_size: int | None) -> float:
         # Without inputs, a declared size that varies is the best sign of how large a task is.
         sign, value = ("input_size", input_size) if input_size else ("declared", declared)
         key = sign if value else ""
         if key not in self._fits:
-            self._fits[key] = self._fit(sign if value else None, caution)
+            self._fits[key] = self._fit(sign if value else None)
             self._spike = max((attempt.need for attempt in self.attempts if attempt.spiked), default=0)
         trend, ladder = self._fits[key]
         expected = trend(value or 0)
@@ -152,7 +150,7 @@ class _Kind:
                 self._failures -= 1
                 return
 
-    def _fit(self, sign: str | None, caution: float) -> tuple[Callable[[float], float], _Ladder]:
+    def _fit(self, sign: str | None) -> tuple[Callable[[float], float], _Ladder]:
         """A trend, and a ladder of multiples of it."""
         attempts, trend = self.attempts, None
         if sign:
@@ -164,7 +162,7 @@ class _Kind:
         else:
             needs = [(each.need, each.run_time) for each in attempts]
         typical = sum(need * seconds for need, seconds in needs) / sum(seconds for _, seconds in needs)
-        return trend or (lambda _: 1), _Ladder(_own_outcomes(needs), typical * caution, steps_an_octave=64)
+        return trend or (lambda _: 1), _Ladder(_own_outcomes(needs), typical, steps_an_octave=64)
 
 
 def _own_outcomes(needs: Sequence[tuple[float, float]]) -> Iterator[_Outcome]:
@@ -235,7 +233,6 @@ class Sizer:
         self._changed: dict[str, _Kind] = {}
         self._cold: dict[int | None, _Ladder] = {}
         self._cold_news = 0
-        self._failure_rate = 0.0
         self.lessons = 0
         """How many attempts it has learned from."""
         self.cold_changes = 0
@@ -281,7 +278,6 @@ class Sizer:
         if not size:
             return
         self.lessons += 1
-        self._failure_rate += (ran_out - self._failure_rate) / _FAILURE_MEMORY
         history = self._find(kind) or _Kind([])
         failed = history.retries.pop(given, 0)
         attempt = (max(size, failed), ran_out, max(1.0, run_time), declared or None, input_size or None)
@@ -306,9 +302,7 @@ class Sizer:
     ) -> int:
         history = self._find(kind)
         if history and history.is_known:
-            # The more attempts fail, the dearer a failure becomes.
-            caution = max(1, self._failure_rate / _TOLERATED_FAILURES) ** 2
-            return min(ceiling, max(FLOOR, _whole(history.above(failed, declared, input_size, caution))))
+            return min(ceiling, max(FLOOR, _whole(history.above(failed, declared, input_size))))
         if history:
             failed = max(failed, *(attempt.size for attempt in history.attempts))
         scale = declared or _UNDECLARED
