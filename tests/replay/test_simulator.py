@@ -233,3 +233,17 @@ def test_asking_ahead_is_the_same_with_ticks_skipped(seed, monkeypatch):
     skipping, tick = replay(mixed_jobs(seed), **settings), Ticks._tick
     monkeypatch.setattr(Ticks, "_tick", lambda ticks, *rest: (tick(ticks, *rest), ticks.tick_when_due()))
     assert replay(mixed_jobs(seed), **settings) == skipping
+
+
+def test_one_long_run_does_not_cost_its_kinds_short_tasks_their_workers(tmp_path):
+    replay([job(0, 1000), *[job(2000, 10)] * 100], tmp_path, cpus=1, max_workers=1, lifetime="20m")
+    assert recorded(tmp_path, "SELECT count(DISTINCT worker), count(*) FROM attempts WHERE task > 1") == [
+        (1, 100)
+    ]
+
+
+def test_a_long_task_among_short_ones_succeeds_on_its_retry(tmp_path):
+    jobs = [*[job(0, 10)] * 100, job(0, 1000)]
+    replay(jobs, tmp_path, cpus=1, max_workers=1, lifetime="20m")
+    ended = "SELECT status, (SELECT count(*) FROM attempts WHERE task = id) FROM tasks WHERE id = 101"
+    assert recorded(tmp_path, ended) == [("succeeded", 2)]

@@ -40,6 +40,29 @@ def test_one_that_had_an_old_worker_waits_for_a_fresh_one():
     assert cluster.add(SHORT) == task.worker
 
 
+def test_one_that_is_cut_off_after_a_moment_also_waits_for_a_fresh_worker():
+    cluster = Cluster(SHORT, most=3)
+    cluster.end(cluster.submit(), run_time=10)
+    cluster.wait(HOUR / 2)
+    cluster.add(SHORT)
+    cluster.wait(HOUR / 2 - 20)
+    task = cluster.submit_many(2)[1]
+    assert task.worker == "short-1"
+    cluster.end(cluster.running[0], run_time=10)
+    cluster.expire("short-1")
+    assert (task.worker, cluster.demand) == (None, 1)
+    assert cluster.add(SHORT) == task.worker
+
+
+@pytest.mark.parametrize(("short_runs", "starts"), [(1, False), (30, True)])
+def test_a_long_run_keeps_its_kind_off_old_workers_only_until_many_short_ones_follow(short_runs, starts):
+    cluster = Cluster(SHORT)
+    for run_time in [3000, *[10] * short_runs]:
+        cluster.end(cluster.submit(), run_time=run_time)
+    cluster.wait(HOUR / 2)
+    assert bool(cluster.submit().worker) == starts
+
+
 def test_max_lost_of_zero_allows_no_second_attempt():
     cluster = Cluster(SHORT, LONG, max_lost=0)
     task = cluster.submit()

@@ -27,8 +27,8 @@ class Demand:
     """Empty: any pool."""
     alone: bool = False
     """Each takes a whole worker, whatever its size."""
-    duration: float | None = None
-    """For work with no time limit, the longest that its kind has run."""
+    longest_run: float | None = None
+    """The longest that its kind has run of late. It stands in for a missing time limit."""
     chances: Chances = ()
     waited: float | None = None
     """For how long such work has been waiting without a break. None: it must not wait on a forecast."""
@@ -169,9 +169,11 @@ class Snapshot:
     """When the demand will be another, even if nothing happens."""
 
 
-def planned_run_time(need: Resources, longest: float | None, lifetime: float) -> float:
-    """How much of a worker's `lifetime` must be left to start a task whose kind has run for `longest`."""
+def latest_start(need: Resources, longest_run: float | None, size: Resources, expires: float | None) -> float:
+    """Returns the last time at which a task may start on a worker of that size, which then `expires`."""
+    if expires is None or size.time is None:
+        return math.inf
     if need.time is not None:
-        return need.time
+        return expires - need.time
     # A kind that has outrun the lifetime still gets a fresh worker, rather than none.
-    return lifetime / 2 if longest is None else min(longest, lifetime * FRESH_SHARE)
+    return expires - (size.time / 2 if longest_run is None else min(longest_run, size.time * FRESH_SHARE))

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from slotwise.model.plans import Outlook
 from slotwise.model.reasons import Reason, Reasons, Why
 from slotwise.model.resources import Resources
-from slotwise.model.snapshots import Demand, DemandRule, PoolView, Snapshot, WorkerView, planned_run_time
+from slotwise.model.snapshots import Demand, DemandRule, PoolView, Snapshot, WorkerView, latest_start
 from slotwise.scaling.budget import affordable, slots_within_budget
 from slotwise.scaling.patience import room_soon, turns, will_wait
 from slotwise.scaling.release import at_its_maximum, most_workers
@@ -215,14 +215,12 @@ class Packing:
         bins = groups[position]
         pool = bins.load.pool
         each = bins.count and _per_worker(pool, bins.free, demand)
-        if each and bins.expires is not None and pool.size.time is not None:
-            run_time = planned_run_time(demand.need, demand.duration, pool.size.time)
-            fits_until = bins.expires - run_time - demand.starts_in
-            if self._now > fits_until:
-                return 0
-            self.next_change = min(self.next_change, fits_until)
         if not each:
             return 0
+        fits_until = latest_start(demand.need, demand.longest_run, pool.size, bins.expires) - demand.starts_in
+        if self._now > fits_until:
+            return 0
+        self.next_change = min(self.next_change, fits_until)
         taken = min(left, each * bins.count)
         for count, share in ((taken // each, each), (1, taken % each)):
             if count and share:

@@ -132,7 +132,10 @@ class Escalation:
             lives = [size.time for size in self._fitting(request, given) if size.time is not None]
             return min(given.time or math.inf, min(lives) / 2) + request.grace if lives else given.time
         if given.time is None and progress.outlasted:
-            return min(2 * progress.outlasted, self._longest_life(request, given))
+            # Its run time is unknown, so it gets a fresh worker, of a pool that gives it twice as long.
+            fresh = (FRESH_SHARE * size.time for size in self._fitting(request, given) if size.time)
+            wanted = min(2 * progress.outlasted, self._longest_life(request, given))
+            return min((life for life in fresh if life >= wanted), default=wanted)
         return given.time
 
     def _longest_life(self, request: Request, given: Resources) -> float:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from slotwise.model.snapshots import Demand, planned_run_time
+from slotwise.model.snapshots import Demand
 from slotwise.scheduling.capacity import open_to
 from slotwise.scheduling.entries import Entry
 from slotwise.scheduling.fleet import Worker
@@ -38,8 +38,7 @@ def handovers(scheduler: Scheduler, now: float, leads: Mapping[str, float]) -> H
             end = max(now, min(worker.expires, entry.started + _expected(scheduler, entry)))
             restart = _restart(scheduler, worker, entry, end - now)
             if following and not restart:
-                longest = scheduler.run_times.longest(following.shape.request.kind)
-                last_start = worker.expires - planned_run_time(following.need, longest, worker.size.time)
+                last_start = scheduler.placement.latest_start(worker, following)
                 is_last = end > last_start
                 if not is_last:  # It will be, if it overruns.
                     found.next_due = min(found.next_due, last_start)

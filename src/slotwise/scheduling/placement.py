@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from slotwise.model.resources import Resources
-from slotwise.model.snapshots import Demand, planned_run_time
+from slotwise.model.snapshots import Demand, latest_start
 from slotwise.scheduling.entries import Assign, Entry, Instruction, Recall
 from slotwise.scheduling.escalation import Escalation
 from slotwise.scheduling.fleet import Fleet, Worker
@@ -180,7 +180,7 @@ class Placement:
             or worker.free.holds(need)
             or (limit is not None and self.fleet.running > limit)
             or (self.reservation and self.reservation.worker is worker)
-            or not self._outlives(worker, queue, now)
+            or now > self.latest_start(worker, queue)
             or any(room != need or other.request != request for other, room in worker.tasks.items())
         ):
             return
@@ -297,13 +297,12 @@ class Placement:
     def _suits(self, worker: Worker, queue: Queue, now: float) -> bool:
         if worker.lanes or (queue.shape.alone and worker.tasks):
             return False
-        return worker.free.holds(queue.need) and self._outlives(worker, queue, now)
+        return worker.free.holds(queue.need) and now <= self.latest_start(worker, queue)
 
-    def _outlives(self, worker: Worker, queue: Queue, now: float) -> bool:
-        if worker.expires is None or worker.size.time is None:
-            return True
-        longest = self._run_times.longest(queue.shape.request.kind)
-        return now + planned_run_time(queue.need, longest, worker.size.time) <= worker.expires
+    def latest_start(self, worker: Worker, queue: Queue) -> float:
+        """Returns the last time at which the worker has enough of its life left for one of these tasks."""
+        longest_run = self._run_times.longest(queue.shape.request.kind)
+        return latest_start(queue.need, longest_run, worker.size, worker.expires)
 
     def _may_reserve(self, queue: Queue) -> bool:
         """A task for which a worker is booting or can be started waits for that one instead."""
@@ -334,7 +333,7 @@ class Placement:
         return (
             worker.open
             and self.supervisors.room_beside(worker).holds(_room_on(worker, queue))
-            and self._outlives(worker, queue, now)
+            and now <= self.latest_start(worker, queue)
         )
 
     def _under_cap(self, queue: Queue) -> int:

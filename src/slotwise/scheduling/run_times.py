@@ -17,6 +17,8 @@ TIMES = tuple(2 ** (step / 2) for step in range(4, 43))
 """Seconds at which curves are given: 4 s to 24 days."""
 
 _WEIGHT_OF_LATEST = 0.2  # About the last five attempts.
+_FADING_OF_LONGEST = 0.05
+"""How far `longest` moves towards each shorter run. One long run is forgotten over some 50 others."""
 _MOST_RECENT = 32  # Older ones have faded to nothing.
 _MOST_FORECASTS_OF_A_KIND = 64  # Bounds a cache.
 # How much an earlier attempt counts: less for each like it since, and less if it asked for something else.
@@ -32,7 +34,7 @@ _LONGEST_WITHOUT_LIMIT = 2 * DAY  # What an unknown kind with no time limit is t
 class _Summary(msgspec.Struct):
     typical: float | None = None
     longest: float | None = None
-    """Of successes, and of attempts that outlasted their workers."""
+    """The longest run of late, among successes and attempts that outlasted their workers."""
     recent: list[tuple[float, int, float | None]] = []
     """How long attempts held their room, with their millicpus and time limits. The latest is last."""
 
@@ -92,7 +94,8 @@ class RunTimes:
         summary = self._changing(kind)
         typical = run_time if summary.typical is None else summary.typical
         summary.typical = typical + _WEIGHT_OF_LATEST * (run_time - typical)
-        summary.longest = max(summary.longest or 0, run_time)
+        longest = summary.longest or 0
+        summary.longest = max(run_time, longest + _FADING_OF_LONGEST * (run_time - longest))
 
     def outlasted(self, kind: str, seconds: float) -> None:
         """An attempt was still running after so long."""
