@@ -106,8 +106,7 @@ class Queues:
         self._queue_of: dict[int, Queue] = {}
         self._lines: dict[Hashable, Line[Queue]] = {}
         self._bands: dict[Hashable, Band] = {}
-        self._learning: dict[str, dict[Queue, None]] = {}
-        """By kind, those whose memory is learned."""
+        self._by_kind: dict[str, dict[Queue, None]] = {}
         self.lines = self._lines.values()
         self.untried = 0
         """How many queues are not blocked."""
@@ -152,16 +151,12 @@ class Queues:
                 shape, *self._size(shape), rank, self._escalation.sizer.lessons
             )
             self._file(queue)
-            self._note_if_learning(queue)
+            self._by_kind.setdefault(shape.request.kind, {})[queue] = None
         elif rank < queue.rank:
             self._move(queue, rank)
             # The new head may outrank a reservation that held the old one back.
             self.mark(queue, is_blocked=False)
         return queue
-
-    def _note_if_learning(self, queue: Queue) -> None:
-        if self._escalation.learns(queue.shape.request):
-            self._learning.setdefault(queue.shape.request.kind, {})[queue] = None
 
     def remove(self, entry: Entry) -> None:
         queue = self._queue_of.pop(entry.id, None)
@@ -174,10 +169,9 @@ class Queues:
         if not entries:
             self._unfile(queue)
             del self._by_shape[queue.shape]
-            if alike := self._learning.get(entry.request.kind):
-                alike.pop(queue, None)
-                if not alike:
-                    del self._learning[entry.request.kind]
+            del self._by_kind[entry.request.kind][queue]
+            if not self._by_kind[entry.request.kind]:
+                del self._by_kind[entry.request.kind]
         elif entry.rank == queue.rank:
             while (first := entries.get(id_of(heap[0]))) is None or first.rank != heap[0]:
                 heapq.heappop(heap)
@@ -195,16 +189,14 @@ class Queues:
 
     def reconfigured(self) -> None:
         """Size every queue again, since the pools or the settings have changed."""
-        self._learning.clear()
         for queue in self._by_shape.values():
             self._resize(queue)
-            self._note_if_learning(queue)
         self.try_all_again()
 
     def learned(self, kinds: Collection[str], *, of_new_kinds: bool) -> None:
         """Size again the first of the queues that this bears on. The others are, when their turn comes."""
-        own = chain.from_iterable(islice(self._learning.get(kind, ()), MOST_APART) for kind in kinds)
-        for queue in [*own, *(self._front() if of_new_kinds and self._learning else ())]:
+        own = chain.from_iterable(islice(self._by_kind.get(kind, ()), MOST_APART) for kind in kinds)
+        for queue in [*own, *(self._front() if of_new_kinds else ())]:
             self.refresh(queue)
 
     def refresh(self, queue: Queue) -> None:

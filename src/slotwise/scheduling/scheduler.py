@@ -177,7 +177,7 @@ class Scheduler:
 
     def fail_misfits(self) -> None:
         """Fail the ready tasks that no pool can hold, for a run that nobody will reconfigure."""
-        for queue in [queue for line in self.queues.lines if not line.head.pools for queue in line]:
+        for queue in [queue for queue in self.queues if not queue.pools]:
             reason = misfit(queue.shape.request, queue.need, self.escalation.pools)
             for entry in list(queue.entries.values()):
                 self.fail(entry, reason.replace("\n", " "))

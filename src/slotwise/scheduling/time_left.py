@@ -22,7 +22,7 @@ def time_left(scheduler: Scheduler, now: float) -> TimeLeft | None:
             if entry.started is not None and entry.priority >= 1:
                 ages[entry.request].append(now - entry.started)
     workers = Counter(worker.pool for worker in scheduler.fleet.workers.values())
-    ready = {queue.shape.request for line in scheduler.queues.lines for queue in line}
+    ready = {queue.shape.request for queue in scheduler.queues}
     spread, alone, is_partial = 0.0, defaultdict[str, float](float), False
     for request, count in scheduler.due.items():
         typical = scheduler.run_times.typical(request.kind)
