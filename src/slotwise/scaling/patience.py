@@ -1,4 +1,7 @@
-"""When waiting for running tasks to end costs less than another worker. Only with `idle_timeout = "auto"`."""
+"""When waiting for running tasks to end costs less than another worker. Only with `idle_timeout = "auto"`.
+
+It pays where `wait_price` is low. At the default price it changes the loss little.
+"""
 
 import math
 from collections.abc import Iterator
@@ -7,9 +10,9 @@ from slotwise.model.resources import Resources
 from slotwise.model.snapshots import Demand, DemandRule, PoolView, Running, WorkerView
 
 _LEAST_WAIT_PRICE = 0.1
-"""Even if waiting is free, it must end."""
+"""The price is taken to be at least this, because waiting must end even if it is free."""
 _WAIT_IF_WRONG = 0.5
-"""Of the longest that a forecast may hold work back. Tasks that overrun bring some workers sooner."""
+"""The share of `_patience` that a wrong forecast costs. Tasks that overrun bring some workers sooner."""
 _SHORTEST_RUN_TIME = 1e-3  # Seconds. A run time is a divisor, and may have been recorded as 0.
 
 
@@ -20,7 +23,7 @@ def will_wait(pool: PoolView, demand: Demand) -> bool:
 
 
 def turns(pool: PoolView, demand: Demand) -> int:
-    """How many of these tasks should run one after another before one more worker pays for its boot."""
+    """Returns how many of these tasks should run in a row before one more worker pays for its boot."""
     if not demand.chances or (price := _wait_price(pool)) is None:
         return 1
     known = sum(chance for _, chance in demand.chances)
@@ -35,7 +38,7 @@ def turns(pool: PoolView, demand: Demand) -> int:
 
 
 def room_soon(pool: PoolView) -> Iterator[tuple[WorkerView, Resources]]:
-    """Each worker's room once the tasks that are worth waiting for have ended."""
+    """Yields each worker's room once the tasks that are worth waiting for have ended."""
     if (price := _wait_price(pool)) is None:
         return
     for worker in pool.workers:
@@ -72,6 +75,7 @@ def _worth_waiting_for(task: Running, pool: PoolView, price: float) -> bool:
 
 
 def _patience(pool: PoolView, price: float) -> float:
+    """Returns the longest that a forecast may hold work back."""
     return pool.boot_time * (1 + 1 / price)
 
 

@@ -15,7 +15,7 @@ _STEPS_PER_DOUBLING = 8  # An amount is rounded up by 9% at most.
 class PoolLimit:
     size: Resources
     max_workers: int
-    """The most that it has at any time of day."""
+    """The most workers that any of the pool's schedules allows."""
     price: float = 1.0
 
 
@@ -23,7 +23,7 @@ Pools = Mapping[str, PoolLimit]
 
 
 def open_to(request: Request, pools: Pools) -> dict[str, Resources]:
-    """The worker sizes of the pools that a task may use."""
+    """Returns the worker sizes of the pools that a task may use."""
     return {
         name: pool.size
         for name, pool in pools.items()
@@ -38,21 +38,21 @@ def with_amount(need: Resources, resource: str, amount: float) -> Resources:
 
 
 def rounded_up(amount: int | None) -> int | None:
-    """So that tasks with much the same amount, of input or of time, share a queue."""
+    """Rounds an amount up a little, so that tasks with much the same input or time share a queue."""
     if not amount:
         return amount
     return math.ceil(2 ** (math.ceil(math.log2(amount) * _STEPS_PER_DOUBLING) / _STEPS_PER_DOUBLING))
 
 
 def ceiling(sizes: Iterable[Resources], need: Resources, resource: str) -> float | None:
-    """The most of `resource` on a worker that holds the rest of `need`. None if there is no bound."""
+    """Returns the most of `resource` on a worker that holds the rest of `need`, or None for no bound."""
     rest = with_amount(need, resource, 0)
     amounts = [getattr(size, resource) for size in sizes if size.holds(rest)]
     return None if None in amounts else max(amounts, default=None)
 
 
 def misfit(request: Request, need: Resources, pools: Pools) -> str:
-    """Why no pool can ever hold `need`, with the numbers and the fix. Empty if one can."""
+    """Returns why no pool can ever hold `need`, with the numbers and the fix, or "" if one can."""
     if unknown := [name for name in request.pools if name not in pools]:
         known = ", ".join(pools) or "none"
         return f'`pools` names "{unknown[0]}", which is not a task pool. The task pools are: {known}.'

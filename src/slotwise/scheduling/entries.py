@@ -12,7 +12,7 @@ FRESH = Progress()
 
 
 class Entry(Struct, eq=False, gc=False):
-    """Small and in no cycle, because there may be millions. Commands and environments stay in the store."""
+    """An unfinished task. There may be millions, so it is in no cycle, and its command stays in the store."""
 
     id: int
     request: Request
@@ -21,11 +21,12 @@ class Entry(Struct, eq=False, gc=False):
     parent: int | None = None
     """The supervisor that submitted it."""
     member_of: tuple[int, ...] = ()
+    """The gates that wait for this task to end."""
     progress: Progress = FRESH
     attempts: int = 0
     input_size: int | None = None
     awaits: tuple[int, ...] = ()
-    """Empty once all of these gates have opened."""
+    """The gates that this task waits for. It is emptied once all of them have opened."""
     blockers: int = 0
     """How many things it still waits for: those gates, and whatever its caller adds."""
     not_before: float = 0
@@ -33,7 +34,7 @@ class Entry(Struct, eq=False, gc=False):
     given: Resources | None = None
     started: float | None = None
     cancelled: str = ""
-    """Why, once it is to be cancelled. It ends when its process tree has."""
+    """Why the task is being cancelled, if it is. It ends when its process tree has."""
     evicted: bool = False
     tries: int = 0
     """How often a worker was sought for it."""
@@ -69,7 +70,7 @@ class Kill:
 
 @dataclass(frozen=True, slots=True)
 class Unblock:
-    """All that it awaited has ended."""
+    """All the tasks that this one waited for have ended."""
 
     entry: Entry
 

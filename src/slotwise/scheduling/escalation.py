@@ -16,7 +16,7 @@ from slotwise.scheduling.sizing import Sizer
 _CRASHES_BEFORE_RUNNING_ALONE = 2  # One may be chance.
 _LEARNED_GROWTH = Growth((0,), times=1.1)  # Few steps to report, and little memory held in vain.
 _ROOM_FOR_A_KNOWN_KIND, _ROOM_FOR_A_NEW_KIND = 1.1, 2
-"""Times a guess. Chosen on the traces in docs/replay-results.md: more room cost more than it saved."""
+"""The room kept for a task, as a multiple of its guess. In replays, more cost more than it saved."""
 _SIGNALS = {each.value: each.name for each in signal.Signals}
 LONGEST_OVERLOAD_DELAY = 60  # Seconds. The limit begins to rise again after as long.
 
@@ -30,7 +30,7 @@ class Verdict:
 
 
 def cause_of(exit_status: int | None, settings: SchedulerSettings) -> Cause | None:
-    """What an exit status says, where neither the agent nor the provider knows better."""
+    """Returns what an exit status says, where neither the agent nor the provider knows better."""
     if exit_status == 0:
         return None
     if exit_status in settings.memory_statuses:
@@ -41,7 +41,7 @@ def cause_of(exit_status: int | None, settings: SchedulerSettings) -> Cause | No
 
 
 def _exit(outcome: Outcome) -> str:
-    """A shell gives 128 + N for a death by signal N."""
+    """Describes how an attempt exited. A shell gives 128 + N for a death by signal N."""
     if outcome.raised:
         return f"raised {outcome.raised}"
     if not (status := outcome.exit_status):
@@ -75,7 +75,7 @@ class Escalation:
         return request.learn_memory or self.settings.memory == "auto"
 
     def growth(self, request: Request) -> Growth | None:
-        """The sizes through which its memory may rise while it runs."""
+        """Returns the sizes through which a task's memory may rise while it runs."""
         if self.learns(request):
             return _LEARNED_GROWTH if self.settings.grow_in_place else None
         climbs = self.settings.grow_in_place is True and request.memory and request.memory.grows
@@ -85,7 +85,7 @@ class Escalation:
         return progress.crashes >= max(1, min(_CRASHES_BEFORE_RUNNING_ALONE, self.settings.max_lost))
 
     def allocation(self, request: Request, progress: Progress, input_size: int | None) -> Resources:
-        """What the task's next attempt would be given now."""
+        """Returns what the task's next attempt would be given now."""
         learns = self.learns(request)
         need = Resources(
             int(request.cpus.rungs[0]),
@@ -111,22 +111,22 @@ class Escalation:
         return need
 
     def room(self, request: Request, progress: Progress, given: Resources) -> Resources:
-        """What a worker must have free for it."""
+        """Returns what a worker must have free to take the task."""
         memory = self._memory_to_grow_into(request, progress, given)
         return given._replace(memory=memory, time=self.time_needed(request, progress, given))
 
     def least(self, request: Request) -> Resources:
-        """What some pool must be able to hold."""
+        """Returns what some pool must be able to hold for the task to be accepted."""
         given = self.allocation(request, Progress(), None)
         return given._replace(time=self.time_needed(request, Progress(), given))
 
     def is_cut_short(self, entry: Entry, given: Resources) -> bool:
-        """Whether its worker's end comes before its own limit."""
+        """Returns whether a restartable task was given less than its own limit, by its worker's end."""
         own = max(entry.progress.time, entry.request.time.rungs[0]) if entry.request.time else math.inf
         return given.time is not None and given.time < own
 
     def time_needed(self, request: Request, progress: Progress, given: Resources) -> float | None:
-        """How long a worker must have left to take it."""
+        """Returns how long a worker must have left to take the task, or None if only its kind can say."""
         if request.restartable:
             # Half of a life, as for a new kind: less would spend its attempts on starting and saving.
             lives = [size.time for size in self._fitting(request, given) if size.time is not None]
@@ -142,7 +142,7 @@ class Escalation:
         return FRESH_SHARE * (self._ceiling(request, given, "time") or math.inf)
 
     def _memory_to_grow_into(self, request: Request, progress: Progress, given: Resources) -> int | None:
-        """What is kept beyond a guess is not the task's own, so any task on its worker may grow into it."""
+        """Returns a guess plus a margin, into which any task on the same worker may grow."""
         if not (given.memory and self.learns(request) and self.settings.grow_in_place):
             return given.memory
         is_known = progress.memory or self.sizer.knows(request.kind)
@@ -152,7 +152,7 @@ class Escalation:
         return max(given.memory, min([int(wanted), *filter(None, bounds)]))
 
     def _free_share(self, request: Request, need: Resources) -> int:
-        """The memory that comes with its CPUs on any worker that fits, up to its declared size."""
+        """Returns the memory that comes with a task's CPUs on any worker, up to its declared size."""
         sizes = [size for size in self._fitting(request, need) if size.memory]
         share = min(((size.memory or 0) * need.millicpus // size.millicpus for size in sizes), default=0)
         return min(share // MB * MB, declared_memory(request) or share)
@@ -163,7 +163,7 @@ class Escalation:
         ]
 
     def judge(self, entry: Entry, given: Resources, outcome: Outcome) -> Verdict:
-        """Whether a failed attempt is followed by another, and with what."""
+        """Decides whether a failed attempt is followed by another, and with what."""
         progress = entry.progress
         if entry.request.restartable and (outcome.cause is Cause.TIME or outcome.outlasted):
             return self._after_restartable_stopped(entry, given, outcome)
@@ -230,7 +230,7 @@ class Escalation:
         return Verdict(progress, True, f"lost its worker{alone}")
 
     def _after_guess(self, entry: Entry, given: Resources, outcome: Outcome) -> Verdict | None:
-        """A free retry, if the failure may be the fault of a learned size."""
+        """Returns a free retry, if the failure may be the fault of a learned size."""
         request, progress = entry.request, entry.progress._replace(guesses=entry.progress.guesses + 1)
         most, declared = self._ceiling(request, given, "memory"), declared_memory(request)
         if most is None or given.memory is None or given.memory >= most:

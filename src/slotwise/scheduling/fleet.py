@@ -17,7 +17,7 @@ class Worker:
 
     member: Member
     free: Resources
-    """Below zero while tasks are queued at the agent."""
+    """The room left. It is below zero while tasks are queued at the agent."""
     open: bool = False
     """It takes new work: it is connected, and not closed."""
     tasks: dict[Entry, Resources] = field(default_factory=dict)
@@ -96,7 +96,7 @@ class Fleet:
             self.freed[worker] = None
 
     def fullest_first(self, need: Resources, pools: frozenset[str]) -> Iterator[Worker]:
-        """Open workers with the CPUs, memory and number of GPUs for `need`.
+        """Yields the open workers with the CPUs, memory and number of GPUs for `need`.
 
         Of equals the last used is first, so that the rest idle out. Equals may still differ in their time
         and their GPUs' type, which the caller must check.

@@ -1,4 +1,8 @@
-"""Dependencies. A gate opens when all its members have ended."""
+"""Dependencies between tasks.
+
+A *gate* stands between some tasks, its members, and those that wait for them. It opens when all its members
+have ended. So N tasks that come after M others cost N + M links.
+"""
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping
@@ -13,9 +17,9 @@ _Key = TypeVar("_Key", bound=Hashable)
 @dataclass(slots=True)
 class _Gate:
     kind: str
-    """Of its members."""
+    """The kind of its members."""
     members: int = 0
-    """Those that have not ended."""
+    """How many members have not ended."""
     waiters: dict[Entry, None] = field(default_factory=dict)
     spoiled: bool = False
     """A member has not succeeded, and the waiters who mind that have been told."""
@@ -52,7 +56,7 @@ class Gates:
             self._gates[entry.batch, number].members += 1
 
     def wait(self, entry: Entry, awaits: tuple[int, ...]) -> None:
-        """Call this once every member of those gates has joined."""
+        """Makes a task wait for gates. Every member of those must have joined."""
         for number in awaits:
             if number < 0 and (other := self._tasks.get(-number)) and number not in other.member_of:
                 other.member_of += (number,)
@@ -64,12 +68,12 @@ class Gates:
         self.count(entry, 1)
 
     def count(self, entry: Entry, change: int) -> None:
-        """Take it out of `blocked` before its priority changes, and put it in again after."""
+        """Counts a task into `blocked` or out of it, as is needed around a change of its priority."""
         if entry.awaits and entry.priority >= 1:
             add(self.blocked, entry.request.kind, change)
 
     def leave(self, entry: Entry, succeeded: bool) -> Iterator[tuple[Entry, bool]]:
-        """The tasks whose wait `entry`'s end settles, each with whether it may run."""
+        """Yields the tasks whose wait `entry`'s end settles, each with whether it may run."""
         self._stop_waiting(entry)
         for number in entry.member_of:
             gate = self._gates[_key(entry, number)]
@@ -100,7 +104,7 @@ class Gates:
 
 
 def add(counts: Counter[_Key], key: _Key, change: int) -> None:
-    """Keeps no zeros, so that the counter stays as small as what it counts."""
+    """Changes a count and drops it at zero, so that the counter stays as small as what it counts."""
     counts[key] += change
     if not counts[key]:
         del counts[key]

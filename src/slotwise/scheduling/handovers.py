@@ -13,19 +13,19 @@ from slotwise.scheduling.scheduler import Scheduler
 
 @dataclass(slots=True)
 class Handovers:
-    """Those that are due by the time that a worker which is asked for now would be up."""
+    """The work that will need a new worker by the time that one which is asked for now would be up."""
 
     places: int = 0
-    """Under the limit on running tasks, that come free on workers too old for the next task."""
+    """How many places under the limit on running tasks come free on workers too old for the next task."""
     starts_in: float = 0
-    """Seconds until the last of those."""
+    """Seconds until the last of those places comes free."""
     restarts: list[Demand] = field(default_factory=list)
     """Restartable tasks that their workers' ends are about to stop."""
     next_due: float = math.inf
 
 
 def handovers(scheduler: Scheduler, now: float, leads: Mapping[str, float]) -> Handovers:
-    """`leads` are the seconds, by pool, from wanting a worker to having it."""
+    """Finds due handovers. `leads` are the seconds, by pool, from wanting a worker to having it."""
     found, limit = Handovers(), scheduler.placement.limit
     is_limited = limit is not None and scheduler.fleet.running + len(scheduler.queues) > limit
     following = next((queue for queue in scheduler.queues if queue.pools), None) if is_limited else None
@@ -54,7 +54,7 @@ def handovers(scheduler: Scheduler, now: float, leads: Mapping[str, float]) -> H
 
 
 def _expected(scheduler: Scheduler, entry: Entry) -> float:
-    """Its run time at the latest. A restartable task's last attempt says nothing of its others."""
+    """Returns the longest that a task should run. A restartable one's earlier attempts say nothing."""
     longest = None if entry.request.restartable else scheduler.run_times.longest(entry.request.kind)
     return min(longest or math.inf, (entry.given and entry.given.time) or math.inf)
 

@@ -18,7 +18,7 @@ class _Chunk(Generic[_Item]):
     sizes: list[int]
     items: list[_Item]
     least: int
-    """Of its sizes."""
+    """The smallest of `sizes`."""
 
 
 def _first_rank(chunk: _Chunk[_Item]) -> int:
@@ -26,7 +26,7 @@ def _first_rank(chunk: _Chunk[_Item]) -> int:
 
 
 class Line(Generic[_Item]):
-    """No two have the same rank."""
+    """A sorted list, kept in chunks. No two of its items have the same rank."""
 
     def __init__(self) -> None:
         self._chunks: list[_Chunk[_Item]] = []
@@ -72,7 +72,7 @@ class Line(Generic[_Item]):
         chunk.least = min(chunk.sizes)
 
     def first(self, after: float, most: float) -> _Item | None:
-        """The first with a rank above `after` and a size of `most` or less."""
+        """Returns the first item with a rank above `after` and a size of `most` or less."""
         for index in range(self._index(after), len(self._chunks)):
             if (chunk := self._chunks[index]).least <= most:
                 for at in range(bisect_right(chunk.ranks, after), len(chunk.ranks)):

@@ -1,4 +1,7 @@
-"""Which of the workers that can take a task should."""
+"""Chooses a task's worker, among those that can take it.
+
+One long task keeps a whole worker alive, so tasks that are forecast to end together are put together.
+"""
 
 import math
 from collections.abc import Iterable
@@ -33,7 +36,7 @@ class Packer:
         self._last: tuple[Queue, Worker] | None = None
 
     def best_worker(self, queue: Queue, candidates: Iterable[Worker], now: float) -> Worker | None:
-        """The fullest, so that the others empty and can go; or, with forecasts, the one that ends with it.
+        """Returns the fullest worker, so that others can go, or with forecasts one that ends with the task.
 
         GPU workers come last for a task that needs none.
         """
@@ -58,7 +61,7 @@ class Packer:
         return best
 
     def _ending_with(self, queue: Queue, workers: list[Worker]) -> Worker:
-        """The one on which the task is expected to keep the least unused room alive."""
+        """Returns the worker on which the task is expected to keep the least unused room alive."""
         runs = self._run_times.forecast(queue.shape.request.kind, queue.need).lasting(0, _AHEAD)
         running = list(map(mul, runs, _WIDTHS))
         over = [width - seconds for width, seconds in zip(_WIDTHS, running, strict=True)]
@@ -73,7 +76,7 @@ class Packer:
         return min(workers, key=cost)
 
     def _chances_of_empty(self, worker: Worker) -> list[float]:
-        """That all of its tasks will have ended, at each time ahead."""
+        """Returns, for each time ahead, the chance that all of a worker's tasks will have ended."""
         if worker not in self._emptied:
             alike: dict[tuple[str, Resources], list[float | None]] = {}
             for entry, room in islice(worker.tasks.items(), _MOST_TASKS_READ):

@@ -26,12 +26,12 @@ _MOST_QUEUED_PER_LANE = 128  # Bounds what a recall must take back.
 _MOST_CONSIDERED_FOR_RESERVATION = 16  # So that it costs the same in any fleet.
 _FEW_WORKERS = 16  # Up to this, looking at each beats the index.
 _MOST_MISSES = 64
-"""In a line and a pass: queues that fit in the freed room, and yet may not have it, as for a reservation."""
+"""How many queues of a line a pass tries that fit in the freed room but may not have it."""
 
 
 @dataclass(slots=True)
 class _Search:
-    """One pass's way along a line."""
+    """The state of one pass's search along one line, for queues that need `most_memory` or less."""
 
     line: Line[Queue]
     most_memory: float
@@ -69,7 +69,7 @@ class Placement:
         return min(configured, throttled) if configured and throttled else configured or throttled
 
     def allowance(self, queue: Queue, tasks: int = 1, ending: int = 0) -> int:
-        """How many of so many such tasks the concurrency limit and the supervisors' cap would let start."""
+        """Returns how many of `tasks` the limit on running tasks and the supervisors' cap let start."""
         limit, running = self.limit, self.fleet.running
         count = tasks if limit is None else max(0, limit - running + ending)
         if not queue.shape.request.supervisor:
@@ -110,7 +110,7 @@ class Placement:
             freed.clear()
 
     def _most_freed(self, like: Queue) -> float:
-        """The most memory that such a task could have on a worker whose room has grown."""
+        """Returns the most memory that such a task could have on a worker whose room has grown."""
         rest = like.need._replace(memory=None, time=None)
         rooms = (worker.free for worker in self.fleet.freed if worker.pool in like.pools and not worker.lanes)
         return max(
@@ -119,7 +119,7 @@ class Placement:
         )
 
     def _claimant(self, rank: int) -> Queue | None:
-        """The first queue ahead of that rank, and so without room, for which a worker may be kept."""
+        """Returns the first queue ahead of that rank, and so without room, that may reserve a worker."""
         heads = (line.head for line in self.queues.lines)
         ahead = (
             queue
@@ -129,9 +129,9 @@ class Placement:
         return min(ahead, key=lambda queue: queue.rank, default=None)
 
     def demand(self, ending: int = 0, starts_in: float = 0) -> list[tuple[Cohort, Demand]]:
-        """What waits for room, most urgent first.
+        """Returns what waits for room, most urgent first.
 
-        Work above a limit or a cap asks for no worker, but for the places of so many tasks that are `ending`.
+        Work above a limit or a cap asks for no worker. `ending` tasks are counted as if they had ended.
         """
         found: list[tuple[Cohort, Demand]] = []
         limit, sorts_found = self.limit, set[bool]()  # Supervisors, other tasks, or both.
@@ -225,7 +225,7 @@ class Placement:
             self.supervisors.add(entry, worker, room, over_cap=over_cap)
 
     def grow(self, entry: Entry, memory: int) -> None:
-        """Its agent has decided already, so what was sent there meanwhile may no longer fit."""
+        """Records that an agent gave a task more memory, and recalls what no longer fits beside it."""
         assert entry.worker is not None and entry.given is not None
         worker, entry.given = self.fleet.workers[entry.worker], entry.given._replace(memory=memory)
         if memory > (worker.tasks[entry].memory or 0):
@@ -313,7 +313,7 @@ class Placement:
         )
 
     def _reserve(self, queue: Queue, now: float) -> Reservation | None:
-        """Made only when a later task is about to be placed, and kept until its own is."""
+        """Reserves a worker for a queue's head, which a later task is about to pass, until it starts."""
         held = self.reservation
         if held and held.entry is queue.head and self._could_hold(held.worker, queue, now):
             held.room = _room_on(held.worker, queue)
@@ -341,7 +341,7 @@ class Placement:
         return self.supervisors.under_cap(queue.need, fraction, self.limit, self._escalation.pools)
 
     def _supervisor_room(self, queue: Queue) -> tuple[frozenset[str], int]:
-        """The pools whose workers may start to host these supervisors, and how many would fit there."""
+        """Returns the pools whose workers may start to host these supervisors, and how many would fit."""
         pools = self._escalation.pools
         hosts = {name: n for name, n in self.supervisors.new_hosts(queue.pools, pools).items() if n > 0}
         if hosts:
@@ -352,7 +352,7 @@ class Placement:
         return (queue.pools, 1) if must_run else (frozenset(), 0)
 
     def _supervisor_hosts(self, queue: Queue, candidates: Iterable[Worker]) -> list[Worker]:
-        """Workers that host supervisors already if any will do, else those that may start to."""
+        """Returns the workers that host supervisors already if any will do, else those that may start to."""
         supervisors, pools = self.supervisors, self._escalation.pools
         children = {PLAIN_CHILD} | {
             other.need

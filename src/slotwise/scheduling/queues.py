@@ -1,7 +1,8 @@
-"""Ready tasks, in a queue for each shape. If a queue's head cannot start, nothing behind it can.
+"""The tasks that are ready to run.
 
-There may be as many shapes as tasks, so nothing here walks all the queues for one event. Those that only
-memory and time tell apart stand in one line, in which placement searches by memory.
+A *queue* holds the tasks of one `Shape`, so if its head cannot start, nothing behind it can. There may be as
+many queues as tasks, so nothing here walks them all for one event. Instead, queues that differ only in kind,
+memory and time stand in one *line*, which placement searches for the first that fits in some free memory.
 """
 
 import heapq
@@ -22,13 +23,13 @@ from slotwise.scheduling.gates import add
 from slotwise.scheduling.lines import Line
 
 MOST_APART = 256
-"""Queues that a tick plans for one by one, and that are sized again at once. Real pipelines have fewer."""
+"""How many queues are planned for one by one, and sized again at once. Real pipelines have fewer."""
 UNTRIED = -1
-"""In a line, the size of a queue that is worth a look at every worker. Another's is its memory."""
+"""The size in its line of a queue that is not blocked, so that any search finds it."""
 
 _by_rank, _priority = attrgetter("rank"), attrgetter("priority")
 _ShapeFields = tuple[Request, Progress, bool, int | None, bool, int | None]
-"""Equal to a `Shape`, and quicker to make."""
+"""A plain tuple that equals a `Shape`, and is quicker to make."""
 
 
 class Shape(NamedTuple):
@@ -36,11 +37,12 @@ class Shape(NamedTuple):
 
     request: Request
     reached: Progress
+    """The sizes to which retries have raised the request."""
     alone: bool
     input_size: int | None
     is_child: bool
     parent: int | None
-    """Only a supervisor's, since it decides who may exceed the cap."""
+    """Set only for a supervisor, whose parent decides whether it may exceed the cap."""
 
 
 @dataclass(slots=True, eq=False)
@@ -64,15 +66,16 @@ class Queue:
     shape: Shape
     given: Resources
     need: Resources
-    """The room that each takes: what it is given, and any to spare."""
+    """The room that each task takes: what it is given, and any to spare."""
     pools: frozenset[str]
-    """Those whose workers can hold `need`."""
+    """The pools whose workers can hold `need`."""
     rank: int
+    """The rank of its head."""
     sized_at: int
-    """How many lessons the sizer had had."""
+    """`Sizer.lessons` at the time when its memory was chosen."""
     entries: dict[int, Entry] = field(default_factory=dict)
     heap: list[int] = field(default_factory=list)
-    """Ranks. Those of tasks that have left are dropped when they reach the top."""
+    """The tasks' ranks. Those of tasks that have left are dropped when they reach the top."""
     is_blocked: bool = False
     """It found no room, so only room that has come free since is worth a look."""
     line: Line["Queue"] = field(init=False)
@@ -116,7 +119,7 @@ class Queues:
         return len(self._queue_of)
 
     def __iter__(self) -> Iterator[Queue]:
-        """By their heads' ranks."""
+        """Yields the queues in the order of their heads."""
         return iter(heapq.merge(*self.lines, key=_by_rank))
 
     @property
@@ -130,7 +133,7 @@ class Queues:
         return [entry for entry in entries if entry.id not in self._queue_of]
 
     def add(self, entries: Iterable[Entry]) -> None:
-        """None of them may be queued already. Neighbours mostly have one shape, and go in together."""
+        """Adds tasks that are in no queue. Neighbours mostly have one shape, so they go in together."""
         for key, neighbours in groupby(entries, self._shape):
             alike = {entry.id: entry for entry in neighbours}
             ranks = [entry.rank for entry in alike.values()]
@@ -143,7 +146,7 @@ class Queues:
             self.priorities.update(map(_priority, alike.values()))
 
     def _queue_for(self, key: _ShapeFields, rank: int) -> Queue:
-        """The queue of that shape, made ready for a task of that rank."""
+        """Returns the queue of that shape, made ready for a task of that rank."""
         queue = self._by_shape.get(key)
         if queue is None:
             shape = Shape(*key)
@@ -188,19 +191,19 @@ class Queues:
             self.mark(queue, is_blocked=False)
 
     def reconfigured(self) -> None:
-        """Size every queue again, since the pools or the settings have changed."""
+        """Sizes every queue again, since the pools or the settings have changed."""
         for queue in self._by_shape.values():
             self._resize(queue)
         self.try_all_again()
 
     def learned(self, kinds: Collection[str], *, of_new_kinds: bool) -> None:
-        """Size again the first of the queues that this bears on. The others are, when their turn comes."""
+        """Sizes again the first queues that new lessons bear on. The rest are sized when they are tried."""
         own = chain.from_iterable(islice(self._by_kind.get(kind, ()), MOST_APART) for kind in kinds)
         for queue in [*own, *(self._front() if of_new_kinds else ())]:
             self.refresh(queue)
 
     def refresh(self, queue: Queue) -> None:
-        """Bring its size up to date with what has been learned."""
+        """Brings the queue's size up to date with what has been learned."""
         if queue.sized_at != self._escalation.sizer.lessons and self._escalation.learns(queue.shape.request):
             self._resize(queue)
 
@@ -227,7 +230,7 @@ class Queues:
         return cohorts
 
     def _front(self) -> list[Queue]:
-        """The first queues. Every line has some, so that none is hidden by a long one ahead of it."""
+        """Returns the first queues, with some of every line, so that a long line hides no other."""
         if len(self._by_shape) <= MOST_APART:
             return list(self)
         each = max(1, MOST_APART // len(self.lines))

@@ -14,7 +14,7 @@ class Reservation:
     worker: Worker
     room: Resources
     beside: set[Entry] = field(default_factory=set)
-    """Tasks let in because they fit beside it."""
+    """The tasks that were let in because they leave `room` free."""
 
     def admits(self, need: Resources, now: float) -> bool:
         return self._ends_first(need, now) or self._spare().holds(need)
@@ -35,7 +35,7 @@ class Reservation:
 
 
 def free_at(worker: Worker, need: Resources, now: float) -> float:
-    """When time limits will have made room for `need`. Infinite if they need not."""
+    """Returns when time limits will have made room for `need`, or infinity if they never will."""
     ends = [
         ((now if entry.started is None else entry.started) + entry.given.time, room)
         for entry, room in worker.tasks.items()

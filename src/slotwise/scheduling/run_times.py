@@ -14,7 +14,7 @@ from slotwise.model.units import DAY
 from slotwise.scheduling.sizing import MOST_KINDS
 
 TIMES = tuple(2 ** (step / 2) for step in range(4, 43))
-"""Seconds at which curves are given: 4 s to 24 days."""
+"""The ages, from 4 s to 24 days, at which a forecast gives the chance that an attempt still runs."""
 
 _WEIGHT_OF_LATEST = 0.2  # About the last five attempts.
 _FADING_OF_LONGEST = 0.05
@@ -26,7 +26,7 @@ _FADING, _OTHER_TIME_LIMIT, _OTHER_CPUS = 0.75, 1 / 8, 1 / 3
 _WEIGHT_OF_UNKNOWN = 0.5  # In attempts: one that was seen already outweighs it.
 _SHARE_REACHING_LIMIT = 0.3  # Chosen on the logs in docs/replay-results.md.
 _SHARPNESS = 6
-"""A run time seen stands for those within about 30% of it."""
+"""How narrowly a past run time is believed. At 6, it stands for those within about 30% of it."""
 _PAST_THE_LIMIT = 1.2  # Times an attempt's time limit. From there on, no run time seen counts.
 _LONGEST_WITHOUT_LIMIT = 2 * DAY  # What an unknown kind with no time limit is taken to run at most.
 
@@ -47,7 +47,7 @@ class Forecast:
     limit: float | None
 
     def lasting(self, age: float, ahead: tuple[float, ...]) -> list[float]:
-        """The chances that an attempt which has run for `age` still runs so many seconds from now."""
+        """Returns the chances that an attempt of that `age` still runs so many seconds from now."""
         so_far = self._outlasts(age)
         return [self._outlasts(age + seconds) / so_far for seconds in ahead]
 
@@ -73,7 +73,7 @@ class Forecast:
         return curve
 
     def _outlasts_if_unknown(self, time: float) -> float:
-        """Every order of magnitude is as likely as the next, and some tasks run to their limit."""
+        """With no history, every order of magnitude is as likely, and some tasks run to their limit."""
         longest = max(self.limit or _LONGEST_WITHOUT_LIMIT, 2 * TIMES[0])
         spread = max(0, 1 - math.log(time / TIMES[0]) / math.log(longest / TIMES[0]))
         if self.limit is None:
@@ -90,7 +90,7 @@ class RunTimes:
         self._changed: set[str] = set()
 
     def learn(self, kind: str, run_time: float) -> None:
-        """An attempt has succeeded."""
+        """Learns from an attempt that has succeeded."""
         summary = self._changing(kind)
         typical = run_time if summary.typical is None else summary.typical
         summary.typical = typical + _WEIGHT_OF_LATEST * (run_time - typical)
@@ -98,12 +98,12 @@ class RunTimes:
         summary.longest = max(run_time, longest + _FADING_OF_LONGEST * (run_time - longest))
 
     def outlasted(self, kind: str, seconds: float) -> None:
-        """An attempt was still running after so long."""
+        """Learns from an attempt that its worker's end cut off after so long."""
         summary = self._changing(kind)
         summary.longest = max(summary.longest or 0, seconds)
 
     def held(self, kind: str, given: Resources, seconds: float) -> None:
-        """An attempt has run to its end, well or not."""
+        """Learns how long an attempt held its room, whether or not it succeeded."""
         recent = self._changing(kind).recent
         recent.append((round(max(0, seconds), 3), given.millicpus, given.time))
         del recent[:-_MOST_RECENT]
@@ -126,7 +126,7 @@ class RunTimes:
         return known[key]
 
     def changed(self) -> dict[str, bytes]:
-        """The summaries to store, of the kinds that changed since the last call."""
+        """Returns the summaries to store, of the kinds that changed since the last call."""
         kinds, self._changed = self._changed, set()
         return {kind: msgspec.json.encode(self._kinds[kind]) for kind in sorted(kinds)}
 
@@ -142,7 +142,7 @@ class RunTimes:
 
 
 def _chances(summary: _Summary, need: Resources) -> Chances:
-    """The kind's recent run times. One under another time limit is scaled by the ratio of the limits."""
+    """Weighs the kind's recent run times. One under another time limit is scaled to this one."""
     weighted, fade = [], 1.0
     for seconds, millicpus, limit in reversed(summary.recent):
         likeness = 1 if millicpus == need.millicpus else _OTHER_CPUS

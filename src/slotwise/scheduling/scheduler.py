@@ -38,7 +38,7 @@ class Scheduler:
         self._children: Counter[int] = Counter()
         """Unfinished tasks, by their supervisor."""
         self._learned: dict[str, None] = {}
-        """Kinds of whose memory something has been learned since the last placement."""
+        """The kinds whose memory the sizer has learned about since the last placement."""
         self._cold_changes = 0
         self._last_suspect = 0
         """Tasks up to this id start one by one: one of them may have killed the worker it was queued on."""
@@ -51,13 +51,13 @@ class Scheduler:
             self.placement.recall(self.fleet.queueing)
 
     def expect_workers(self, pools: frozenset[str]) -> None:
-        """These pools have a worker booting, or can start one."""
+        """Notes the pools that have a worker booting, or can start one."""
         if pools != self.placement.growing:
             self.placement.growing = pools
             self.placement.drop_reservation()
 
     def add_worker(self, member: Member) -> None:
-        """It takes no work until it is opened."""
+        """Adds a worker, which takes no work until it is opened."""
         self.fleet.workers[member.id] = Worker(member, member.size)
 
     def set_open(self, worker: str, is_open: bool) -> None:
@@ -66,12 +66,12 @@ class Scheduler:
             self.placement.recall([self.fleet.workers[worker]])
 
     def remove_worker(self, worker: str) -> None:
-        """Its tasks must have ended or been returned."""
+        """Removes a worker whose tasks have all ended or been returned."""
         self.fleet.set_open(self.fleet.workers[worker], False)
         del self.fleet.workers[worker]
 
     def add(self, entries: Sequence[Entry]) -> None:
-        """Know of tasks. They go nowhere until they are released or adopted."""
+        """Adds tasks, which go nowhere until they are released or adopted."""
         for entry in entries:
             self.tasks[entry.id] = entry
             if entry.parent is not None:
@@ -83,7 +83,7 @@ class Scheduler:
         self.held += len(entries) - len(due)
 
     def has(self, entry: Entry) -> bool:
-        """It has not ended. After a `retry`, another entry has its id."""
+        """Returns whether the entry is unfinished. After a `retry`, another entry has its id."""
         return self.tasks.get(entry.id) is entry
 
     def release(self, entries: Iterable[Entry], now: float) -> None:
@@ -113,7 +113,7 @@ class Scheduler:
         entry.progress = entry.progress._replace(memory=memory)
 
     def returned(self, entry: Entry, now: float) -> None:
-        """Its assignment never started, which costs it nothing."""
+        """Takes back an assignment that never started, at no cost to its task."""
         self.placement.vacate(entry, now)
         entry.evicted = False
         if entry.cancelled:
@@ -172,7 +172,7 @@ class Scheduler:
         self.placement.throttle.tick(now, self.fleet.running + len(self.queues))
 
     def fail(self, entry: Entry, reason: str) -> None:
-        """One that is on no worker, and that none can take."""
+        """Fails a task that is on no worker, and that none can take."""
         self._finish(entry, Status.FAILED, reason)
 
     def fail_misfits(self) -> None:
@@ -183,7 +183,7 @@ class Scheduler:
                 self.fail(entry, reason.replace("\n", " "))
 
     def instructions(self) -> list[Instruction]:
-        """What the calls so far have led to. Each `Unblock`ed task is the caller's to `release`."""
+        """Returns what the calls so far have led to. The caller must `release` each `Unblock`ed task."""
         taken = self._out.copy()
         self._out.clear()
         return taken
@@ -213,7 +213,7 @@ class Scheduler:
         return entry.id > self._last_suspect and entry.batch not in self.fail_fast
 
     def _break_deadlock(self) -> None:
-        """Only supervisors run. If all of them wait for tasks that can get no room, one gives way."""
+        """Evicts a supervisor if only supervisors run, and all wait for tasks that can get no room."""
         placement, supervisors = self.placement, self.placement.supervisors
         placed = [self.tasks[id] for id in supervisors.placed]
         if any(entry.evicted or entry.cancelled or not self._children[entry.id] for entry in placed):

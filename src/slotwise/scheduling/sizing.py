@@ -29,7 +29,7 @@ _UNDECLARED = 2 * GB  # Where guessing starts when nothing is declared: a usual 
 _BEYOND_A_FAILURE = 1.25  # What ran out at a size needs somewhat more.
 _SMALLEST_STEP = 1.2  # A smaller rise would mostly fail again.
 _COLD_FAILURE_PRICE = 0.05
-"""As a share of the declared size. Once a kind is known, a failure costs its typical peak."""
+"""What a new kind's failure costs, as a share of its declared size. A known kind's costs its usual peak."""
 
 _Size = Annotated[int, Meta(gt=0)]
 
@@ -89,7 +89,7 @@ class _Ladder:
 
 
 def _shares_from(weights: list[float]) -> list[float]:
-    """For each place, the share of the weight that is there or later."""
+    """Returns, for each place, the share of the weight that is there or later."""
     sums = list(accumulate(reversed(weights)))
     return [part / sums[-1] for part in reversed(sums)]
 
@@ -111,7 +111,7 @@ class _Kind:
 
     @property
     def typical(self) -> tuple[float, float]:
-        """Its need, averaged over running time, and its mean run time."""
+        """The kind's need, averaged over running time, and its mean run time."""
         if self._typical is None:
             seconds = sum(attempt.run_time for attempt in self.attempts)
             need = sum(attempt.need * attempt.run_time for attempt in self.attempts) / seconds
@@ -133,10 +133,10 @@ class _Kind:
 
     def above(self, failed: int, declared: int | None, input_size: int | None) -> float:
         # Without inputs, a declared size that varies is the best sign of how large a task is.
-        sign, value = ("input_size", input_size) if input_size else ("declared", declared)
-        key = sign if value else ""
+        predictor, value = ("input_size", input_size) if input_size else ("declared", declared)
+        key = predictor if value else ""
         if key not in self._fits:
-            self._fits[key] = self._fit(sign if value else None)
+            self._fits[key] = self._fit(predictor if value else None)
             self._spike = max((attempt.need for attempt in self.attempts if attempt.spiked), default=0)
         trend, ladder = self._fits[key]
         expected = trend(value or 0)
@@ -150,11 +150,11 @@ class _Kind:
                 self._failures -= 1
                 return
 
-    def _fit(self, sign: str | None) -> tuple[Callable[[float], float], _Ladder]:
-        """A trend, and a ladder of multiples of it."""
+    def _fit(self, predictor: str | None) -> tuple[Callable[[float], float], _Ladder]:
+        """Returns the need as a function of the attempts' field `predictor`, and a ladder of multiples."""
         attempts, trend = self.attempts, None
-        if sign:
-            value_of = attrgetter(sign)
+        if predictor:
+            value_of = attrgetter(predictor)
             marked = [attempt for attempt in attempts if value_of(attempt)]
             trend = _trend([(value_of(each), each.size) for each in marked if not each.ran_out])
         if trend:
@@ -166,7 +166,7 @@ class _Kind:
 
 
 def _own_outcomes(needs: Sequence[tuple[float, float]]) -> Iterator[_Outcome]:
-    """Those seen, and half a task's worth above the largest: further above, the more they scatter."""
+    """Yields the needs seen, and half a task's worth of larger ones, the larger the more they scatter."""
     for need, seconds in needs:
         yield _Outcome(need * HEADROOM, seconds, 1)
     count, largest = len(needs), max(needs)[0] * HEADROOM
@@ -178,14 +178,14 @@ def _own_outcomes(needs: Sequence[tuple[float, float]]) -> Iterator[_Outcome]:
 
 
 def _scatter(values: Sequence[float]) -> float:
-    """The sum of squares of their logarithms about the mean."""
+    """Returns the sum of squares of the values' logarithms about their mean."""
     logs = [math.log(value) for value in values]
     mean = sum(logs) / len(logs)
     return sum((log - mean) ** 2 for log in logs)
 
 
 def _trend(points: Sequence[tuple[int, int]]) -> Callable[[float], float] | None:
-    """The rising line through (value, peak) with the least relative error, if it halves the variance."""
+    """Fits a rising line to (value, peak) by relative error, and returns it if it halves the variance."""
     if len(points) < 4 or len({x for x, _ in points}) < 2:
         return None
     weight = sum(y**-2 for _, y in points)
@@ -204,24 +204,24 @@ def _trend(points: Sequence[tuple[int, int]]) -> Callable[[float], float] | None
 
 
 def _cold_outcomes(declared: int | None, others: Sequence[_Kind]) -> Iterator[_Outcome]:
-    """A new kind's need, as a share of its declared size. Three beliefs, none of which ever fades."""
+    """Estimates a new kind's need, as a share of its declared size, from that size and from other kinds."""
     size, top = (declared, 1) if declared else (_UNDECLARED, math.inf)
-    # The declared size says little: any share is as likely as half of it.
+    # The declared size may say little: any share is as likely as half of it.
     for step in range(14):
         yield _Outcome(2 ** (-step / 2), 1 / 14, 1 / 14)
     if declared:
-        # Someone measured and added a margin, as people do for the few kinds that run long.
+        # Someone may have measured and added a margin, as people do for the few kinds that run long.
         for step in (1, 2, 3):
             yield _Outcome(2 ** (-step / 2), 1 / 6, 1 / 24)
     else:
         for step in range(1, 6):
             yield _Outcome(2**step, 3**-step / 8, 3**-step / 8)
-    # It overstates as far as another kind did. Long kinds count for more, but no one decides.
+    # It may overstate as far as another kind did. Long kinds count for more, but no one decides.
     weights = [math.sqrt(other.typical[1]) for other in others]
-    belief, mean_weight = 1 / (len(others) + 4), fmean(weights or [1])
+    chance, mean_weight = 1 / (len(others) + 4), fmean(weights or [1])
     for other, weight in zip(others, weights, strict=True):
         share = other.typical[0] / ((declared and other.attempts[-1].declared) or size)
-        yield _Outcome(min(top, max(share, FLOOR / size)), belief * weight / mean_weight, belief)
+        yield _Outcome(min(top, max(share, FLOOR / size)), chance * weight / mean_weight, chance)
 
 
 class Sizer:
@@ -239,22 +239,24 @@ class Sizer:
         """How often its guesses for new kinds have been renewed."""
 
     def guess(self, kind: str, declared: int | None, input_size: int | None, ceiling: int) -> int:
-        """The size of a first attempt."""
+        """Returns the size of a first attempt."""
         return self._above(0, kind, declared, input_size, ceiling)
 
     def knows(self, kind: str) -> bool:
-        """Whether an attempt of it has succeeded."""
+        """Returns whether an attempt of the kind has succeeded."""
         history = self._find(kind)
         return history is not None and history.is_known
 
     def retry(
         self, kind: str, declared: int | None, input_size: int | None, failed: int, guesses: int, ceiling: int
     ) -> int:
-        """The size after the task's `guesses`th failure, at `failed`. It never skips the declared size."""
-        patience = 2 * GUESSES
+        """Returns the size after a task's `guesses`th failure, at `failed`. It skips no declared size."""
+        most_guesses = 2 * GUESSES
         if declared and failed < declared:
-            ceiling, patience = min(ceiling, declared), GUESSES
-        least = ceiling if guesses >= patience else _whole(failed * max(_SMALLEST_STEP, 2 ** (guesses - 2)))
+            ceiling, most_guesses = min(ceiling, declared), GUESSES
+        least = (
+            ceiling if guesses >= most_guesses else _whole(failed * max(_SMALLEST_STEP, 2 ** (guesses - 2)))
+        )
         # The odd megabyte lets `learn` tell a retry from a first attempt.
         size = min(ceiling, max(least, self._above(failed, kind, declared, input_size, ceiling)) + MB)
         if history := self._find(kind):
@@ -273,7 +275,7 @@ class Sizer:
         run_time: float,
         ran_out: bool,
     ) -> None:
-        """An attempt succeeded, or ran out of memory."""
+        """Learns from an attempt that succeeded, or ran out of memory."""
         size = max(given, peak or 0) if ran_out else peak
         if not size:
             return
@@ -293,7 +295,7 @@ class Sizer:
             self._cold_news, self.cold_changes = 0, self.cold_changes + 1
 
     def changed(self) -> dict[str, bytes]:
-        """The summaries of the kinds that have learned since the last call."""
+        """Returns the summaries of the kinds that have learned since the last call."""
         changed, self._changed = self._changed, {}
         return {kind: msgpack.encode(_Summary(1, history.attempts)) for kind, history in changed.items()}
 
@@ -331,5 +333,5 @@ class Sizer:
 
 
 def _whole(size: float) -> int:
-    """Up to an even number of megabytes."""
+    """Rounds up to an even number of megabytes."""
     return math.ceil(size / (2 * MB)) * 2 * MB

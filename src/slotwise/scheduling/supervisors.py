@@ -20,7 +20,7 @@ class Supervisors:
         self._beside: dict[Worker, Resources] = {}
         """What the supervisors leave of each worker that hosts some."""
         self._chain: list[int] = []
-        """Those over the cap, each the parent of the next."""
+        """The supervisors over the cap, each the parent of the next."""
 
     def add(self, entry: Entry, worker: Worker, room: Resources, *, over_cap: bool) -> None:
         self.placed[entry.id], self._parents[entry.id] = (worker, room), entry.parent
@@ -43,12 +43,12 @@ class Supervisors:
             self._chain.remove(entry.id)
 
     def above(self, parent: int | None) -> list[int]:
-        """A supervisor, its own, and so on up, as far as they are placed."""
-        line = []
+        """Returns a supervisor, its parent, and so on up, as far as they are placed."""
+        ancestors = []
         while parent is not None and parent in self.placed:
-            line.append(parent)
+            ancestors.append(parent)
             parent = self._parents[parent]
-        return line
+        return ancestors
 
     def all_wait_for(self, entry: Entry) -> bool:
         return len(self.above(entry.parent)) == len(self.placed)
@@ -60,7 +60,7 @@ class Supervisors:
         return self._beside.get(worker, worker.size)
 
     def under_cap(self, need: Resources, fraction: float, limit: int | None, pools: Pools) -> int:
-        """How many more supervisors of this size the cap allows."""
+        """Returns how many more supervisors of this size the cap allows."""
         sizes = [(pool.size, pool.max_workers * fraction) for pool in pools.values()]
         counts_memory = all(size.memory is not None for size, _ in sizes)
         share = Resources(
@@ -79,7 +79,7 @@ class Supervisors:
         return entry.parent == self._chain[-1] if self._chain else entry.parent in self.placed
 
     def new_hosts(self, fitting: Iterable[str], pools: Pools) -> dict[str, int]:
-        """How many more workers of each pool may host supervisors, leaving a whole one of its size."""
+        """Returns how many more workers of each pool may host supervisors, and leave one as large free."""
         whole = self._whole_workers(pools)
 
         def has_stand_in(name: str) -> bool:
@@ -91,7 +91,7 @@ class Supervisors:
     def leaves_room(
         self, worker: Worker, need: Resources, children: Iterable[Resources], pools: Pools
     ) -> bool:
-        """Whether each of `children` could still run somewhere, were a supervisor placed on `worker`."""
+        """Returns whether each of `children` could still run, were a supervisor placed on `worker`."""
         whole = self._whole_workers(pools)
         if not self.hosts(worker):
             whole[worker.pool] -= 1

@@ -13,7 +13,7 @@ MOST_REQUESTS = 1000  # Past this there is no estimate, so that asking for one s
 
 
 def time_left(scheduler: Scheduler, now: float) -> TimeLeft | None:
-    """The longer of two bounds: all the work spread over the workers, and the longest chain of kinds."""
+    """Returns the longer of all the work spread over the workers, and the longest chain of kinds."""
     if not 0 < len(scheduler.due) <= MOST_REQUESTS:
         return None
     ages = defaultdict[Request, list[float]](list)
@@ -41,7 +41,7 @@ def time_left(scheduler: Scheduler, now: float) -> TimeLeft | None:
 
 
 def _lanes(scheduler: Scheduler, request: Request, workers: Counter[str]) -> int:
-    """How many run at once: on these workers, by pool, or if none will do then on all that there may be."""
+    """Returns how many such tasks run at once on `workers` or, if none will do, on the pools when full."""
     pools, need = scheduler.escalation.pools, scheduler.escalation.allocation(request, Progress(), None)
     each = {name: size.how_many(need._replace(time=None)) for name, size in open_to(request, pools).items()}
     live = sum(each.get(pool, 0) * count for pool, count in workers.items())

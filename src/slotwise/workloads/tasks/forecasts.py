@@ -9,7 +9,7 @@ from slotwise.scheduling.queues import Queue
 from slotwise.scheduling.scheduler import Scheduler
 
 _MOST_QUEUES, _MOST_RUNNING = 128, 1024
-"""That get a forecast, so that a tick stays short. The rest are taken to run long."""
+"""How many queues and running tasks get a forecast, so that a tick stays short. The rest count as long."""
 
 
 class Forecasts:
@@ -18,6 +18,7 @@ class Forecasts:
         self._waiting_since: dict[Queue, float] = {}
 
     def demand(self, found: Sequence[tuple[Queue, Demand]], now: float) -> tuple[Demand, ...]:
+        """Returns the demands with their forecasts, and notes since when each queue has waited."""
         demands = [demand for _, demand in found]
         forecasting, before = self._scheduler.placement.packer.forecasting, self._waiting_since
         self._waiting_since = {}
@@ -29,7 +30,7 @@ class Forecasts:
         return tuple(demands)
 
     def running(self, pool: str, now: float) -> dict[str, tuple[Running, ...]]:
-        """By worker."""
+        """Returns, by worker, the running tasks whose end can be forecast."""
         scheduler, found = self._scheduler, dict[str, list[Running]]()
         if not (self._waiting_since and pool in scheduler.placement.packer.forecasting):
             return {}
