@@ -13,7 +13,7 @@ from slotwise.scheduling.escalation import Escalation
 from slotwise.scheduling.fleet import Fleet, Worker
 from slotwise.scheduling.lines import Line
 from slotwise.scheduling.packing import Packer
-from slotwise.scheduling.queues import UNTRIED, Cohort, Queue, Queues
+from slotwise.scheduling.queues import UNTRIED, Group, Queue, Queues
 from slotwise.scheduling.reservation import Reservation, free_at
 from slotwise.scheduling.run_times import RunTimes
 from slotwise.scheduling.supervisors import PLAIN_CHILD, Supervisors
@@ -128,18 +128,18 @@ class Placement:
         )
         return min(ahead, key=lambda queue: queue.rank, default=None)
 
-    def demand(self, ending: int = 0, starts_in: float = 0) -> list[tuple[Cohort, Demand]]:
+    def demand(self, ending: int = 0, starts_in: float = 0) -> list[tuple[Group, Demand]]:
         """Returns what waits for room, most urgent first.
 
         Work above a limit or a cap asks for no worker. `ending` tasks are counted as if they had ended.
         """
-        found: list[tuple[Cohort, Demand]] = []
+        found: list[tuple[Group, Demand]] = []
         limit, sorts_found = self.limit, set[bool]()  # Supervisors, other tasks, or both.
         left = None if limit is None else limit - self.fleet.running + ending
-        for cohort in self.queues.cohorts():
-            queue = cohort.sample
+        for group in self.queues.groups():
+            queue = group.sample
             is_supervisor = queue.shape.request.supervisor
-            count, pools = self.allowance(queue, cohort.tasks, ending), queue.pools
+            count, pools = self.allowance(queue, group.tasks, ending), queue.pools
             if left is not None:
                 # What is allowed past the limit is one supervisor and one other task, not one a queue.
                 count = min(count, max(left, 0 if is_supervisor in sorts_found else 1))
@@ -149,15 +149,15 @@ class Placement:
                 count = min(count, most)
             if count and pools:
                 demand = Demand(
-                    cohort.need,
+                    group.need,
                     count,
-                    cohort.kind,
+                    group.kind,
                     tuple(sorted(pools)),
                     queue.shape.alone,
-                    self._run_times.longest(cohort.kind),
+                    self._run_times.longest(group.kind),
                     starts_in=starts_in,
                 )
-                found.append((cohort, demand))
+                found.append((group, demand))
                 sorts_found.add(is_supervisor)
         return found
 
@@ -356,7 +356,7 @@ class Placement:
         supervisors, pools = self.supervisors, self._escalation.pools
         children = {PLAIN_CHILD} | {
             other.need
-            for other in self.queues.cohorts()
+            for other in self.queues.groups()
             if other.sample.shape.is_child
             and other.sample.pools
             and not other.sample.shape.request.supervisor

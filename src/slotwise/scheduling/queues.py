@@ -46,7 +46,7 @@ class Shape(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class Band:
+class SimilarQueues:
     """The queues of a line that need about the same memory and time, and their sums."""
 
     key: tuple[Hashable, int | None, int | None]
@@ -79,23 +79,23 @@ class Queue:
     is_blocked: bool = False
     """It found no room, so only room that has come free since is worth a look."""
     line: Line["Queue"] = field(init=False)
-    band: Band = field(init=False)
+    similar: SimilarQueues = field(init=False)
 
     @property
     def head(self) -> Entry:
         return self.entries[id_of(self.rank)]
 
 
-class Cohort(NamedTuple):
-    """Ready tasks that are planned for and explained together: a queue, or the rest of a band."""
+class Group(NamedTuple):
+    """Ready tasks that are planned for and explained together: one queue, or many similar ones."""
 
-    key: Queue | Band
+    key: Queue | SimilarQueues
     sample: Queue
     tasks: int
     need: Resources
-    """For a band, the mean."""
+    """What each task needs. For similar queues, it is their mean."""
     kind: str
-    """For a band, empty."""
+    """The tasks' kind. For similar queues, it is empty."""
 
     @property
     def is_queue(self) -> bool:
@@ -108,7 +108,7 @@ class Queues:
         self._by_shape: dict[_ShapeFields, Queue] = {}
         self._queue_of: dict[int, Queue] = {}
         self._lines: dict[Hashable, Line[Queue]] = {}
-        self._bands: dict[Hashable, Band] = {}
+        self._similar: dict[Hashable, SimilarQueues] = {}
         self._by_kind: dict[str, dict[Queue, None]] = {}
         self.lines = self._lines.values()
         self.untried = 0
@@ -139,7 +139,7 @@ class Queues:
             ranks = [entry.rank for entry in alike.values()]
             queue = self._queue_for(key, min(ranks))
             queue.entries |= alike
-            queue.band.count(queue.need, len(alike))
+            queue.similar.count(queue.need, len(alike))
             for rank in ranks:
                 heapq.heappush(queue.heap, rank)
             self._queue_of |= dict.fromkeys(alike, queue)
@@ -167,7 +167,7 @@ class Queues:
             return
         entries, heap = queue.entries, queue.heap
         del entries[entry.id]
-        queue.band.count(queue.need, -1)
+        queue.similar.count(queue.need, -1)
         add(self.priorities, entry.priority, -1)
         if not entries:
             self._unfile(queue)
@@ -207,27 +207,26 @@ class Queues:
         if queue.sized_at != self._escalation.sizer.lessons and self._escalation.learns(queue.shape.request):
             self._resize(queue)
 
-    def cohorts(self) -> list[Cohort]:
-        """All the ready tasks: the first queues in order, and then the bands. There are never very many."""
+    def groups(self) -> list[Group]:
+        """Returns all ready tasks in few groups: the first queues in order, then the rest by similarity."""
         front = self._front()
-        cohorts = [
-            Cohort(each, each, len(each.entries), each.need, each.shape.request.kind) for each in front
-        ]
+        groups = [Group(each, each, len(each.entries), each.need, each.shape.request.kind) for each in front]
         if len(front) == len(self._by_shape):
-            return cohorts
-        taken = defaultdict[Band, Band](lambda: Band((None, None, None)))
+            return groups
+        taken = defaultdict[SimilarQueues, SimilarQueues](lambda: SimilarQueues((None, None, None)))
         for queue in front:
-            taken[queue.band].count(queue.need, len(queue.entries))
-        for band in self._bands.values():
-            if tasks := band.tasks - taken[band].tasks:
-                sample = next(reversed(band.queues))
+            taken[queue.similar].count(queue.need, len(queue.entries))
+        for similar in self._similar.values():
+            in_front = taken[similar]
+            if tasks := similar.tasks - in_front.tasks:
+                sample = next(reversed(similar.queues))
                 need = sample.need._replace(
-                    memory=sample.need.memory and (band.memory - taken[band].memory) // tasks,
+                    memory=sample.need.memory and (similar.memory - in_front.memory) // tasks,
                     # Rounded down, since a sum of floats drifts.
-                    time=sample.need.time and max(1, math.floor((band.time - taken[band].time) / tasks)),
+                    time=sample.need.time and max(1, math.floor((similar.time - in_front.time) / tasks)),
                 )
-                cohorts.append(Cohort(band, sample, tasks, need, ""))
-        return cohorts
+                groups.append(Group(similar, sample, tasks, need, ""))
+        return groups
 
     def _front(self) -> list[Queue]:
         """Returns the first queues, with some of every line, so that a long line hides no other."""
@@ -252,21 +251,21 @@ class Queues:
         )
         key = line_key, rounded_up(need.memory), rounded_up(math.ceil(need.time or 0))
         queue.line = self._lines.get(line_key) or self._lines.setdefault(line_key, Line())
-        queue.band = self._bands.get(key) or self._bands.setdefault(key, Band(key))
+        queue.similar = self._similar.get(key) or self._similar.setdefault(key, SimilarQueues(key))
         queue.line.add(queue.rank, _size_in_line(queue), queue)
-        queue.band.queues[queue] = None
-        queue.band.count(need, len(queue.entries))
+        queue.similar.queues[queue] = None
+        queue.similar.count(need, len(queue.entries))
         self.untried += not queue.is_blocked
 
     def _unfile(self, queue: Queue) -> None:
         queue.line.remove(queue.rank)
-        del queue.band.queues[queue]
-        queue.band.count(queue.need, -len(queue.entries))
+        del queue.similar.queues[queue]
+        queue.similar.count(queue.need, -len(queue.entries))
         self.untried -= not queue.is_blocked
-        if not queue.band.queues:
-            del self._bands[queue.band.key]
+        if not queue.similar.queues:
+            del self._similar[queue.similar.key]
         if not queue.line:
-            del self._lines[queue.band.key[0]]
+            del self._lines[queue.similar.key[0]]
 
     def _move(self, queue: Queue, rank: int) -> None:
         queue.line.add(rank, _size_in_line(queue), queue)

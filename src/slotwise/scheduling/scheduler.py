@@ -218,11 +218,11 @@ class Scheduler:
         placed = [self.tasks[id] for id in supervisors.placed]
         if any(entry.evicted or entry.cancelled or not self._children[entry.id] for entry in placed):
             return
-        samples = (cohort.sample for cohort in self.queues.cohorts())
+        samples = (group.sample for group in self.queues.groups())
         children = [queue for queue in samples if queue.shape.is_child and queue.pools]
         room_is_coming = not all(worker.open for worker in self.fleet.workers.values()) or any(
-            cohort.sample.shape.is_child and placement.growing.intersection(demand.pools)
-            for cohort, demand in placement.demand()
+            group.sample.shape.is_child and placement.growing.intersection(demand.pools)
+            for group, demand in placement.demand()
         )
         if not children or room_is_coming:
             return

@@ -21,7 +21,7 @@ from slotwise.model.units import format_size
 from slotwise.model.workers import Member
 from slotwise.scheduling.entries import Assign, Entry, Finish, Instruction, Kill, Recall, Retry, Unblock
 from slotwise.scheduling.escalation import LONGEST_OVERLOAD_DELAY
-from slotwise.scheduling.queues import Band, Queue
+from slotwise.scheduling.queues import Queue, SimilarQueues
 from slotwise.scheduling.run_times import RunTimes
 from slotwise.scheduling.scheduler import Scheduler
 from slotwise.scheduling.sizing import Sizer
@@ -98,7 +98,7 @@ class Dispatcher:
         """No task starts."""
         self.only_batch: int | None = None
         """No task of another batch that the store holds starts."""
-        self.outlooks: dict[Queue | Band, Outlook] = {}
+        self.outlooks: dict[Queue | SimilarQueues, Outlook] = {}
         """What the last plan expects to become of the waiting tasks."""
         self.unreadable = ""
         """Why the last task to be assigned could not be read. It waits, and is tried again."""

@@ -161,7 +161,7 @@ class Intake:
         dispatcher = self._dispatcher
         with self._store.lock:
             for queue in list(self._scheduler.queues):
-                outlook = dispatcher.outlooks.get(queue) or dispatcher.outlooks.get(queue.band)
+                outlook = dispatcher.outlooks.get(queue) or dispatcher.outlooks.get(queue.similar)
                 obstacles = f" ({in_words(outlook.obstacles)})" if outlook and outlook.obstacles else ""
                 dispatcher.cancel(list(queue.entries.values()), f"no worker ever came for it{obstacles}")
             dispatcher.flush()

@@ -13,7 +13,7 @@ from slotwise.scheduling.capacity import misfit
 from slotwise.scheduling.entries import Entry
 from slotwise.scheduling.gates import Gates
 from slotwise.scheduling.placement import Placement
-from slotwise.scheduling.queues import MOST_APART, Band, Cohort, Queue
+from slotwise.scheduling.queues import MOST_APART, Group, Queue, SimilarQueues
 from slotwise.workloads.tasks.dispatcher import Dispatcher
 
 _MOST_KINDS_NAMED = 3  # It stays a sentence.
@@ -32,10 +32,10 @@ _WAITS = {
 def waiting(dispatcher: Dispatcher) -> list[Waiting]:
     """Returns every waiting task, in groups with one reason. Its cost does not grow with their number."""
     scheduler, tasks = dispatcher.scheduler, dispatcher.scheduler.tasks
-    groups = [
-        (cohort.kind, count, reasons)
-        for cohort in scheduler.queues.cohorts()
-        for count, reasons in _stretches(dispatcher, cohort)
+    counts = [
+        (group.kind, count, reasons)
+        for group in scheduler.queues.groups()
+        for count, reasons in _stretches(dispatcher, group)
     ]
     assigned = [entry for worker in scheduler.fleet.workers.values() for entry in worker.tasks]
     held = scheduler.held - sum(entry.priority < 1 for entry in assigned)
@@ -49,7 +49,7 @@ def waiting(dispatcher: Dispatcher) -> list[Waiting]:
     measuring = sum(entry.priority >= 1 for entry in dispatcher.measuring)
     blocked = len(tasks) - len(scheduler.queues) - len(assigned) - held - delayed - measuring
     named = list(islice(_dependencies(scheduler.gates), MOST_APART))
-    groups += [
+    counts += [
         ("", sum(entry.started is None for entry in assigned), (Why.ASSIGNED(),)),
         ("", delayed, (Why.DELAYED(),)),
         ("", measuring, (Why.MEASURING(),)),
@@ -59,7 +59,7 @@ def waiting(dispatcher: Dispatcher) -> list[Waiting]:
     ]
     return [
         Waiting(kind, count, _WAITS[reasons[0].why], in_words(reasons), codes(reasons))
-        for kind, count, reasons in groups
+        for kind, count, reasons in counts
         if count > 0
     ]
 
@@ -67,21 +67,19 @@ def waiting(dispatcher: Dispatcher) -> list[Waiting]:
 def why_waiting(dispatcher: Dispatcher, tasks: Iterable[int]) -> dict[int, tuple[Reasons, int]]:
     """Returns, by id, the reasons and how many like it are ahead. It takes the store's lock itself."""
     scheduler, queues = dispatcher.scheduler, dispatcher.scheduler.queues
-    found, queued = dict[int, tuple[Reasons, int]](), defaultdict[Queue | Band, list[Entry]](list)
+    found, queued = dict[int, tuple[Reasons, int]](), defaultdict[Queue | SimilarQueues, list[Entry]](list)
     copies = []
     with dispatcher.store.lock:
-        cohorts = {cohort.key: cohort for cohort in queues.cohorts()}
+        groups = {group.key: group for group in queues.groups()}
         for entry in filter(None, map(scheduler.tasks.get, tasks)):
             if (queue := queues.of(entry)) and not entry.cancelled:
-                queued[queue if queue in cohorts else queue.band].append(entry)
+                queued[queue if queue in groups else queue.similar].append(entry)
             elif entry.started is None:
                 found[entry.id] = (_why_in_no_queue(dispatcher, entry),), 0
         for key, own in queued.items():
-            members = (
-                [key] if isinstance(key, Queue) else [each for each in key.queues if each not in cohorts]
-            )
+            members = [key] if isinstance(key, Queue) else [each for each in key.queues if each not in groups]
             entries = [list(queue.entries.values()) for queue in members]
-            copies.append((own, entries, list(_stretches(dispatcher, cohorts[key]))))
+            copies.append((own, entries, list(_stretches(dispatcher, groups[key]))))
     # A queue may hold a million tasks, so it is sorted with no lock held.
     for own, entries, stretches in copies:
         ranks = sorted(entry.rank for queue_entries in entries for entry in queue_entries)
@@ -117,18 +115,18 @@ def _dependencies(gates: Gates) -> Iterator[tuple[str, int, Reasons]]:
         yield kind, count, (Why.DEPENDENCY(which=names and f": {names}"),)
 
 
-def _stretches(dispatcher: Dispatcher, cohort: Cohort) -> Iterator[tuple[int, Reasons]]:
-    """Yields the cohort from its head, as runs of tasks that wait for the same reasons."""
-    queue, placement = cohort.sample, dispatcher.scheduler.placement
+def _stretches(dispatcher: Dispatcher, group: Group) -> Iterator[tuple[int, Reasons]]:
+    """Yields the group from its head, as runs of tasks that wait for the same reasons."""
+    queue, placement = group.sample, dispatcher.scheduler.placement
     if reason := _why_none_starts(dispatcher, queue):
-        yield cohort.tasks, (reason,)
+        yield group.tasks, (reason,)
         return
-    allowed = placement.allowance(queue, cohort.tasks)
-    outlook = dispatcher.outlooks.get(cohort.key, Outlook())
+    allowed = placement.allowance(queue, group.tasks)
+    outlook = dispatcher.outlooks.get(group.key, Outlook())
     booting = min(allowed, outlook.booting)
     yield booting, (Why.BOOTING(pool=outlook.pool),)
     supervisor = queue.shape.request.supervisor
-    need = f"{'' if cohort.is_queue else 'about '}{cohort.need}"
+    need = f"{'' if group.is_queue else 'about '}{group.need}"
     need += ", on a worker of its own" if queue.shape.alone else ""
     if supervisor and not outlook.obstacles and placement.supervisors.placed:
         reason = Why.LAST_ROOM()
@@ -137,7 +135,7 @@ def _stretches(dispatcher: Dispatcher, cohort: Cohort) -> Iterator[tuple[int, Re
     else:
         reason = Why.NO_ROOM(need=need)
     yield allowed - booting, (reason, *outlook.obstacles)
-    yield cohort.tasks - allowed, (_why_no_more(placement, supervisor, allowed),)
+    yield group.tasks - allowed, (_why_no_more(placement, supervisor, allowed),)
 
 
 def _why_none_starts(dispatcher: Dispatcher, queue: Queue) -> Reason | None:
@@ -152,7 +150,7 @@ def _why_none_starts(dispatcher: Dispatcher, queue: Queue) -> Reason | None:
 
 
 def _why_no_more(placement: Placement, supervisor: bool, allowed: int) -> Reason:
-    """Returns why only so many of a cohort may start, whatever room there is."""
+    """Returns why only so many of a group may start, whatever room there is."""
     limit = placement.limit
     is_under_limit = limit is None or placement.fleet.running + allowed < limit
     if supervisor and (is_under_limit or placement.supervisors.placed):

@@ -196,9 +196,9 @@ class Tasks(Workload):
         found = (
             [] if self._dispatcher.paused else self._scheduler.placement.demand(ahead.places, ahead.starts_in)
         )
-        found = [(cohort, replace(demand, source=cohort.key)) for cohort, demand in found]
-        apart = [(cohort.sample, demand) for cohort, demand in found if cohort.is_queue]
-        rest = [demand for cohort, demand in found if not cohort.is_queue]
+        found = [(group, replace(demand, source=group.key)) for group, demand in found]
+        apart = [(group.sample, demand) for group, demand in found if group.is_queue]
+        rest = [demand for group, demand in found if not group.is_queue]
         demand = (*self._forecasts.demand(apart, now), *rest, *ahead.restarts)
         return Backlog(demand, waiting_apps=int(bool(demand)), next_change=ahead.next_due)
 
