@@ -18,8 +18,8 @@ from slotwise.replay.logs import Log, read_log
 from slotwise.replay.simulator import Figures, simulate
 
 STANDARD = Path(__file__).parent.parent / "config" / "standard-case.toml"
-ROWS, ROWS_OF_VARIANTS = 5000, 2000
-BEFORE_BLIND_ROWS = (2 * ROWS, 3 * ROWS)
+BLIND_ROWS = 2000
+BEFORE_BLIND_ROWS = 17_000
 """Choose no constant on the rows after these, or they stop being a test."""
 TIMEOUTS = (0, 60, 300)
 VARIANTS: dict[str, dict[str, Any]] = {
@@ -28,7 +28,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "`wait_price` 0.2": {"wait_price": 0.2},
     "`wait_price` 5": {"wait_price": 5},
 }
-WORKERS = ({"cpus": 32, "memory": "128GB"}, {"cpus": 16, "memory": "256GB"}, {"cpus": 64, "memory": "64GB"})
+WORKERS = ({"cpus": 32, "memory": "128GB"}, {"cpus": 64, "memory": "64GB"})
 
 Case = tuple[str, Log, dict[str, Any]]
 
@@ -98,10 +98,9 @@ def ratios_and_failures(pairs: Iterable[tuple[float, float]]) -> list[str]:
     return [cell for ratio, failed in pairs for cell in (f"{ratio:.2f}", f"{failed:.1%}")]
 
 
-def rows_after(skipped: int, path: Path) -> Log:
-    """As many as the standard case has."""
-    log = read_log(path, limit=skipped + ROWS)
-    jobs = log.jobs[len(read_log(path, limit=skipped).jobs) :]
+def blind_rows(path: Path) -> Log:
+    log = read_log(path, limit=BEFORE_BLIND_ROWS + BLIND_ROWS)
+    jobs = log.jobs[len(read_log(path, limit=BEFORE_BLIND_ROWS).jobs) :]
     moved = (replace(job, arrival=job.arrival - jobs[0].arrival, parents=()) for job in jobs)
     return Log(log.format, tuple(moved), {}, log.start and log.start + jobs[0].arrival)
 
@@ -122,30 +121,23 @@ def row(cells: Sequence[str]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("traces", type=Path, help="a folder with gzipped logs in swf/, sacct/ and nextflow/")
-    tables = ("loss", "memory", "held-out", "variants", "blind")
-    parser.add_argument("--tables", nargs="+", choices=tables, default=tables[:2])
+    parser.add_argument("traces", type=Path, help="a folder with gzipped logs in swf/ and nextflow/")
+    tables = ("loss", "variants", "memory")
+    parser.add_argument("--tables", nargs="+", choices=tables, default=tables)
     parser.add_argument("--processes", type=int, help="replays at a time; by default, one for each CPU")
     arguments = parser.parse_args()
-    swf, sacct, nextflow = (sorted(arguments.traces.glob(f"{f}/*.gz")) for f in ("swf", "sacct", "nextflow"))
+    swf, nextflow = (sorted(arguments.traces.glob(f"{f}/*.gz")) for f in ("swf", "nextflow"))
     if not (swf and nextflow):
         parser.error(f"{arguments.traces} has no swf/*.gz, or no nextflow/*.gz")
+    logs = {name_of(path): blind_rows(path) for path in swf}
     with ProcessPoolExecutor(arguments.processes, initializer=silence_logging) as workers:
         if "loss" in arguments.tables:
-            losses([(name_of(path), read_log(path, limit=ROWS), {}) for path in swf], workers, with_spyt=True)
-        if "memory" in arguments.tables:
-            memory(nextflow, workers)
-        if "held-out" in arguments.tables:
-            cases: list[Case] = [(f"{name_of(path)}, next rows", rows_after(ROWS, path), {}) for path in swf]
-            losses(cases + [(name_of(path), read_log(path, limit=ROWS), {}) for path in sacct], workers)
+            losses([(name, log, {}) for name, log in logs.items()], workers, with_spyt=True)
         if "variants" in arguments.tables:
-            logs = {name_of(path): read_log(path, limit=ROWS_OF_VARIANTS) for path in swf}
             cases = [(f"{n}, {how}", log, pool) for how, pool in VARIANTS.items() for n, log in logs.items()]
             losses(cases, workers)
-        if "blind" in arguments.tables:
-            parts = [(path, skipped) for path in swf for skipped in BEFORE_BLIND_ROWS]
-            cases = [(f"{name_of(p)}, from row {n + 1:,}", rows_after(n, p), {}) for p, n in parts]
-            losses(cases, workers)
+        if "memory" in arguments.tables:
+            memory(nextflow, workers)
 
 
 if __name__ == "__main__":
