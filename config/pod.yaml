@@ -6,6 +6,7 @@ metadata:
   annotations:
     # slotwise releases idle workers itself. The node autoscaler should not evict busy ones.
     cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
+    karpenter.sh/do-not-disrupt: "true"
 spec:
   nodeSelector:
     accelerator: a100
