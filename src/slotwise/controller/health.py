@@ -114,13 +114,12 @@ class Health:
             self._first_listed = {job: self._first_listed.get(job, monotonic) for job in running}
         self.stragglers = [job for job in running if monotonic - self._first_listed[job] >= timeout]
         if failed_before is not None and reading.failed_jobs > failed_before and workers < reading.slots:
-            if failed := [job for job in workerless if job.state is JobState.ENDED]:
+            failed = [job for job in workerless if job.state is JobState.ENDED]
+            if failed or not any(job.state is JobState.ENDED for job in reading.jobs):
                 # Until the others have had time to boot, one bad host may be all that is wrong.
                 if self.probing and monotonic - self._probing_since >= 2 * self.boot_time:
                     self.stragglers = running
-                return _failure_of(failed[0])
-            if not any(job.state is JobState.ENDED for job in reading.jobs):
-                return "its jobs fail as they start"
+                return _failure_of(failed[0]) if failed else "its jobs fail as they start"
         if reading.running <= workers:
             self._short_since = None
         elif self._short_since is None:
