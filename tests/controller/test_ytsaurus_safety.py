@@ -2,6 +2,8 @@
 
 import re
 import shlex
+import socket
+from dataclasses import replace
 
 import pytest
 
@@ -321,3 +323,70 @@ def test_a_slot_with_no_worker_is_timed(yt, spyt):
     controller = yt.controller(min_workers=1)
     yt.run(11 * PERIOD)
     assert shown(controller).longest_boot == 10 * PERIOD
+
+
+def test_a_tick_before_the_first_worker_leaves_the_launcher_its_slot(yt, spyt):
+    yt.cluster.capacity = 1
+    spyt.launch(slots=None)
+    spyt.head.spec["alias"] = "*spark"
+    yt.cluster.publish(DISCOVERY_PATH, master=spyt.head, webui=spyt.master.ui.removeprefix("http://"))
+    yt.controller()
+    yt.run(3 * PERIOD)
+    assert spyt.operation.user_slots == 1
+    yt.cluster.capacity = 9
+    yt.cluster.announce(DISCOVERY_PATH, spyt.operation)
+    yt.run(6 * PERIOD)
+    assert spyt.operation.user_slots == 0
+
+
+@pytest.mark.parametrize("delay", [0.2, 3])
+def test_a_pool_shrinks_where_a_suspension_takes_effect_late(yt, spyt, delay):
+    yt.cluster.recent, yt.cluster.suspension_delay = False, delay
+    busy, *_ = spyt.launch(slots=3)
+    spyt.occupy(busy)
+    yt.controller()
+    yt.run(12 * PERIOD)
+    assert (list(spyt.workers.values()), spyt.operation.user_slots) == ([busy], 1)
+    assert spyt.operation.ended["aborted"] == (2 if delay < 1 else 6)
+
+
+@pytest.mark.parametrize("seconds_to_fail", [0, 5, 90, 10**6])
+@pytest.mark.parametrize(("workers", "archive"), [(1, True), (3, True), (3, False)])
+def test_an_own_operation_whose_workers_are_all_locked_out_is_replaced(yt, workers, archive, seconds_to_fail):
+    def controller(token, store=None):
+        yt.controllers.clear()
+        provider = {"kind": "ytsaurus", "proxy": "127.0.0.1", "start": {}}
+        made = yt.controller(store, provider=provider, spark=None, min_workers=workers)
+        launch = made.tasks.launch
+        made.tasks.launch = lambda *pool: replace(launch(*pool), secrets={"SLOTWISE_AGENT_TOKEN": token})
+        return made
+
+    def poll(job):
+        age = yt.clock.monotonic() - began.setdefault(job.id, yt.clock.monotonic())
+        return 1 if job.operation is old and age >= seconds_to_fail else None
+
+    first, began = controller("old"), {}
+    yt.run(PERIOD)
+    [old] = yt.cluster.operations.values()
+    yt.cluster.runner.poll, yt.cluster.archive = poll, archive
+    controller("new", first.store)
+    for _ in range(120):
+        if len(yt.cluster.operations) == 1:
+            yt.run(PERIOD)
+    assert [each.vault["SLOTWISE_AGENT_TOKEN"] for each in yt.cluster.operations.values()] == ["old", "new"]
+
+
+@pytest.mark.parametrize("enabled", ["true", "false"])
+def test_the_task_proxy_is_named_only_when_the_master_cannot_be_read(yt, spyt, enabled):
+    conf = {"spark.ytsaurus.taskProxy.enabled": enabled}
+    spyt.launch(slots=1, conf=conf)
+    controller = yt.controller(min_workers=1)
+    yt.run(PERIOD)
+    assert (shown(controller).stale, shown(controller).warnings) == ("", ())
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        webui = f"127.0.0.1:{deaf.getsockname()[1]}"
+        yt.cluster.publish(DISCOVERY_PATH, children=[spyt.operation], webui=webui, conf=conf)
+        yt.run(6 * PERIOD)
+    assert "No Spark master" in shown(controller).stale
+    assert ("task proxy" in shown(controller).stale) is (enabled == "true")

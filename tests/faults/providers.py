@@ -218,6 +218,10 @@ class Ytsaurus:
         if self._theirs and command == "suspend_operation":
             # The API has no way to suspend only what is not suspended, so this race is nobody's fault.
             return httpx.Response(503)
+        self._cluster.connected = not self._world.has("forgotten alias")
+        if command == "suspend_operation":
+            is_late = self._world.strikes("late suspension")
+            self._cluster.suspension_delay = self._world.random.uniform(0, 5) if is_late else 0
         response = self._proxy.handle(request)
         require(not self._theirs or self._theirs.suspended, "another's suspension is never undone")
         for operation in self._operations():

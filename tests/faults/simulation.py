@@ -338,7 +338,7 @@ class Site:
         machine = random.choice(alive) if alive else None
         clusters = [pool for pool in self.pools.values() if isinstance(pool, Ytsaurus)]
         match blow:
-            case "full disk" | "503 storm" | "partial listings":
+            case "full disk" | "503 storm" | "partial listings" | "forgotten alias":
                 world.begin(blow, seconds)
             case "clock jump":
                 random.choice((self, machine or self)).clock.epoch += random.uniform(-1, 1) * JUMP_SECONDS

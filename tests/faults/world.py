@@ -20,11 +20,13 @@ ODDS = {
     "timeout after taking effect": 0.15,
     "request that arrives late": 0.25,
     "job that brings up no worker": 0.15,
+    "late suspension": 0.5,
 }
 """At each step where it can happen."""
 BLOWS = (
     *("crash", "full disk", "clock jump", "503 storm", "partial listings", "another's suspension"),
     *("dropped connection", "cut network", "dead worker", "preempted worker", "frozen worker"),
+    "forgotten alias",
 )
 """These strike at random times."""
 SPARK_ODDS = {

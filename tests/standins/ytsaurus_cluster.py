@@ -69,6 +69,8 @@ class Operation:
     type: str = "vanilla"
     state: str = "running"
     suspended: bool = False
+    schedules_until: float = 0
+    """A suspended operation is still given jobs until then."""
     alerts: dict = field(default_factory=dict)
     patched_counts: dict = field(default_factory=dict)
     error: dict | None = None
@@ -127,6 +129,12 @@ class Cluster:
     capacity: float = float("inf")
     """Room for this many jobs in all."""
     tree: str = "default"
+    offloads_to: tuple = ()
+    """Trees that the scheduler's pool adds to each operation. Only a recent server lets a spec opt out."""
+    suspension_delay: float = 0
+    """Older servers notice a suspension at their next fair-share update."""
+    connected: bool = True
+    """While the scheduler reconnects to its master, it knows no alias and takes no command."""
 
     def __post_init__(self):
         self.operations, self.jobs, self.aliases = {}, {}, {}
@@ -141,9 +149,9 @@ class Cluster:
             rival = self.aliases.get(spec.get("alias"))
             if rival and rival.state not in FINAL:
                 raise YtError(1, "Operation alias is already used by an operation")
-            limits = {
-                tree: dict(spec.get("resource_limits", {})) for tree in spec.get("pool_trees", [self.tree])
-            }
+            added = () if self.recent and spec.get("allow_offloading") is False else self.offloads_to
+            trees = (*spec.get("pool_trees", [self.tree]), *added)
+            limits = {tree: dict(spec.get("resource_limits", {})) for tree in trees}
             operation = Operation(self._new_id("3e8"), spec, spec.pop("secure_vault", {}), limits)
             self.operations[operation.id] = operation
             if "alias" in spec:
@@ -177,8 +185,14 @@ class Cluster:
                 nodes[f"{root}/webui/{webui}"] = None
             self.cypress = nodes
 
+    def announce(self, base, operation):
+        """Add an operation to a discovery folder, as each of its workers does once it has started."""
+        self.cypress[f"{base}/discovery/children_operations/{operation.id}"] = None
+
     def suspend(self, operation, reason=None):
         with self.lock:
+            if not operation.suspended:
+                operation.schedules_until = self.clock.monotonic() + self.suspension_delay
             operation.suspended = True
             if reason and self.recent:
                 operation.alerts["operation_suspended"] = {
@@ -282,7 +296,8 @@ class Cluster:
         room = min(
             limit - len(jobs), self.capacity - sum(len(each.running) for each in self.operations.values())
         )
-        for task in () if operation.suspended else operation.spec["tasks"]:
+        is_held = operation.suspended and self.clock.monotonic() >= operation.schedules_until
+        for task in () if is_held else operation.spec["tasks"]:
             for _ in range(int(min(room, operation.pending(task)))):
                 self._start_job(operation, task, tree)
                 room -= 1

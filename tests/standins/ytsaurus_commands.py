@@ -17,7 +17,8 @@ class Commands:
         self._started = {}
 
     def get(self, path, return_only_value=False, **_):
-        value = self._node(path)
+        is_status = path == "//sys/scheduler/orchid/scheduler/service/connected"
+        value = self.cluster.connected if is_status else self._node(path)
         return value if return_only_value else {"value": value}
 
     def list(self, path, return_only_value=False, **_):
@@ -35,7 +36,8 @@ class Commands:
         operation = self._operation(which, missing=1915)
         counters = self.cluster.lagging_counters(operation)
         trees = {
-            tree: {"pool": "root", "resource_limits": limits} for tree, limits in operation.limits.items()
+            tree: {"pool": "root", "resource_limits": limits, "offloading": tree in self.cluster.offloads_to}
+            for tree, limits in sorted(operation.limits.items())
         }
         document = {
             **{
@@ -82,6 +84,7 @@ class Commands:
         }
 
     def start_operation(self, operation_type, spec, mutation_id=None, retry=False, **_):
+        self._require_scheduler()
         if mutation_id in self._started:
             if not retry:
                 raise YtError(1, 'Duplicate request is not marked as "retry"')
@@ -173,16 +176,24 @@ class Commands:
         if ("operation_id" in which) == ("operation_alias" in which):
             raise YtError(1, "Exactly one of operation_id and operation_alias should be set")
         if alias := which.get("operation_alias"):
-            if alias in self.cluster.aliases:
+            if alias in self.cluster.aliases and self.cluster.connected:
                 return self.cluster.aliases[alias]
             if self.cluster.archive:
+                for operation in reversed(self.cluster.operations.values()):
+                    if operation.spec.get("alias") == alias and operation.state in FINAL:
+                        return operation
                 raise YtError(1, "Operation alias is unknown")
             raise YtError(500, "Error resolving path //sys/operations_archive/operation_aliases")
         if which["operation_id"] not in self.cluster.operations:
             raise YtError(missing, f"No such operation {which['operation_id']}")
         return self.cluster.operations[which["operation_id"]]
 
+    def _require_scheduler(self):
+        if not self.cluster.connected:
+            raise YtError(218, "Master is not connected")
+
     def _scheduled(self, which):
+        self._require_scheduler()
         operation = self._operation(which, missing=200)
         if operation.state in FINAL:
             raise YtError(200, f"No such operation {operation.id}")

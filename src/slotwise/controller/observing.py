@@ -31,6 +31,8 @@ def observe(
         with store.lock:
             asked = workload.jobs_to_look_up(pool.name)
         reading = pool.provider.observe(asked)
+        if problems and reading.if_workload_unreachable:
+            problems.append(UnreachableError(reading.if_workload_unreachable))
     except UnreachableError as error:
         problems.append(error)
     with store.lock:

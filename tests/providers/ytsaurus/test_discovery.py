@@ -96,3 +96,33 @@ def test_the_rival_is_found_from_the_operation_alone_if_its_path_may_be_read(sit
     assert site.provider().observe().rival == ""
     with pytest.raises(RefusedError, match="needs to read the discovery path"):
         site.provider(BASE, operation="*spark_workers").observe()
+
+
+@pytest.mark.parametrize("path", [BASE, None])
+def test_one_slot_stays_until_the_launcher_has_seen_a_worker_and_not_after_a_wipe(site, path):
+    site.cluster.capacity = 0
+    workers = site.workers(None, task={"environment": {"SPARK_BASE_DISCOVERY_PATH": BASE}})
+    master = operation_of(site, "master", alias="*spark")
+    site.cluster.publish(BASE, master=master)
+    for _restart in range(2):
+        site.provider(path).resize(0, [], list)
+        assert workers.user_slots == 1
+        assert "spark-launch-yt" in site.provider(path).observe().keeps_one_slot
+    site.cluster.announce(BASE, workers)
+    site.provider(path).resize(0, [], list)
+    site.cluster.publish(BASE, master=master)
+    assert (workers.user_slots, site.provider(path).observe().keeps_one_slot) == (0, "")
+
+
+def test_an_operation_that_spyt_did_not_launch_goes_to_zero_unpublished(site):
+    workers = site.workers(1)
+    site.cluster.publish(BASE)
+    site.provider(BASE, operation="*spark_workers").resize(0, list(workers.running), list)
+    assert workers.user_slots == 0
+
+
+def test_the_executors_of_a_direct_submit_are_refused(site):
+    executors = operation_of(site, "executor")
+    with pytest.raises(RefusedError, match="its driver scales"):
+        site.provider(operation=executors.id).resize(0, [], list)
+    assert site.proxy.changes() == []

@@ -44,12 +44,24 @@ def test_the_spec_comes_from_the_pool_and_only_the_vault_has_its_secrets(site):
 
 def test_a_new_controller_adopts_the_operation(site):
     _, operation = started(site, 2)
-    site.journal.clear()
     provider = site.provider(start={})
     assert provider.observe().running == 2
     provider.resize(0, list(operation.running), list)
     provider.resize(1, [], list)
     assert (len(site.cluster.operations), len(operation.running)) == (1, 1)
+
+
+def test_an_operation_with_no_notes_and_no_digest_of_its_secrets_is_managed_and_renewed_at_zero(site):
+    _, old = started(site, 2)
+    site.journal.clear()
+    old.spec["annotations"] = {"slotwise_launch": old.spec["annotations"]["slotwise_launch"]}
+    provider = site.provider(start={})
+    assert provider.observe().running == 2
+    provider.resize(3, [], list)
+    assert len(old.running) == 3
+    provider.resize(0, list(old.running), list)
+    _, new = started(site, 1)
+    assert (old.state, len(new.running)) == ("aborted", 1)
 
 
 def test_a_start_that_timed_out_is_found_and_not_repeated(site):
@@ -107,3 +119,85 @@ def test_a_new_size_takes_effect_when_the_pool_next_grows_from_zero(site):
     provider.resize(0, list(old.running), list)
     _, new = started(site, 1)
     assert (old.state, new.spec["tasks"]["workers"]["memory_limit"]) == ("aborted", 8 * GB)
+
+
+def test_a_new_secret_takes_effect_when_the_pool_next_grows_from_zero(site):
+    provider, old = started(site, 1)
+    provider.resize(0, list(old.running), list)
+    site.launch = replace(site.launch, secrets={"TOKEN": "new"})
+    _, new = started(site, 1)
+    assert (old.state, new.vault) == ("aborted", {"TOKEN": "new"})
+
+
+def test_a_guess_at_a_secret_cannot_be_checked_against_the_spec(site):
+    _, first = started(site, 1)
+    site.cluster.finish(first, "aborted")
+    site.journal.clear()
+    _, second = started(site, 1)
+    assert first.vault == second.vault
+    assert first.spec != second.spec
+
+
+def test_a_busy_worker_keeps_an_outdated_operation_whose_new_jobs_fail(site):
+    provider, old = started(site, 2)
+    busy, failing = old.running.values()
+    site.launch = replace(site.launch, secrets={"TOKEN": "new"})
+    provider.observe()
+    site.cluster.fail_job(failing, 10_000, "refused")
+    site.settle()
+    provider.observe()
+    provider.resize(3, [], list)
+    began = site.clock.monotonic()
+    provider.resize(4, [], list)
+    assert site.clock.monotonic() == began
+    provider.resize(4, list(old.running), lambda jobs: set(jobs) - {busy.id})
+    assert (busy.state, old.suspended, len(site.cluster.operations)) == ("running", False, 1)
+
+
+@pytest.mark.parametrize("archive", [True, False])
+@pytest.mark.parametrize("has_forerunner", [True, False])
+def test_a_forgotten_alias_is_not_read_as_zero_jobs(site, archive, has_forerunner):
+    site.cluster.archive = archive
+    if has_forerunner:
+        site.cluster.finish(started(site, 1)[1], "aborted")
+    provider, _ = started(site, 2)
+    site.cluster.connected = False
+    assert provider.observe().running == site.provider(start={}).observe().running == 2
+    site.journal.clear()
+    with pytest.raises(UnavailableError, match="reconnecting"):
+        site.provider(start={}).observe()
+
+
+def test_a_reconnect_that_ends_between_two_requests_is_not_read_as_zero_jobs(site):
+    started(site, 2)
+    site.journal.clear()
+    site.cluster.connected = False
+    site.proxy.before("get", lambda: setattr(site.cluster, "connected", True))
+    assert site.provider(start={}).observe().running == 2
+
+
+def test_an_operation_is_started_without_the_right_to_read_the_schedulers_state(site):
+    site.proxy.fail("get", status=400, code=901, times=99)
+    assert len(started(site, 2)[1].running) == 2
+
+
+@pytest.mark.parametrize("tree", [None, "default"])
+def test_a_pool_that_offloads_adds_no_jobs(site, tree):
+    site.cluster.offloads_to = ("cloud",)
+    assert len(started(site, 2, pool_tree=tree)[1].running) == 2
+
+
+@pytest.mark.parametrize("tree", [None, "default"])
+def test_an_operation_in_several_trees_counts_them_all_and_reaches_zero(site, tree):
+    site.cluster.offloads_to, site.cluster.recent = ("cloud",), False
+    provider, operation = started(site, 2, pool_tree=tree)
+    *idle, busy = operation.running
+    assert (provider.observe().slots, operation.running[busy].tree) == (4, "cloud")
+    provider.resize(1, idle, list)
+    site.settle()
+    assert list(operation.running) == [busy]
+    provider.resize(3, [], list)
+    assert operation.limits == {"default": {"user_slots": 2}, "cloud": {"user_slots": 1}}
+    provider.resize(0, list(operation.running), list)
+    site.settle()
+    assert (provider.observe().slots, operation.running, site.cluster.preempted()) == (0, {}, [])

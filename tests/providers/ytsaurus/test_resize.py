@@ -292,3 +292,40 @@ def test_recovery_leaves_a_suspension_that_a_person_made_after_the_crash(site, r
     outwait_requests_in_flight(site, site.provider())
     assert operation.suspended
     assert operation.id not in site.journal.values()
+
+
+@pytest.mark.parametrize(("delay", "aborts"), [(0.2, 1), (1, 2), (5, 3), (100, 5)])
+def test_a_shrink_learns_how_late_a_suspension_takes_effect(site, delay, aborts):
+    site.cluster.recent, site.cluster.suspension_delay, site.cluster.abort_delay = False, delay, 0
+    operation, provider, times = site.workers(3), site.provider(), []
+    busy = next(iter(operation.running))
+    site.proxy.before("abort_job", lambda: times.append(site.clock.monotonic()), times=99)
+
+    def still_idle(jobs):
+        times.append(site.clock.monotonic())
+        return jobs
+
+    for slots in [2] * aborts + [1]:
+        provider.resize(slots, list(operation.running)[-1:], still_idle)
+        site.settle()
+    assert (list(operation.running), operation.ended["aborted"]) == ([busy], aborts + 1)
+    assert times[::2] == times[1::2]
+
+
+def test_aborts_end_where_a_suspension_never_takes_effect(site):
+    site.cluster.suspension_delay, site.cluster.abort_delay = float("inf"), 0
+    operation, provider = site.workers(1), site.provider()
+    for _ in range(5):
+        provider.resize(0, list(operation.running), list)
+    with pytest.raises(RefusedError, match="still started jobs"):
+        provider.resize(0, list(operation.running), list)
+    assert (operation.ended["aborted"], operation.suspended) == (5, False)
+
+
+def test_a_named_alias_is_followed_through_a_reconnect(site):
+    site.cluster.finish(site.workers(1), "aborted")
+    site.workers(2)
+    provider = site.provider()
+    provider.observe()
+    site.cluster.connected = False
+    assert provider.observe().running == 2

@@ -50,8 +50,8 @@ class Jobs:
                 return Job(job, JobState.RUNNING if state == "running" else JobState.PENDING)
         return None
 
-    def alive(self, operation: Operation) -> set[str]:
-        """Returns every job that holds a slot. This is fresher than the counters, and costs more."""
+    def alive(self, operation: Operation) -> dict[str, str | None]:
+        """Returns each job that holds a slot, with its pool tree. This is fresher than the counters."""
         # In this order, a job that starts between the two calls is in both lists, not in neither.
         return self._listed(operation, "waiting") | self._listed(operation, "running")
 
@@ -76,7 +76,7 @@ class Jobs:
             if Code.NO_SUCH_ALLOCATION not in error.codes:
                 raise
 
-    def _listed(self, operation: Operation, state: str) -> set[str]:
+    def _listed(self, operation: Operation, state: str) -> dict[str, str | None]:
         limit = operation.job_count + _ROOM_FOR_STALE_ROWS
         reply = self._proxy.read("list_jobs", operation_id=operation.id, job_state=state, limit=limit)
         with self._proxy.understanding(f"the jobs of {operation.id}"):
@@ -87,7 +87,7 @@ class Jobs:
                 raise UnavailableError(
                     f"YTsaurus at {self._proxy.url} listed only some jobs of {operation.id} ({cause})."
                 )
-            jobs = {row["id"] for row in reply["jobs"] if not row.get("is_stale")}
+            jobs = {row["id"]: row.get("pool_tree") for row in reply["jobs"] if not row.get("is_stale")}
         for job in jobs:
             self._remember(job)
         return jobs

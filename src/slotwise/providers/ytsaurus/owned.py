@@ -1,13 +1,14 @@
-"""The vanilla operation that slotwise starts for a pool. Its alias is all that is needed to find it again."""
+"""The vanilla operation that slotwise starts for a pool, and finds again by its alias."""
 
 import hashlib
+import hmac
 import json
+import secrets
 import shlex
 from typing import Any
 
 from slotwise.model.jobs import Launch
 from slotwise.providers.protocol import PoolContext, ProviderError, RefusedError, UnavailableError
-from slotwise.providers.ytsaurus.jobs import Jobs
 from slotwise.providers.ytsaurus.operations import ZERO_SLOTS_CHECK, Operation, Operations
 from slotwise.providers.ytsaurus.proxy import CommandError, Proxy
 from slotwise.providers.ytsaurus.settings import StartSettings
@@ -15,6 +16,9 @@ from slotwise.providers.ytsaurus.wire import Code
 
 _TASK = "workers"
 _FINGERPRINT = "slotwise_launch"
+_SECRETS_DIGEST = "slotwise_secrets"
+_DIGEST_KEY = "ytsaurus.digest_key"
+"""The journal's key to that digest. Anyone may read a spec, and could try guesses against a plain hash."""
 _MAX_FAILED_JOBS = 10_000  # High, since slotwise itself rests a pool whose jobs fail.
 
 
@@ -26,33 +30,35 @@ class OwnedOperation:
         context: PoolContext,
         proxy: Proxy,
         operations: Operations,
-        jobs: Jobs,
     ) -> None:
         self._settings, self._pool_tree, self._context = settings, pool_tree, context
-        self._proxy, self._operations, self._jobs = proxy, operations, jobs
+        self._proxy, self._operations = proxy, operations
         self.alias = f"*slotwise_{context.owner}_{context.pool}"
 
-    def start(self, slots: int) -> None:
+    def start(self, slots: int) -> str:
+        """Starts the operation, and returns its id."""
         launch = self._context.launch()
         spec = self._spec(launch)
-        spec["annotations"] = spec.get("annotations", {}) | {_FINGERPRINT: _fingerprint(spec)}
+        spec["annotations"] = spec.get("annotations", {}) | self._fingerprints(launch)
         spec["tasks"][_TASK]["job_count"] = max(slots, self._context.max_workers)
         spec |= {"resource_limits": {"user_slots": slots}, "secure_vault": dict(launch.secrets)}
         try:
-            self._proxy.change_once("start_operation", operation_type="vanilla", spec=spec)
+            reply = self._proxy.change_once("start_operation", operation_type="vanilla", spec=spec)
+            with self._proxy.understanding("the operation that it started"):
+                return str(reply["operation_id"])
         except UnavailableError:
             # Should it arrive later still, the server allows only one live operation with this alias.
             started = self._operations.find(self.alias)
             if started is None or started.ended:
                 raise
+            return started.id
 
-    def retire_if_outdated(self, operation: Operation) -> bool:
-        """Aborts an operation at zero whose spec is outdated, since a spec cannot be edited."""
-        if operation.state != "running" or operation.suspended or self._operations.slots(operation):
-            return False
-        wanted = _fingerprint(self._spec(self._context.launch()))
-        if operation.spec.get("annotations", {}).get(_FINGERPRINT) == wanted or self._jobs.alive(operation):
-            return False
+    def is_outdated(self, operation: Operation) -> bool:
+        """Returns whether the pool's spec or secrets have changed. Neither can be edited in an operation."""
+        found, wanted = operation.spec.get("annotations", {}), self._fingerprints(self._context.launch())
+        return any(found.get(name) != value for name, value in wanted.items())
+
+    def retire(self, operation: Operation) -> None:
         try:
             self._proxy.change(
                 "abort_operation",
@@ -62,7 +68,6 @@ class OwnedOperation:
         except CommandError as error:
             if Code.NOT_SCHEDULED not in error.codes:
                 raise
-        return True
 
     def raise_job_count(self, operation: Operation, slots: int) -> None:
         """Raises `job_count` to `max_workers`. Lowering it would abort jobs of the server's choice."""
@@ -80,6 +85,16 @@ class OwnedOperation:
                     f"above {operation.job_count}. Abort it when idle, and slotwise starts a larger one."
                 ) from error
             raise
+
+    def _fingerprints(self, launch: Launch) -> dict[str, str]:
+        journal = self._context.journal
+        if (key := journal.get(_DIGEST_KEY)) is None:
+            journal.put(_DIGEST_KEY, key := secrets.token_hex())
+        vault = json.dumps(dict(launch.secrets), sort_keys=True).encode()
+        return {
+            _FINGERPRINT: _fingerprint(self._spec(launch)),
+            _SECRETS_DIGEST: hmac.new(key.encode(), vault, "sha256").hexdigest(),
+        }
 
     def _spec(self, launch: Launch) -> dict[str, Any]:
         """Returns the operation's spec, without the secrets and the counts."""
@@ -102,6 +117,8 @@ class OwnedOperation:
             "title": f"slotwise pool {self._context.pool}",
             "max_failed_job_count": _MAX_FAILED_JOBS,
             ZERO_SLOTS_CHECK: False,
+            # Each tree that the scheduler's pool offloads to would get as many slots again.
+            "allow_offloading": False,
             **settings.spec,
             "alias": self.alias,
             "pool": settings.pool,
