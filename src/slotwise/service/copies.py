@@ -4,6 +4,7 @@ Copies share the identity by which workers are found, so only one may act. The s
 host, path and `identity` file with which it last acted.
 """
 
+import os
 import socket
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +13,7 @@ import msgspec
 
 from slotwise.client.connection import NotRunningError, living_owner
 from slotwise.model.errors import InputError
-from slotwise.model.ownership import AGENT_TOKEN_FILE
+from slotwise.model.ownership import AGENT_TOKEN_FILE, Owner
 from slotwise.store.controllers import has_anything_under_way
 from slotwise.store.database import Store
 
@@ -44,6 +45,10 @@ def make_home(folder: Path, store: Store) -> None:
 
 
 def refuse_if_served(original: Home) -> None:
+    """Raises InputError if a service is seen to run for the original."""
+    # A copy on another host may have the original's path, where this process would find only itself.
+    if (found := Owner.read(Path(original.path))) and found[:2] == (socket.gethostname(), os.getpid()):
+        return
     with suppress(NotRunningError):
         owner = living_owner(Path(original.path))
         raise InputError(f"cannot take over from {original}, which {owner} is serving. Stop that first.")
