@@ -50,22 +50,26 @@ class _Link:
             await socket.close()
 
 
-class _Desk:
+class _AgentsThread:
     """One thread that takes the store's lock for all agents, so that the event loop never waits for it."""
 
     def __init__(self, tasks: Tasks) -> None:
         self.agents, self._tasks = tasks.agents, tasks
-        self._thread = ThreadPoolExecutor(1, "agents")
+        self._executor = ThreadPoolExecutor(1, "agents")
         self._is_flush_due = False
 
     async def do(self, step: Callable[[], _Result]) -> _Result:
         """Take the step. One flush follows all the steps that are waiting by then."""
-        return await asyncio.wrap_future(self._thread.submit(self._take, step))
+        return await asyncio.wrap_future(self._executor.submit(self._take, step))
+
+    def close(self) -> None:
+        """Waits for the last flush, so that none meets a closed store."""
+        self._executor.shutdown()
 
     def _take(self, step: Callable[[], _Result]) -> _Result:
         if not self._is_flush_due:
             self._is_flush_due = True
-            self._thread.submit(self._flush)
+            self._executor.submit(self._flush)
         return step()
 
     def _flush(self) -> None:
@@ -78,19 +82,19 @@ class _Desk:
 
 class AgentsRoute:
     def __init__(self, service: Service) -> None:
-        self._tokens, self._desk = service.tokens, _Desk(service.controller.tasks)
+        self._tokens, self.thread = service.tokens, _AgentsThread(service.controller.tasks)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         socket = WebSocket(scope, receive, send)
         scheme, _, token = socket.headers.get("authorization", "").partition(" ")
         bearer = self._tokens.bearer(token.strip()) if scheme.lower() == "bearer" else None
         if bearer and bearer.role is Role.AGENT and scope["path"] == AGENT_ROUTE:
-            await _talk(socket, self._desk)
+            await _talk(socket, self.thread)
         else:
             await socket.close()
 
 
-async def _talk(socket: WebSocket, desk: _Desk) -> None:
+async def _talk(socket: WebSocket, thread: _AgentsThread) -> None:
     await socket.accept()
     link, session, writer = _Link(), None, None
     try:
@@ -98,7 +102,7 @@ async def _talk(socket: WebSocket, desk: _Desk) -> None:
         other = msgspec.msgpack.decode(first, type=Greeting)
         if other.protocol == PROTOCOL:
             hello = msgspec.msgpack.decode(first, type=Hello)
-            session, greeting = await desk.do(partial(desk.agents.greet, hello, link))
+            session, greeting = await thread.do(partial(thread.agents.greet, hello, link))
         else:
             refusal = (
                 f"the controller is slotwise {VERSION} (protocol {PROTOCOL}), "
@@ -111,7 +115,7 @@ async def _talk(socket: WebSocket, desk: _Desk) -> None:
             log.warning("refused an agent", reason=greeting.refusal)
         while session:
             report = _decode_report(await socket.receive_bytes())
-            await desk.do(partial(desk.agents.receive, session, report))
+            await thread.do(partial(thread.agents.receive, session, report))
     except (WebSocketDisconnect, TimeoutError, RuntimeError):
         pass
     except (msgspec.DecodeError, KeyError) as error:
@@ -119,5 +123,5 @@ async def _talk(socket: WebSocket, desk: _Desk) -> None:
     finally:
         link.close()
         if session:
-            await desk.do(partial(desk.agents.disconnected, session, link))
+            await thread.do(partial(thread.agents.disconnected, session, link))
         await (writer or link.write_to(socket, None))

@@ -19,12 +19,12 @@ class _Routes:
     """The HTTP routes are built at the first request. That takes half a second, and most runs get none."""
 
     def __init__(self, service: Service) -> None:
-        self._service, self._agents = service, AgentsRoute(service)
+        self._service, self.agents = service, AgentsRoute(service)
         self._http: asyncio.Task[ASGIApp] | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "websocket":
-            return await self._agents(scope, receive, send)
+            return await self.agents(scope, receive, send)
         self._http = self._http or asyncio.create_task(asyncio.to_thread(self._build))
         return await (await asyncio.shield(self._http))(scope, receive, send)
 
@@ -54,9 +54,9 @@ class _Server(uvicorn.Server):
 
 @contextmanager
 def serving(service: Service) -> Iterator[None]:
-    tls = service.listener.tls
+    tls, routes = service.listener.tls, _Routes(service)
     config = uvicorn.Config(
-        _Routes(service),
+        routes,
         interface="asgi3",
         loop="asyncio",  # uvloop would not call the listener's own `accept`.
         ws="websockets-sansio",
@@ -85,3 +85,4 @@ def serving(service: Service) -> Iterator[None]:
         service.stop_ticking()
         server.told_to_stop.set()
         thread.join()
+        routes.agents.thread.close()
