@@ -3,7 +3,6 @@
 import hashlib
 import math
 from dataclasses import replace
-from itertools import islice
 
 import structlog
 
@@ -208,6 +207,7 @@ class Agents:
         self._scheduler.remove_worker(session.member.id)
         self._roster.stop(session.member, why, self._clock.time())
         del self._dispatcher.sessions[session.member.id]
+        self._redialling.pop(session.member.id, None)
         session.unsent.clear()
         if session.link:
             session.link.send(Orders(session.heard, session.heard, 0, leave=True))
@@ -216,8 +216,7 @@ class Agents:
 
     def warnings(self) -> list[str]:
         since = self._clock.monotonic() - _REDIAL_SECONDS
-        self._redialling = {id: found for id, found in self._redialling.items() if found[0] > since}
-        return [warning for _, warning in islice(self._redialling.values(), _MOST_WARNINGS)]
+        return [warning for when, warning in self._redialling.values() if when > since][:_MOST_WARNINGS]
 
     def _store_output(self, session: Session, entry: Entry, piece: Output) -> None:
         dispatcher, size = self._dispatcher, len(piece.data)
