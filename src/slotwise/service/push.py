@@ -33,8 +33,10 @@ class Pusher:
         self._problem = ""
         self._client: httpx.Client | None = None
 
-    def push(self, settings: PushSettings, timeout: float = TIMEOUT) -> bool:
+    def push(self, settings: PushSettings | None, timeout: float = TIMEOUT) -> bool:
         """Post one batch, unless it is too soon after a failure. Returns whether to go on at once."""
+        if settings is None:
+            return False
         if settings != self._settings:
             self._settings, self._batch_size = settings, settings.batch_size
             self._pause, self._due = 0, -math.inf

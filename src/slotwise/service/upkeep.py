@@ -3,21 +3,18 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 import structlog
 
 from slotwise.controller.controller import Controller
 from slotwise.model.clock import Clock
 from slotwise.model.ownership import Owner
+from slotwise.service.push import Pusher
 from slotwise.service.ticker import Ticker
 from slotwise.store.allocation import save_basis
 from slotwise.store.database import StoreError
 from slotwise.store.outbox import outbox_size
 from slotwise.store.retention import Retention
-
-if TYPE_CHECKING:
-    from slotwise.service.push import Pusher
 
 log = structlog.get_logger()
 
@@ -39,22 +36,23 @@ def schedule_upkeep(controller: Controller, ticker: Ticker) -> None:
     }
     for name, sweep in sweeps.items():
         _while_busy(controller, ticker, name, _Paced(sweep, clock).work, _GAP)
-    _while_busy(controller, ticker, "push", _Pushing(controller).work, 0)
+    pusher = Pusher(store, clock)
+    _while_busy(controller, ticker, "push", lambda: pusher.push(controller.settings.records.push), 0)
     ticker.every("allocation basis", _PERIOD, lambda: _save_basis(controller))
 
 
 def finish(controller: Controller) -> None:
     """For when the ticker has stopped. What is not pushed in a few seconds waits for the next start."""
-    store, clock, pushing = controller.store, controller.clock, _Pushing(controller)
+    store, clock, settings = controller.store, controller.clock, controller.settings.records.push
     with suppress(StoreError):
         _save_basis(controller)
         store.commit()
-    if controller.tasks.stood_down:
+    if controller.tasks.stood_down or settings is None:
         return
-    deadline = clock.monotonic() + LAST_PUSH_SECONDS
-    while (left := deadline - clock.monotonic()) > 0 and pushing.work(left):
+    pusher, deadline = Pusher(store, clock), clock.monotonic() + LAST_PUSH_SECONDS
+    while (left := deadline - clock.monotonic()) > 0 and pusher.push(settings, left):
         pass
-    if controller.settings.records.push and (unpushed := outbox_size(store)):
+    if unpushed := outbox_size(store):
         log.warning("records are left to push at the next start", count=unpushed)
 
 
@@ -98,19 +96,3 @@ class _Paced:
         rest = min(_LONGEST_REST, _REST_PER_WORK * (self._spent + now - began))
         self._spent, self._due = 0, now + rest
         return False
-
-
-class _Pushing:
-    def __init__(self, controller: Controller) -> None:
-        self._controller = controller
-        self._pusher: Pusher | None = None
-
-    def work(self, timeout: float = math.inf) -> bool:
-        controller = self._controller
-        if (settings := controller.settings.records.push) is None:
-            return False
-        # Most runs push nothing, and start sooner without an HTTP client.
-        from slotwise.service.push import TIMEOUT, Pusher
-
-        self._pusher = self._pusher or Pusher(controller.store, controller.clock)
-        return self._pusher.push(settings, min(timeout, TIMEOUT))
