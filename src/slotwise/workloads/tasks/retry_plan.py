@@ -1,8 +1,8 @@
 """Which tasks of one batch a `retry` runs again, and in what order. Pure."""
 
-from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from graphlib import TopologicalSorter
 
 from slotwise.model.tasks import UNFINISHED, UNSUCCESSFUL, Blame, Request, Status
 from slotwise.store.reopening import StoredTask
@@ -60,21 +60,11 @@ def plan_retry(
 
 
 def _in_order(tasks: Sequence[StoredTask]) -> Iterator[StoredTask]:
-    """Each after those of them that it awaits."""
-    members = Counter(gate for task in tasks for gate in task.member_of)
-    waiters, closed_gates = defaultdict[int, list[StoredTask]](list), Counter[int]()
-    for task in tasks:
-        for gate in members.keys() & task.awaits:
-            waiters[gate].append(task)
-            closed_gates[task.id] += 1
-    ready = deque(task for task in tasks if not closed_gates[task.id])
-    while ready:
-        yield (task := ready.popleft())
+    """Yields each task after those of the tasks that it awaits."""
+    # A node is a gate's number, or a task's position in a tuple.
+    graph = TopologicalSorter[int | tuple[int]]()
+    for position, task in enumerate(tasks):
+        graph.add((position,), *task.awaits)
         for gate in task.member_of:
-            members[gate] -= 1
-            if members[gate]:
-                continue
-            for waiter in waiters[gate]:
-                closed_gates[waiter.id] -= 1
-                if not closed_gates[waiter.id]:
-                    ready.append(waiter)
+            graph.add(gate, (position,))
+    return (tasks[node[0]] for node in graph.static_order() if isinstance(node, tuple))
