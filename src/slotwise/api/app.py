@@ -11,6 +11,7 @@ from slotwise.api import calls, dashboard, status_drain, tasks, trace_audit_metr
 from slotwise.api.access import OPEN_ROUTES, Guard
 from slotwise.model.errors import FullDiskError, InputError, SlotwiseError
 from slotwise.model.version import VERSION
+from slotwise.records.page import Dashboard
 from slotwise.service.service import Service
 from slotwise.taskfiles.submissions import document_schema
 
@@ -31,7 +32,7 @@ class _Api(FastAPI):
 def build_app(service: Service) -> FastAPI:
     # FastAPI's documentation pages load their scripts from the internet.
     app = _Api(docs_url=None, redoc_url=None)
-    app.state.service = service
+    app.state.service, app.state.dashboard = service, Dashboard()
     for module in (calls, dashboard, status_drain, trace_audit_metrics, tasks):
         app.include_router(module.router)
     app.add_middleware(Guard, service=service)

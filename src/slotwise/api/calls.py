@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from starlette.concurrency import run_in_threadpool
 
 from slotwise.api.access import Reader, Submitter, TheService, selection_for
-from slotwise.api.tasks import accept, origin_of
+from slotwise.api.tasks import IdempotencyKey, accept, origin_of
 from slotwise.model.calls import INPUT_ROUTE, OBJECTS_ROUTE, TICKET_HEADER, Ticket
 from slotwise.model.errors import InputError
 from slotwise.model.resources import CPU
@@ -46,7 +46,7 @@ async def submit(
     request: Request,
     service: TheService,
     bearer: Submitter,
-    idempotency_key: Annotated[str | None, Header(max_length=1000)] = None,
+    idempotency_key: IdempotencyKey = None,
     slotwise_client: Annotated[str | None, Header(max_length=1000)] = None,
     transient: bool = False,
     seed: str = "",

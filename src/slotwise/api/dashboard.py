@@ -8,7 +8,7 @@ from fastapi.responses import HTMLResponse
 from slotwise.api.access import Operator, Reader, TheService, Watcher
 from slotwise.controller import operator
 from slotwise.model.errors import InputError
-from slotwise.records.page import LIVE_POLICY, Dashboard, View, error_page, report_page, task_page
+from slotwise.records.page import LIVE_POLICY, View, error_page, report_page, task_page
 from slotwise.service.tokens import Role
 
 router = APIRouter()
@@ -33,10 +33,7 @@ def dashboard(request: Request, service: TheService, bearer: Watcher, store: Rea
         )
         missing = f"There is no task {view.task}. Old tasks are deleted after `records.keep`."
         return HTMLResponse(page or error_page(missing), 200 if page else 404, _HEADERS)
-    state = request.app.state
-    if not hasattr(state, "dashboard"):
-        state.dashboard = Dashboard()
-    page = state.dashboard.page(store, operator.status(service.controller), time.time(), view)
+    page = request.app.state.dashboard.page(store, operator.status(service.controller), time.time(), view)
     return HTMLResponse(page, headers=_HEADERS)
 
 

@@ -4,7 +4,7 @@ import os
 import threading
 import time
 import warnings
-from collections import Counter, OrderedDict
+from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -43,7 +43,7 @@ class Exchange:
         self.connection, self.pid = connection, os.getpid()
         self._most_sent, self._cursor = most_sent, connection.get("/v1/ended", after="now")["cursor"]
         self._changed = threading.Condition()
-        """This guards the attributes from here down to `_uncollected`."""
+        """This guards the attributes from here down to `_abandoned`."""
         self._unsent: OrderedDict[CallFuture, UnsentCall] = OrderedDict()
         self._unsent_bytes = 0
         self._sending: list[CallFuture] = []
@@ -53,8 +53,6 @@ class Exchange:
         self._asked_to_cancel = 0.0
         """When the oldest request in `_to_cancel` was made."""
         self._closed = self._abandoned = False
-        self._uncollected: Counter[int] = Counter()
-        """How many of `_sent` each batch has."""
         self._running: tuple[float, set[int]] = -_FRESH_SECONDS, set()
         self._through_outages = Retrying(
             retry=retry_if_exception_type(OutageError),
@@ -225,7 +223,6 @@ class Exchange:
             futures, self._sending = self._sending, []
             for id, future in enumerate(futures, first_task):
                 future.task_id, self._sent[id] = id, (future, batch)
-                self._uncollected[batch] += 1
             self._changed.notify_all()
         if accepted["ended"]:
             # A retried supervisor gets its earlier batches back, whose endings are behind the cursor.
@@ -343,17 +340,14 @@ class Exchange:
         with self._changed:
             if id not in self._sent:
                 return
-            future, batch = self._sent.pop(id)
-            self._uncollected[batch] -= 1
-            if not self._uncollected[batch]:
-                del self._uncollected[batch]
+            future, _ = self._sent.pop(id)
             self._changed.notify_all()
         if not future.done():
             settle(future)
 
     def _notice_deletion(self) -> None:
         with self._changed:
-            oldest = next(iter(self._uncollected), None)
+            oldest = next((batch for _, batch in self._sent.values()), None)
         try:
             if oldest is not None:
                 self._through_outages(self.connection.get, "/v1/progress", batch=oldest)

@@ -247,11 +247,8 @@ class Ledger:
             peak_memory=outcome.peak_memory,
             cpu_time=outcome.cpu_time,
             evidence=outcome.evidence or None,
+            aside=as_json(aside),
         )
-        if aside:
-            self._store.update(
-                "attempts", {"task": entry.id, "attempt": entry.attempts}, aside=as_json(aside)
-            )
         self._store.emit(Event.ATTEMPT_ENDED, f"{entry.id}.{entry.attempts}", when, cause)
 
     def retried(self, entry: Entry, reason: str, now: float) -> None:

@@ -8,7 +8,6 @@ from slotwise.workloads.tasks.lifetimes import declared_size
 from slotwise.workloads.tasks.outputs import check_outputs, foreign_outputs
 from slotwise.workloads.tasks.resume import STILL_RUNS, Resumption
 from slotwise.workloads.tasks.retry import Sizes
-from slotwise.workloads.tasks.sessions import Link, Session
 from slotwise.workloads.tasks.workload import Tasks
 
 __all__ = [
@@ -18,10 +17,8 @@ __all__ = [
     "FileRun",
     "Finished",
     "Hooks",
-    "Link",
     "Resumption",
     "Seen",
-    "Session",
     "Sizes",
     "Tasks",
     "check_fit_of_settings",
