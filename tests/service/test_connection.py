@@ -77,7 +77,7 @@ def test_an_error_that_waiting_cannot_cure_ends_the_futures(server, route, wrong
     try:
         error = pool.submit(abs, -1).exception(timeout=2)
     finally:
-        pool._shared.exchange.abandon()
+        pool._shared.transport.abandon()
     assert type(error) is UnreachableError
     assert server.url in str(error)
 

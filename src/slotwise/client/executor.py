@@ -19,11 +19,11 @@ from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar
 from slotwise.client import requests
 from slotwise.client.caller import CallerState
 from slotwise.client.connection import Connection
-from slotwise.client.exchange import Exchange
 from slotwise.client.futures import CallFuture, cancel_patience
 from slotwise.client.on_demand import StrPath, connect_or_start
 from slotwise.client.packing import Pickled, Streams, check_size, pickled
 from slotwise.client.requests import Context, UnsentCall
+from slotwise.client.transport import CallTransport
 from slotwise.client.values import as_utf8, task_keys
 from slotwise.model.calls import ARGV_VARIABLE
 from slotwise.model.environments import portable
@@ -42,7 +42,7 @@ class _Shared:
 
     def __init__(self, connect: Callable[[], Connection], most_sent: int | None) -> None:
         self._connect, self._most_sent = connect, most_sent
-        self._exchange = Exchange(connect(), most_sent)
+        self._transport = CallTransport(connect(), most_sent)
         self.streams, self.numbers, self.checked = Streams(), itertools.count(), set[str]()
         self.last: UnsentCall | None = None
         """Kept so that the next call need not copy an object that they share."""
@@ -50,11 +50,11 @@ class _Shared:
         self._variables: tuple[object, dict[str, str]] = None, {}
 
     @property
-    def exchange(self) -> Exchange:
+    def transport(self) -> CallTransport:
         """A forked child gets one of its own."""
-        if self._exchange.pid != os.getpid():
-            self._exchange, self._lock = Exchange(self._connect(), self._most_sent), threading.Lock()
-        return self._exchange
+        if self._transport.pid != os.getpid():
+            self._transport, self._lock = CallTransport(self._connect(), self._most_sent), threading.Lock()
+        return self._transport
 
     def context(self, keys: dict[str, object]) -> Context:
         with self._lock:
@@ -67,17 +67,17 @@ class _Shared:
             return Context(keys, as_utf8(str(Path.cwd())), self._variables[1], self._caller.snapshot())
 
     def close(self, *, wait: bool, cancel_futures: bool) -> None:
-        if self._exchange.pid == os.getpid():
+        if self._transport.pid == os.getpid():
             self.last = None
-            self._exchange.close(wait=wait, cancel_futures=cancel_futures)
+            self._transport.close(wait=wait, cancel_futures=cancel_futures)
 
     def finish(self) -> None:
         """A program waits for its calls before it ends, unless Ctrl-C is what ends it."""
         with suppress(KeyboardInterrupt):
             if not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
                 self.close(wait=True, cancel_futures=False)
-        if self._exchange.pid == os.getpid():
-            self._exchange.abandon()
+        if self._transport.pid == os.getpid():
+            self._transport.abandon()
 
 
 class Executor(futures.Executor):
@@ -118,7 +118,7 @@ class Executor(futures.Executor):
 
     def options(self, **keys: Any) -> Self:
         """The same executor, with these keys laid over its own. None takes a key away."""
-        self._shared.exchange.refuse_if_closed()
+        self._shared.transport.refuse_if_closed()
         other = copy.copy(self)
         other._keys = task_keys(self._keys | keys)
         if (spelling := repr(other._keys)) not in self._shared.checked:
@@ -161,26 +161,26 @@ class Executor(futures.Executor):
         try:
             self._shared.close(wait=wait, cancel_futures=cancel_futures)
         except KeyboardInterrupt:
-            self._shared.exchange.abandon()
+            self._shared.transport.abandon()
             raise
         if wait:
             atexit.unregister(self._shared.finish)
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if kind and issubclass(kind, KeyboardInterrupt):
-            self._shared.exchange.abandon()
+            self._shared.transport.abandon()
         self.shutdown()
 
     def _check(self) -> int:
-        return requests.check(self._shared.exchange.connection, self._keys, as_utf8(str(Path.cwd())))
+        return requests.check(self._shared.transport.connection, self._keys, as_utf8(str(Path.cwd())))
 
     def _pickled(self, function: Callable[..., object]) -> Pickled:
         return pickled((*self._initializer, function), self._shared.streams)
 
     def _post(self, name: str, items: str, function: Callable[[], Pickled], arguments: object) -> CallFuture:
         """As in the standard library, what cannot be pickled fails its own future."""
-        shared, exchange = self._shared, self._shared.exchange
-        exchange.refuse_if_closed()
+        shared, transport = self._shared, self._shared.transport
+        transport.refuse_if_closed()
         try:
             parts = function(), pickled(arguments, shared.streams)
             check_size(sum(part.size for part in parts))
@@ -188,9 +188,9 @@ class Executor(futures.Executor):
                 name, items, next(shared.numbers), *parts, shared.context(self._keys)
             )
         except Exception as error:
-            (refused := CallFuture(exchange)).set_exception(error)
+            (refused := CallFuture(transport)).set_exception(error)
             return refused
-        return exchange.post(call)
+        return transport.post(call)
 
     def _in_order(
         self,
@@ -199,7 +199,7 @@ class Executor(futures.Executor):
         deadline: float | None,
         progress: "MapProgress | None",
     ) -> Iterator[Any]:
-        exchange = self._shared.exchange
+        transport = self._shared.transport
         try:
             with progress or nullcontext():
                 while ahead:
@@ -208,7 +208,7 @@ class Executor(futures.Executor):
                     ahead.extend(itertools.islice(rest, 1))
                     yield from values
         finally:
-            exchange.cancel(list(ahead), cancel_patience())
+            transport.cancel(list(ahead), cancel_patience())
 
 
 def _progress(name: str) -> "MapProgress | None":

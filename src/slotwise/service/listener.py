@@ -117,10 +117,10 @@ def _bind(host: str, port: int) -> socket.socket:
     server = socket.create_server((host, port), family=family, backlog=2048, dualstack_ipv6=host == "::")
     # Accepted connections inherit this. Without it, small replies wait for an acknowledgement.
     server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return _WarySocket(server)
+    return _LimitedSocket(server)
 
 
-class _WarySocket(socket.socket):
+class _LimitedSocket(socket.socket):
     """Hangs up on callers who would take the descriptors that the store and the providers need."""
 
     def __init__(self, server: socket.socket) -> None:

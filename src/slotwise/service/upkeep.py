@@ -35,7 +35,7 @@ def schedule_upkeep(controller: Controller, ticker: Ticker) -> None:
         "output": lambda: retention.trim_output(controller.settings.records.output_total),
     }
     for name, sweep in sweeps.items():
-        _while_busy(controller, ticker, name, _Paced(sweep, clock).work, _GAP)
+        _while_busy(controller, ticker, name, _PacedSweep(sweep, clock).work, _GAP)
     pusher = Pusher(store, clock)
     _while_busy(controller, ticker, "push", lambda: pusher.push(controller.settings.records.push), 0)
     ticker.every("allocation basis", _PERIOD, lambda: _save_basis(controller))
@@ -73,7 +73,7 @@ def _while_busy(
     ticker.every(name, _PERIOD, run, gap)
 
 
-class _Paced:
+class _PacedSweep:
     """Runs a sweep a slice at a time, and rests after it in proportion to what it took."""
 
     def __init__(self, sweep: Callable[[], Iterator[None]], clock: Clock) -> None:

@@ -24,7 +24,7 @@ log = structlog.get_logger()
 _LONGEST_HEARTBEAT = 5  # Seconds. An idle agent then costs next to nothing.
 SILENCE = 3 * _LONGEST_HEARTBEAT
 """Seconds after which an agent is taken to be cut off: it gets no work, and its room does not count."""
-_MANY_REDIALS, _REDIAL_SECONDS = 5, 120  # More than a restart or two of the controller explains.
+_MANY_RECONNECTS, _RECONNECT_SECONDS = 5, 120  # More than a restart or two of the controller explains.
 _TRIES_FOR_ROOM = 3  # With the delays after overload, about five seconds.
 _MOST_WARNINGS = 20  # A screenful.
 _TOLERATED_SKEW = 2.0  # Seconds. Less may be only the greeting's way here.
@@ -40,7 +40,7 @@ class Agents:
         """By pool: jobs that are being stopped, or whose worker was given up. None may bring a worker."""
         self.environments: dict[str, dict[bytes, bytes]] = {}
         """By worker: for those that a resumed run has taken over."""
-        self._redialling: dict[str, tuple[float, str]] = {}
+        self._reconnect_warnings: dict[str, tuple[float, str]] = {}
         """By worker: when it last reconnected, and a warning."""
 
     def greet(self, hello: Hello, link: Link) -> tuple[Session | None, Greeting | None]:
@@ -59,7 +59,7 @@ class Agents:
         roster = self._roster.pools.get(hello.pool)
         if roster and (member := roster.members.get(identity)):
             session = dispatcher.sessions[member.id]
-        elif problem := self._objection(hello, identity):
+        elif problem := self._refusal(hello, identity):
             return None, Greeting(PROTOCOL, VERSION, problem)
         else:
             session = self._join(hello, identity, now)
@@ -207,7 +207,7 @@ class Agents:
         self._scheduler.remove_worker(session.member.id)
         self._roster.stop(session.member, why, self._clock.time())
         del self._dispatcher.sessions[session.member.id]
-        self._redialling.pop(session.member.id, None)
+        self._reconnect_warnings.pop(session.member.id, None)
         session.unsent.clear()
         if session.link:
             session.link.send(Orders(session.heard, session.heard, 0, leave=True))
@@ -215,8 +215,10 @@ class Agents:
             session.link = None
 
     def warnings(self) -> list[str]:
-        since = self._clock.monotonic() - _REDIAL_SECONDS
-        return [warning for when, warning in self._redialling.values() if when > since][:_MOST_WARNINGS]
+        since = self._clock.monotonic() - _RECONNECT_SECONDS
+        return [warning for when, warning in self._reconnect_warnings.values() if when > since][
+            :_MOST_WARNINGS
+        ]
 
     def _store_output(self, session: Session, entry: Entry, piece: Output) -> None:
         dispatcher, size = self._dispatcher, len(piece.data)
@@ -233,14 +235,14 @@ class Agents:
 
     def _note_greeting(self, session: Session, hello: Hello) -> None:
         now, id = self._clock.monotonic(), session.member.id
-        session.greetings = [*session.greetings[1 - _MANY_REDIALS :], now]
-        if len(session.greetings) == _MANY_REDIALS and session.greetings[0] > now - _REDIAL_SECONDS:
+        session.greetings = [*session.greetings[1 - _MANY_RECONNECTS :], now]
+        if len(session.greetings) == _MANY_RECONNECTS and session.greetings[0] > now - _RECONNECT_SECONDS:
             problem = clipped(hello.trouble, 200) or "see its log"
-            if self._redialling.get(id, (-math.inf,))[0] < now - _REDIAL_SECONDS:
+            if self._reconnect_warnings.get(id, (-math.inf,))[0] < now - _RECONNECT_SECONDS:
                 log.warning("a worker keeps reconnecting", worker=id, problem=problem)
-            self._redialling[id] = now, f"Worker {id} keeps reconnecting: {problem}"
+            self._reconnect_warnings[id] = now, f"Worker {id} keeps reconnecting: {problem}"
 
-    def _objection(self, hello: Hello, identity: str) -> str:
+    def _refusal(self, hello: Hello, identity: str) -> str:
         pools = self._dispatcher.settings.task_pools
         if hello.pool not in pools:
             return f'the controller has no task pool "{hello.pool}". It has: {", ".join(pools) or "none"}'

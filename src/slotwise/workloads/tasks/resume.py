@@ -43,7 +43,7 @@ class Resumption:
         """Those with a file that only a worker can vouch for."""
         self._stale: set[int] = set()
         """Those whose own files have changed."""
-        self._standing: dict[int, Success] = {}
+        self._still_valid: dict[int, Success] = {}
         """Those that have succeeded or are running, and need not begin again."""
         self._gone_inputs: dict[int, list[str]] = {}
         self._reached: dict[int, Progress] = {}
@@ -71,7 +71,7 @@ class Resumption:
 
     @property
     def inherited(self) -> Inheritance:
-        done = {at: each.task for at, each in self._standing.items() if at not in self.reasons}
+        done = {at: each.task for at, each in self._still_valid.items() if at not in self.reasons}
         kept = {at: each.id for at, each in self._earlier.items() if self._is_kept(at, each, at in done)}
         return Inheritance(kept, self._reached, done)
 
@@ -90,7 +90,7 @@ class Resumption:
 
     def record_new_files(self) -> None:
         """Put on record the files that kept tasks did not declare when they ran. The caller commits."""
-        for at, success in self._standing.items():
+        for at, success in self._still_valid.items():
             task = self._tasks[at]
             for claim in task.claims if at not in self.reasons else ():
                 if claim.path not in self._outputs:
@@ -107,7 +107,7 @@ class Resumption:
         if is_done or not _is_under_way(earlier):
             return is_done and earlier.status == Status.SUCCEEDED
         if earlier.sent is not None:
-            return position in self._standing
+            return position in self._still_valid
         return (earlier.progress or Progress()).saved == self._reached.get(position, Progress()).saved
 
     def _matches(self, earlier: Iterator[EarlierTask]) -> Iterator[tuple[int, EarlierTask]]:
@@ -157,7 +157,9 @@ class Resumption:
         if earlier:
             self._note_progress(position, earlier)
             # It was asked for again since it succeeded, and that run has yet to be done.
-            if earlier.status != Status.SUCCEEDED and not (success and self._outlasts(success, position)):
+            if earlier.status != Status.SUCCEEDED and not (
+                success and self._survives_last_run(success, position)
+            ):
                 self.reasons[position], success = _why_not_done(earlier), earlier.under_way()
         if success is None:
             self.reasons.setdefault(position, "")
@@ -169,11 +171,11 @@ class Resumption:
         elif success.basis != task.basis:
             self.reasons[position] = "what it comes after has changed"
         else:
-            self._standing[position] = success
+            self._still_valid[position] = success
         if self.files.unseen_looks > unseen_before:
             self.doubted.add(position)
 
-    def _outlasts(self, success: Success, position: int) -> bool:
+    def _survives_last_run(self, success: Success, position: int) -> bool:
         """Says whether the success may stand although the last run did not finish the task."""
         earlier, gone = self._earlier[position], list[str]()
         if earlier.status == Status.FAILED:
@@ -245,10 +247,10 @@ class Resumption:
         tasks, ended, waiters = self._tasks, dict[int, float](), defaultdict[int, list[int]](list)
         for position, task in enumerate(tasks):
             for gate in task.member_of if position not in self.reasons else ():
-                ended[gate] = max(ended.get(gate, 0), self._standing[position].ended)
+                ended[gate] = max(ended.get(gate, 0), self._still_valid[position].ended)
             for gate in task.awaits:
                 waiters[gate].append(position)
-        for position, success in list(self._standing.items()):
+        for position, success in list(self._still_valid.items()):
             if any(ended.get(gate, 0) > success.began for gate in tasks[position].awaits):
                 self._rerun(position, "a task that it comes after has run since")
         # What has begun cannot stand if something that it comes after has yet to succeed.
@@ -258,12 +260,12 @@ class Resumption:
             for position in (each for gate in tasks[first].member_of for each in waiters.pop(gate, ())):
                 if reached := self._reached.get(position):
                     self._reached[position] = reached._replace(saved="")
-                if position in self._standing:
+                if position in self._still_valid:
                     self._rerun(position, f"it comes after {tasks[first].label}, which has to run")
                     unsettled.append(position)
 
     def _rerun(self, position: int, reason: str) -> None:
-        del self._standing[position]
+        del self._still_valid[position]
         self.reasons[position] = reason
 
 

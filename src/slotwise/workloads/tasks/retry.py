@@ -78,7 +78,7 @@ class Retrier:
     def retry(self, reader: Store, selection: Selection, sizes: Sizes, key: str | None = None) -> Retried:
         """The plans are made from `reader`, with no lock held. A repeated `key` gets its first answer."""
         self._dispatcher.refuse_if_stood_down()
-        with self._claiming, self._watching_gates() as spoiled:
+        with self._claiming, self._watching_gates() as failed_gates:
             if key and (answer := earlier_answer(self._store, key)):
                 return msgspec.json.decode(answer, type=Retried)
             plans: dict[int, tuple[RetryPlan, dict[int, Request]]] = {}
@@ -96,7 +96,7 @@ class Retrier:
                 raise InputError(result.warnings[0])
             # Children go first, or their supervisor might find them as they had ended.
             for batch in sorted(plans, reverse=True):
-                result.ids += self._carry_out(batch, *plans[batch], sizes, spoiled)
+                result.ids += self._carry_out(batch, *plans[batch], sizes, failed_gates)
             result.ids.sort()
             if key:
                 save_answer(self._store, key, result, self._dispatcher.clock.time())
@@ -104,13 +104,13 @@ class Retrier:
 
     @contextmanager
     def _watching_gates(self) -> Iterator[set[tuple[int, int]]]:
-        """Yields the gates that have been spoiled since all that a reader can see."""
-        spoiled = self._scheduler.gates.newly_spoiled = set[tuple[int, int]]()
+        """Yields the gates with a member that has not succeeded, and that ended too late for a reader to see."""
+        failed_gates = self._scheduler.gates.newly_spoiled = set[tuple[int, int]]()
         try:
             with self._store.lock:
                 self._dispatcher.flush()
                 self._store.commit(patient=True)
-            yield spoiled
+            yield failed_gates
         finally:
             with self._store.lock:
                 self._scheduler.gates.newly_spoiled = None
@@ -130,7 +130,7 @@ class Retrier:
         plan: RetryPlan,
         requests: dict[int, Request],
         sizes: Sizes,
-        spoiled: set[tuple[int, int]],
+        failed_gates: set[tuple[int, int]],
     ) -> list[int]:
         """A crash between parts leaves the later tasks as they were, for another `retry`."""
         dispatcher, store, done = self._dispatcher, self._store, list[int]()
@@ -143,7 +143,7 @@ class Retrier:
                     )
                     if not accepted:  # Retention has taken it since.
                         break
-                    part = list(_still_free(part, requests, batch, spoiled))
+                    part = list(_still_free(part, requests, batch, failed_gates))
                     wanted = [_sizes_for(task, sizes).request(requests[task.request]) for task in part]
                     new = store_requests(store, batch, (each for each in wanted if each not in id_of))
                     id_of, requests = id_of | new, requests | {id: request for request, id in new.items()}
@@ -194,14 +194,16 @@ def _sizes_for(task: StoredTask, sizes: Sizes) -> Sizes:
 
 
 def _still_free(
-    tasks: list[StoredTask], requests: Mapping[int, Request], batch: int, spoiled: set[tuple[int, int]]
+    tasks: list[StoredTask], requests: Mapping[int, Request], batch: int, failed_gates: set[tuple[int, int]]
 ) -> Iterator[StoredTask]:
     """Leaves out those that come after a task which has failed since the plan was made."""
     for task in tasks:
-        if requests[task.request].allow_failed or not any((batch, gate) in spoiled for gate in task.awaits):
+        if requests[task.request].allow_failed or not any(
+            (batch, gate) in failed_gates for gate in task.awaits
+        ):
             yield task
         else:
-            spoiled.update((batch, gate) for gate in task.member_of)
+            failed_gates.update((batch, gate) for gate in task.member_of)
 
 
 def _warnings(plans: list[RetryPlan]) -> list[str]:

@@ -28,10 +28,10 @@ def plan_retry(
 ) -> RetryPlan:
     """`superseded` are those whose outputs belong to later tasks, each with why."""
     plan, reopened_gates = RetryPlan(), set[int]()
-    spoiled: dict[int, Blame] = {}  # By gate.
+    blames: dict[int, Blame] = {}  # By gate.
     for task in _in_order([task for task in tasks if task.status in UNSUCCESSFUL]):
         request, is_skipped = requests[task.request], task.status is Status.SKIPPED
-        obstacles = () if request.allow_failed else (spoiled[gate] for gate in task.awaits if gate in spoiled)
+        obstacles = () if request.allow_failed else (blames[gate] for gate in task.awaits if gate in blames)
         obstacle, blame = next(iter(obstacles), None), Blame(task.id, request.kind, task.status)
         is_wanted = task.id in chosen or (is_skipped and reopened_gates.intersection(task.awaits))
         if is_wanted and not (obstacle or task.id in superseded):
@@ -43,7 +43,7 @@ def plan_retry(
         elif task.id in chosen:
             plan.refused[task.id] = f"{obstacle}. Retry that one too"
         for gate in task.member_of:
-            spoiled.setdefault(gate, obstacle if is_skipped and obstacle else blame)
+            blames.setdefault(gate, obstacle if is_skipped and obstacle else blame)
         if is_skipped and obstacle:
             plan.new_blames[task.id] = obstacle
     reopened = {task.id for task in plan.reopened}

@@ -35,10 +35,10 @@ _FRESH_SECONDS = 0.1  # Of the list of running tasks, so that asking every futur
 _FULL_DISK_SECONDS = 5
 """With none of its own calls left to end and free room, an Executor waits this long for others' calls."""
 
-_exchanges: WeakSet["Exchange"] = WeakSet()
+_transports: WeakSet["CallTransport"] = WeakSet()
 
 
-class Exchange:
+class CallTransport:
     def __init__(self, connection: Connection, most_sent: int | None) -> None:
         self.connection, self.pid = connection, os.getpid()
         self._most_sent, self._cursor = most_sent, connection.get("/v1/ended", after="now")["cursor"]
@@ -68,7 +68,7 @@ class Exchange:
         ]
         for thread in self._threads:
             thread.start()
-        _exchanges.add(self)
+        _transports.add(self)
 
     def post(self, call: UnsentCall) -> CallFuture:
         future = CallFuture(self)
@@ -276,22 +276,22 @@ class Exchange:
     # Collecting.
 
     def _collect(self) -> None:
-        check_at, unclaimed = time.monotonic() + _CHECK_SECONDS, dict[int, str]()
+        check_at, endings = time.monotonic() + _CHECK_SECONDS, dict[int, str]()
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._sent or self._is_over())
                 if not self._sent:
                     break
-                is_due = not unclaimed.keys().isdisjoint(self._sent)
-            began, timeout = time.monotonic(), 0 if is_due or (unclaimed and self._sending) else _WAIT_SECONDS
+                is_due = not endings.keys().isdisjoint(self._sent)
+            began, timeout = time.monotonic(), 0 if is_due or (endings and self._sending) else _WAIT_SECONDS
             found = self._through_outages(
                 self.connection.get, "/v1/ended", after=self._cursor, timeout=timeout
             )
-            unclaimed |= {task["task_id"]: task["status"] for task in found["tasks"]}
+            endings |= {task["task_id"]: task["status"] for task in found["tasks"]}
             with self._changed:
-                ended = {id: unclaimed.pop(id) for id in list(unclaimed) if id in self._sent}
+                ended = {id: endings.pop(id) for id in list(endings) if id in self._sent}
                 # A task can end before the answer to its submission has come. The rest are other clients'.
-                unclaimed = unclaimed if self._sending else {}
+                endings = endings if self._sending else {}
             self._deliver(ended)
             self._cursor = found["cursor"]
             if found["more"]:
@@ -360,9 +360,9 @@ class Exchange:
 
 
 def _leave_all_to_parent() -> None:
-    for exchange in list(_exchanges):
-        exchange.leave_to_parent()
-    _exchanges.clear()
+    for transport in list(_transports):
+        transport.leave_to_parent()
+    _transports.clear()
 
 
 os.register_at_fork(after_in_child=_leave_all_to_parent)
