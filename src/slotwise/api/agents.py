@@ -27,7 +27,7 @@ _decode_report = msgspec.msgpack.Decoder(Report).decode
 
 
 class _Link:
-    """Any thread may send. One task writes to the socket, in order."""
+    """An agent's connection. Any thread may send, and one task writes to the socket in order."""
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
@@ -41,7 +41,7 @@ class _Link:
         self.send(None)
 
     async def write_to(self, socket: WebSocket, greeting: Greeting | None) -> None:
-        """The greeting goes ahead of any orders that another thread has sent meanwhile."""
+        """Sends the greeting, and then the orders as they come, until the link is closed."""
         message: Greeting | Orders | None = greeting
         with suppress(WebSocketDisconnect, RuntimeError):
             while message:

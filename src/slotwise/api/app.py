@@ -18,7 +18,10 @@ from slotwise.taskfiles.submissions import document_schema
 
 class _Api(FastAPI):
     def openapi(self) -> dict[str, Any]:
-        """A submission is checked by the task files' own reader, so its schema comes from there too."""
+        """Returns the API's schema.
+
+        A submission's part comes from the task files' reader, which checks it.
+        """
         schema = get_openapi(title="slotwise", version=VERSION, routes=self.routes)
         body = {"required": True, "content": {"application/json": {"schema": document_schema()}}}
         schema["paths"]["/v1/batches"]["post"]["requestBody"] = body

@@ -51,7 +51,7 @@ async def submit(
     transient: bool = False,
     seed: str = "",
 ) -> dict[str, object]:
-    """If it lacks some objects, it accepts nothing and names them."""
+    """Accepts the calls. If the service lacks some of their objects, it accepts none and names those."""
     body = await request.body()
 
     def accept_calls() -> dict[str, object]:
@@ -106,7 +106,7 @@ def _check(service: Service, body: bytes) -> dict[str, int]:
 
 @router.get(INPUT_ROUTE)
 def own_input(service: TheService, bearer: Submitter) -> Response:
-    """For the process of a call. It reads the service's own connection, which spares opening one."""
+    """Returns a call's input to its process. It reads the service's own connection, to spare opening one."""
     if bearer.task is None or (call := Ledger(service.store).command(bearer.task).call) is None:
         raise InputError("only the token of a call has an input")
     if not (pickles := read_input(service.store, bearer.task, call)):
@@ -124,7 +124,7 @@ def own_input(service: TheService, bearer: Submitter) -> Response:
 
 @router.post("/v1/calls/results")
 def results(asked: Results, service: TheService, bearer: Submitter, store: Reader) -> Response:
-    """MessagePack, by task. The client asks again for those that are left out."""
+    """Returns the results by task, as MessagePack. The client asks again for those that are left out."""
     found, size = dict.fromkeys(asked.tasks, b""), 0
     for task in _visible(bearer, store, asked.tasks):
         if size < _RESULTS_AT_A_TIME:
@@ -144,7 +144,7 @@ def results(asked: Results, service: TheService, bearer: Submitter, store: Reade
 
 @router.post("/v1/calls/cancel")
 def cancel(asked: Withdrawal, service: TheService, bearer: Submitter, store: Reader) -> list[int]:
-    """The tasks that were cancelled."""
+    """Cancels calls, and returns the ids of those that were cancelled."""
     ids, tasks = _visible(bearer, store, asked.tasks), service.controller.tasks
     if not asked.even_if_started:
         return tasks.intake.withdraw(ids, "its future was cancelled")

@@ -39,6 +39,6 @@ def dashboard(request: Request, service: TheService, bearer: Watcher, store: Rea
 
 @router.get("/v1/report", response_class=HTMLResponse)
 def report(service: TheService, _: Operator, store: Reader) -> HTMLResponse:
-    """The page that `slotwise report` writes. It reads every record, so it is not for polling."""
+    """Returns the page of `slotwise report`. That reads every record, so it is not for polling."""
     page = report_page(store, operator.status(service.controller), time.time())
     return HTMLResponse(page, headers=_HEADERS)

@@ -16,7 +16,7 @@ from slotwise.service.service import Service
 
 
 class _Routes:
-    """The HTTP routes are built at the first request. That takes half a second, and most runs get none."""
+    """Serves agents at once, and builds the HTTP routes at the first request, since that takes 0.5 s."""
 
     def __init__(self, service: Service) -> None:
         self._service, self.agents = service, AgentsRoute(service)

@@ -23,13 +23,13 @@ class Drain(BaseModel):
 
 @router.get("/healthz")
 async def health() -> dict[str, bool]:
-    """The process answers."""
+    """Succeeds whenever the process answers."""
     return {"ok": True}
 
 
 @router.get("/readyz")
 async def readiness(service: TheService) -> dict[str, bool]:
-    """It takes work: its store can be written, and it is neither stopping nor a copy."""
+    """Succeeds if the service takes work: its store can be written, and it is not stopping or a copy."""
     if service.controller.tasks.stood_down:
         raise HTTPException(503, "it serves a copy of a state folder, and only observes")
     if service.store.problem or service.stopping.is_set():
@@ -39,7 +39,7 @@ async def readiness(service: TheService) -> dict[str, bool]:
 
 @router.get("/v1/status")
 def status(service: TheService, _: Watcher, store: Reader) -> ServiceStatus:
-    """The pools, the tasks by status and by kind, the time left, and why tasks wait."""
+    """Returns the pools, the tasks by status and by kind, the time left, and why tasks wait."""
     found, left = operator.status(service.controller), service.controller.tasks.queries.time_left()
     return replace(found, kinds=progress.kinds(store, Selection()), time_left=left)
 

@@ -188,7 +188,7 @@ async def ended(
     after: Annotated[int, Field(ge=0, le=_LARGEST)] | Literal["now"] = 0,
     timeout: Annotated[float, Query(ge=0)] = 0,
 ) -> dict[str, Any]:
-    """The tasks that have ended since the cursor `after`. With none, wait up to `timeout` seconds."""
+    """Returns the tasks that have ended since the cursor `after`. With none, wait up to `timeout` seconds."""
     deadline, tasks = time.monotonic() + min(timeout, _LONGEST_WAIT), service.controller.tasks
     await run_in_threadpool(selection.check, store)
     after = tasks.queries.last_ending if after == "now" else after
@@ -228,6 +228,6 @@ def logs(
     attempt: Annotated[int | None, Query(ge=1, le=_LARGEST)] = None,
     after: Annotated[int, Query(ge=0, le=_LARGEST)] = 0,
 ) -> dict[str, Any]:
-    """A page of an attempt's output. Pass its `after` back for the next."""
+    """Returns a page of an attempt's output. Pass its `after` back for the next."""
     selection_for(bearer, store, [task], None).check(store)
     return output.page(store, task, attempt, after)

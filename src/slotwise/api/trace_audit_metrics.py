@@ -26,14 +26,14 @@ def _streamed(chunks: Iterator[bytes], format: Format) -> StreamingResponse:
 def trace(
     selection: Selected, service: TheService, store: Reader, format: Format = "json", raw: bool = False
 ) -> StreamingResponse:
-    """A line a task; in Nextflow's format, a line an attempt."""
+    """Returns a line for each task or, in Nextflow's format, for each attempt."""
     allocate = service.controller.tasks.queries.allocation
     return _streamed(formats.of_tasks(store, selection, allocate, format, raw=raw), format)
 
 
 @router.get("/v1/trace/workers")
 def workers(bearer: Operator, store: Reader, format: Format = "json", raw: bool = False) -> StreamingResponse:
-    """A line a worker."""
+    """Returns a line for each worker."""
     return _streamed(formats.of_workers(store, format, raw=raw), format)
 
 
@@ -45,13 +45,13 @@ def audit(bearer: Operator, store: Reader) -> dict[str, Any]:
 
 @router.get("/v1/events")
 def events(bearer: Operator, store: Reader) -> StreamingResponse:
-    """A line an event, as `audit --export` writes them."""
+    """Returns a line for each event, as `audit --export` writes them."""
     return _streamed(exports.exported(store), "json")
 
 
 @router.get("/metrics")
 def scrape(bearer: Watcher, service: TheService, store: Reader) -> Response:
-    """In Prometheus's text format."""
+    """Returns the metrics in Prometheus's text format."""
     controller = service.controller
     text = metrics.exposition(operator.status(controller), store, controller.clock.time())
     return Response(text, media_type=metrics.MEDIA_TYPE)

@@ -1,1 +1,1 @@
-"""`Client` and `Executor`. What the commands use is on the standard library only, so that they start fast."""
+"""`Client` and `Executor`, and the connection to the service that the commands use too."""

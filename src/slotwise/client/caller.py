@@ -36,7 +36,7 @@ class Snapshot(NamedTuple):
 
 
 class CallerState:
-    """As a process pool forks at its first call, the snapshot is taken then, and again after an import."""
+    """Snapshots the program at its first call, when a process pool would fork, and after each import."""
 
     def __init__(self, streams: Streams) -> None:
         self._streams = streams
@@ -87,14 +87,14 @@ def _own_modules() -> Iterator[tuple[str, ModuleType]]:
 
 
 def _own_path() -> tuple[list[str], list[str]]:
-    """The user's entries of `sys.path`: those ahead of the installed packages, and those behind."""
+    """Returns the user's entries of `sys.path` that are ahead of the installed packages, and those behind."""
     entries = [os.path.abspath(entry) for entry in sys.path]  # noqa: PTH100 (links are to stay as they are)
     ahead = list(takewhile(lambda entry: not is_installed(entry), entries))
     return ahead, [entry for entry in entries[len(ahead) :] if not is_installed(entry)]
 
 
 def _is_data(value: object) -> bool:
-    """A copy of any other object, such as a sentinel or a logger, might not do in its place."""
+    """Returns whether a copy can stand for the value, as it cannot for a sentinel or a logger."""
     return isinstance(value, _DATA) or dataclasses.is_dataclass(value) or hasattr(type(value), "__array__")
 
 

@@ -74,14 +74,14 @@ class Client:
     def __init__(
         self, url: str | None = None, *, token: str | None = None, state: StrPath | None = None
     ) -> None:
-        """With no arguments: the service that started this supervisor, else that of `.slotwise`."""
+        """Connects to a service: by default, the one that started this supervisor, or that of `.slotwise`."""
         self._connection = Connection.find(None if state is None else Path(state), url, token)
 
     @classmethod
     def start(
         cls, *, config: StrPath | None = None, state: StrPath | None = None, url: str | None = None
     ) -> Self:
-        """As an `Executor` does: starts a service if the folder has none, to last until its clients close."""
+        """Connects to the folder's service, or starts one that lasts until its clients have closed."""
         client = cls.__new__(cls)
         client._connection = connect_or_start(config, state, url)
         return client
@@ -138,11 +138,11 @@ class Client:
         return found["tasks"], found["cursor"]
 
     def cancel(self, *tasks: int | str, batch: int | None = None) -> int:
-        """Returns how many had not ended yet."""
+        """Cancels the tasks, and returns how many had not ended yet."""
         return int(self._connection.post("/v1/cancel", {"tasks": tasks, "batch": batch})["tasks"])
 
     def priority(self, *tasks: int | str, to: int, batch: int | None = None) -> int:
-        """Returns how many had not started yet."""
+        """Changes the priority of the tasks that have not started, and returns how many those were."""
         return int(
             self._connection.post("/v1/priority", {"tasks": tasks, "batch": batch, "priority": to})["tasks"]
         )
@@ -167,17 +167,17 @@ class Client:
         self._connection.post("/v1/drain", {"names": names, "undo": undo})
 
     def status(self) -> dict[str, Any]:
-        """As `slotwise status --json`."""
+        """Returns what `slotwise status --json` prints."""
         return dict(self._connection.get("/v1/status"))
 
     def why(self, task: int | str) -> str:
-        """Why the task, or the first of those named, stands where it does."""
+        """Returns why the task, or the first of those named, stands where it does."""
         return str(self._connection.get("/v1/why", task=task, limit=1)["tasks"][0]["reason"])
 
     def logs(
         self, task: int, *, attempt: int | None = None, stream: Literal["stdout", "stderr"] | None = None
     ) -> str:
-        """What the task's last attempt printed: to one stream, or by default to both together."""
+        """Returns what the task's last attempt printed: to one stream, or by default to both together."""
         if (wanted := {None: (1, 2), "stdout": (1,), "stderr": (2,)}.get(stream)) is None:
             raise InputError(f'`stream` is "stdout" or "stderr", not {stream!r}')
 
@@ -190,6 +190,6 @@ class Client:
     def trace(
         self, *tasks: int | str, batch: int | None = None, status: str | Sequence[str] = ()
     ) -> Iterator[dict[str, Any]]:
-        """The records of `slotwise trace --format json`."""
+        """Yields the records of `slotwise trace --format json`."""
         chunks = self._connection.stream("/v1/trace", task=tasks, batch=batch, status=status, format="json")
         yield from map(json.loads, lines_of(chunks))

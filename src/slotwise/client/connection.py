@@ -93,7 +93,7 @@ class Connection:
         return self._parsed(self.post_for_bytes(route, body, key))
 
     def post_for_bytes(self, route: str, body: object, key: str | None = None) -> bytes:
-        """A body that is not bytes goes as JSON. `key` is the `Idempotency-Key`, by default a new one."""
+        """Posts bytes as they are, or else JSON. `key` is the `Idempotency-Key`, by default a new one."""
         headers = {
             "Idempotency-Key": new_key() if key is None else key.encode("unicode_escape").decode().strip()
         }

@@ -45,13 +45,13 @@ class _Shared:
         self._transport = CallTransport(connect(), most_sent)
         self.streams, self.numbers, self.checked = Streams(), itertools.count(), set[str]()
         self.last: UnsentCall | None = None
-        """Kept so that the next call need not copy an object that they share."""
+        """The last call is kept so that the next need not copy an object that they share."""
         self._caller, self._lock = CallerState(self.streams), threading.Lock()
         self._variables: tuple[object, dict[str, str]] = None, {}
 
     @property
     def transport(self) -> CallTransport:
-        """A forked child gets one of its own."""
+        """Returns this process's transport, and makes a new one in a forked child."""
         if self._transport.pid != os.getpid():
             self._transport, self._lock = CallTransport(self._connect(), self._most_sent), threading.Lock()
         return self._transport
@@ -72,7 +72,7 @@ class _Shared:
             self._transport.close(wait=wait, cancel_futures=cancel_futures)
 
     def finish(self) -> None:
-        """A program waits for its calls before it ends, unless Ctrl-C is what ends it."""
+        """Waits for the calls as the program exits, unless Ctrl-C is what ends it."""
         with suppress(KeyboardInterrupt):
             if not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
                 self.close(wait=True, cancel_futures=False)
@@ -117,7 +117,7 @@ class Executor(futures.Executor):
             raise
 
     def options(self, **keys: Any) -> Self:
-        """The same executor, with these keys laid over its own. None takes a key away."""
+        """Returns the same executor, with these keys laid over its own. None takes a key away."""
         self._shared.transport.refuse_if_closed()
         other = copy.copy(self)
         other._keys = task_keys(self._keys | keys)
@@ -139,7 +139,7 @@ class Executor(futures.Executor):
         chunksize: int = 1,
         buffersize: int | None = None,
     ) -> Iterator[_Value]:
-        """Each chunk is one task."""
+        """Returns the results of `fn` in order, as the standard library does. Each chunk is one task."""
         if chunksize < 1 or (buffersize is not None and buffersize < 1):
             raise ValueError("chunksize and buffersize must be >= 1.")
         deadline = None if timeout is None else time.monotonic() + timeout
@@ -178,7 +178,7 @@ class Executor(futures.Executor):
         return pickled((*self._initializer, function), self._shared.streams)
 
     def _post(self, name: str, items: str, function: Callable[[], Pickled], arguments: object) -> CallFuture:
-        """As in the standard library, what cannot be pickled fails its own future."""
+        """Submits one call. As in the standard library, what cannot be pickled fails its own future."""
         shared, transport = self._shared, self._shared.transport
         transport.refuse_if_closed()
         try:

@@ -17,7 +17,7 @@ class Owner(Protocol):
 
 class CallFuture(Future[Any]):
     task_id: int | None = None
-    """Once the service has it."""
+    """The id is set once the service has accepted the call."""
 
     def __init__(self, owner: Owner) -> None:
         super().__init__()
@@ -42,7 +42,7 @@ class CallFuture(Future[Any]):
                 self.set_running_or_notify_cancel()
 
     def fail_in_child(self) -> None:
-        """In a forked child, no thread would ever end it. Its lock may have been held as the child began."""
+        """Fails the future in a forked child, where no thread would end it and its lock may be held."""
         self._condition, self._done_callbacks = threading.Condition(), list[Any]()
         if not self.done():
             self.set_exception(RuntimeError("this call belongs to the process that this one was forked from"))

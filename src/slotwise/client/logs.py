@@ -10,11 +10,11 @@ from slotwise.model.units import format_size
 _FOLLOW_SECONDS = 0.2  # It reads as live.
 
 Page = Callable[[int | None, int], dict[str, Any]]
-"""Given an attempt (None: the last) and the last piece seen."""
+"""A function that returns a page, given an attempt (None for the last) and the last piece seen."""
 
 
 def read_output(page: Page, attempt: int | None, *, follow: bool) -> Iterator[tuple[int, bytes]]:
-    """Each piece with its stream, 1 or 2. Following goes on through retries until the task has ended."""
+    """Yields each piece with its stream, 1 or 2. Following goes through retries until the task has ended."""
     after, chosen = 0, attempt
     ends = {1: 0, 2: 0}  # Of what has been given out.
     dropped_to = {1: 0, 2: 0}
@@ -48,5 +48,5 @@ def read_output(page: Page, attempt: int | None, *, follow: bool) -> Iterator[tu
 
 
 def cut_mark(size: int) -> bytes:
-    """Stands for this many bytes of a stream that were not kept."""
+    """Returns the line that stands for this many bytes of a stream that were not kept."""
     return f"\n[slotwise: {format_size(size)} cut]\n".encode()

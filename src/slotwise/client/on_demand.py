@@ -64,7 +64,7 @@ class _OnDemandConnection(Connection):
             raise
 
     def close(self) -> None:
-        """The last client waits for the service to end, so that the folder is free when this returns."""
+        """Lets go of the service. The last client waits for it to end, so that the folder is then free."""
         with self._attaching:
             if self._hold.closed:
                 return

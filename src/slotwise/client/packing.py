@@ -48,7 +48,7 @@ class Pickled(NamedTuple):
     new_bytes: int
     """The memory that it takes, beside the objects that it shares with earlier ones."""
     modules: frozenset[str]
-    """The installed ones that unpickling it will import."""
+    """These are the installed modules that unpickling the value will import."""
     has_generator: bool
 
 
@@ -84,7 +84,7 @@ class _Mark(NamedTuple):
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """It is its own file, and cuts what it writes into parts."""
+    """A pickler that is its own output file, and cuts what it writes into parts."""
 
     def __init__(self, streams: Streams, is_global: bool) -> None:
         super().__init__(self, buffer_callback=self._take_buffer)
@@ -136,7 +136,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._pending = bytearray()
 
     def _take_buffer(self, buffer: pickle.PickleBuffer) -> bool:
-        """Says whether it is to stay in the pickle."""
+        """Returns whether the buffer stays in the pickle. A large one becomes an object instead."""
         if is_large := (view := buffer.raw()).nbytes >= _LARGE:
             self._count(view.nbytes)
             self.buffers.append(self._object(view))
@@ -155,7 +155,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def pickled(value: object, streams: Streams, *, is_global: bool = False) -> Pickled:
-    """`is_global` says that the value is a module's variable, which matters to a generator in it."""
+    """Pickles a value. `is_global` says that it is a module's variable, which matters to a generator."""
     pickler = _Pickler(streams, is_global)
     # Each is pickled ahead of the whole, so that its bytes do not depend on the small values beside it.
     ahead = sorted(_shareable(value, _DEEPEST), key=_length, reverse=True)
@@ -208,7 +208,7 @@ def is_installed(path: str) -> bool:
 
 @cache
 def _installed_behind(name: str) -> frozenset[str]:
-    """The module if it is installed. If it is the user's own, the installed ones that it has imported."""
+    """Returns the module if it is installed, or else the installed modules that it has imported."""
     found, visited, unvisited = set(), {"__main__"}, [name]
     while unvisited:
         module = sys.modules.get(name := unvisited.pop())

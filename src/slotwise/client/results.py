@@ -37,7 +37,7 @@ class _Unpickler(pickle.Unpickler):
 def outcome(
     task: int, result: bytes, record: Mapping[str, Any] | None
 ) -> tuple[object, BaseException | None]:
-    """The value, or else the exception. `record` is the trace of a task that failed."""
+    """Returns the call's value, or else its exception. `record` is the trace of a task that failed."""
     trailer, data = unpack_result(result) or (None, b"")
     if trailer is None or trailer.kind == "problem" or (record and trailer.kind == "value"):
         lost = "it ended with no result. Its process may have exited by itself"
@@ -64,7 +64,7 @@ def outcome(
 
 
 def _warn(raised: Raised) -> None:
-    """Its category is the nearest that this process has imported."""
+    """Repeats a call's warning, in the nearest category that this process has imported."""
     known = (getattr(sys.modules.get(module), name, None) for module, name in raised.categories)
     category = next((each for each in known if isinstance(each, type) and issubclass(each, Warning)), Warning)
     message = category.__new__(category, raised.message)  # Its `__init__` may take other arguments.

@@ -13,7 +13,7 @@ _LONGEST_RANGE = 2_000_000
 
 
 def task_keys(keys: Mapping[str, object]) -> dict[str, object]:
-    """Without those that are None. Raises InputError."""
+    """Returns the keys as a task file has them, without those that are None. Raises InputError."""
     table = {}
     for key, value in keys.items():
         try:
@@ -30,7 +30,7 @@ def task_keys(keys: Mapping[str, object]) -> dict[str, object]:
 
 
 def as_utf8(text: str) -> str:
-    """In an ASCII locale, Python keeps each byte of a path's accented letter as a surrogate."""
+    """Returns the text with accented letters restored, which an ASCII locale leaves as surrogates."""
     if text.isascii():
         return text
     return text.encode(errors="surrogateescape").decode(errors="surrogateescape")

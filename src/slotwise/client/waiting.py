@@ -50,5 +50,5 @@ def until_ended(progress: Ask, ended: Ask, deadline: float | None = None) -> Ite
 
 
 def _poll_interval(waited: float) -> float:
-    """Short waits end promptly, and long ones cost the service little."""
+    """Returns a pause that grows, so that short waits end promptly and long ones cost the service little."""
     return min(1.0, 0.05 + waited / 20)

@@ -13,7 +13,7 @@ _POOL_NAME = re.compile(r"(?!.{41})[A-Za-z0-9]+(?:[-_.][A-Za-z0-9]+)*")
 
 
 def check_settings(settings: Settings) -> None:
-    """Raises BadKey."""
+    """Raises BadKey if the pools conflict with each other or with the controller's settings."""
     names: dict[str, str] = {}
     operations: dict[Hashable, str] = {}
     for name, pool in settings.pools.items():

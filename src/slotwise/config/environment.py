@@ -18,12 +18,12 @@ _TABLES_OF_VARIABLES = (["spark", "env"], ["task", "environment"])
 
 
 class Environment(EnvSettingsSource):
-    """It takes the keys that it overrides out of the file's `tables`, so that a table is replaced whole."""
+    """Reads `SLOTWISE_` variables, and removes their keys from `tables` so that each is replaced whole."""
 
     def __init__(self, settings: type[BaseSettings], tables: dict[str, Any]) -> None:
         super().__init__(settings, case_sensitive=True, env_nested_delimiter="\0")
         self.variables: dict[KeyPath, str] = {}
-        """By the key that each sets, as the file spells it."""
+        """These are the variables, by the key that each sets, as the file spells it."""
         pools = list(tables["pools"]) if isinstance(tables.get("pools"), dict) else []
         for variable in sorted(os.environ):
             if not variable.upper().startswith(_PREFIX) or _SEPARATOR not in variable:
@@ -52,7 +52,7 @@ class Environment(EnvSettingsSource):
 
 
 def as_variable(key: str) -> str:
-    """A key as a variable's name can spell it."""
+    """Returns a key as a variable's name can spell it."""
     return re.sub(r"[-.]", "_", key.lower())
 
 

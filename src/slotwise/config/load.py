@@ -21,7 +21,7 @@ from slotwise.parsing.toml import parse_toml, place_of
 
 
 def load_settings(path: Path | None) -> Settings:
-    """The file's settings, or the defaults, under the environment's overrides. Raises InputError."""
+    """Returns the file's settings, or the defaults, under the environment's overrides. Raises InputError."""
     text = read_text(path, CONFIGURATION_BYTES) if path else ""
     tables = parse_toml(text, str(path))
     if "task" in tables:
@@ -53,7 +53,7 @@ def _first_problem(error: ValidationError | BadKey, tables: dict[str, Any]) -> B
 
 
 def _place(key: KeyPath, variables: dict[KeyPath, str], in_file: str | None) -> str:
-    """The variable that set the key; or else the file, with the variables that bear on the key's table."""
+    """Returns the variable that set the key, or else the file and the variables that bear on its table."""
     for overridden, variable in variables.items():
         if key[: len(overridden)] == overridden:
             return variable

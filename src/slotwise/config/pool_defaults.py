@@ -10,7 +10,7 @@ POOL_DEFAULTS = "pool_defaults"
 
 
 def with_defaults(tables: dict[str, Any]) -> dict[str, Any]:
-    """The tables as they would be with every pool written out in full. Raises BadKey."""
+    """Returns the tables as they would be with every pool written out in full. Raises BadKey."""
     rest = dict(tables)
     defaults, pools = rest.pop(POOL_DEFAULTS, {}), tables.get("pools", {})
     if not isinstance(defaults, dict):
@@ -27,7 +27,7 @@ def with_defaults(tables: dict[str, Any]) -> dict[str, Any]:
 
 
 def where_written(problem: BadKey, tables: dict[str, Any]) -> BadKey:
-    """A problem with a key that a pool inherited is moved to that key in `[pool_defaults]`."""
+    """Returns the problem, moved to `[pool_defaults]` if the pool inherited the key from there."""
     if problem.path[:1] != ("pools",) or len(problem.path) < 3:
         return problem
     name, key = str(problem.path[1]), problem.path[2:]
@@ -51,7 +51,7 @@ def _pool(defaults: dict[str, Any], own: object) -> object:
 
 
 def _keys_of_other_choices(key: str, word: str) -> set[str]:
-    """A pool that names its own provider or policy inherits nothing that only another one has."""
+    """Returns the keys that only other providers or policies have, which a pool does not inherit."""
     tables = [choices_of(table) for table in choices_of(PoolSettings)[key] if hasattr(table, "model_fields")]
     own = {inner for keys in tables if word in keys[SHORT_FORMS[key]] for inner in keys}
     return {inner for keys in tables for inner in keys} - own
@@ -65,7 +65,7 @@ def _long_form(pool: dict[str, Any]) -> dict[str, Any]:
 
 
 def merged(lower: Any, upper: Any, key: str = "") -> Any:
-    """Tables merge key by key."""
+    """Returns `upper` laid over `lower`. Tables merge key by key."""
     if isinstance(upper, dict) and key in SHORT_FORMS and isinstance(lower, str | int):
         lower = {SHORT_FORMS[key]: lower}
     if not (isinstance(lower, dict) and isinstance(upper, dict)):
@@ -74,7 +74,7 @@ def merged(lower: Any, upper: Any, key: str = "") -> Any:
 
 
 def _value_at(key: KeyPath, pool: dict[str, Any]) -> object:
-    """A list is inherited whole, so it stands for all that is in it."""
+    """Returns the value at the key. A list is inherited whole, so it stands for all that is in it."""
     value: object = _long_form(pool)
     for part in key:
         if isinstance(value, dict):

@@ -25,18 +25,18 @@ _CREDENTIALS = (
 
 
 def show_settings(settings: Settings) -> dict[str, Any]:
-    """Every setting in force, ready for JSON, in seconds and bytes."""
+    """Returns every setting in force, ready for JSON, in seconds and bytes."""
     return _without_secrets(settings.model_dump(mode="json", by_alias=True))
 
 
 def settings_toml(settings: Settings) -> str:
-    """A configuration file that gives these settings, but for their secrets."""
+    """Returns a configuration file that gives these settings, but for their secrets."""
     tables = settings.model_dump(mode="json", by_alias=True, exclude_none=True, context=READABLE)
     return tomlkit.dumps(_without_secrets(tables))
 
 
 def settings_schema() -> dict[str, Any]:
-    """The JSON Schema of a configuration file."""
+    """Returns the JSON Schema of a configuration file."""
     schema = Settings.model_json_schema(schema_generator=_AsTyped)
     properties, whole_pools = schema["properties"], schema["properties"]["pools"]
     schema["$defs"] |= {_PARTIAL + name: _partial(table) for name, table in schema["$defs"].items()}
@@ -62,7 +62,7 @@ def _partial(schema: Any) -> Any:
 
 
 def without_credentials(text: str) -> str:
-    """`text` without the user, the password and the tokens of any URL in it."""
+    """Returns `text` without the user, the password and the tokens of any URL in it."""
     for pattern in _CREDENTIALS:
         text = pattern.sub(rf"\g<1>{_HIDDEN}", text)
     return text
@@ -75,7 +75,7 @@ def _without_secrets(tables: dict[str, Any]) -> dict[str, Any]:
 
 
 def _masked(value: Any, is_secret: bool = False) -> Any:
-    """Under a key that reads like a secret's, every text is hidden, however deep."""
+    """Returns the value with every text hidden that is under a key that reads like a secret's."""
     if isinstance(value, dict):
         return {key: _masked(item, is_secret or bool(_SECRET_KEY.search(key))) for key, item in value.items()}
     if isinstance(value, list):
@@ -86,7 +86,7 @@ def _masked(value: Any, is_secret: bool = False) -> Any:
 
 
 def _any_case(words: list[str]) -> str:
-    """JSON Schema's patterns have no flag for it."""
+    """Returns a pattern for the words in any letter case, for which JSON Schema has no flag."""
     spelled = (re.sub("[A-Za-z]", lambda m: f"[{m[0].lower()}{m[0].upper()}]", word) for word in words)
     return rf"^\s*({'|'.join(spelled)})\s*$"
 

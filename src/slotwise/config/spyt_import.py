@@ -43,7 +43,7 @@ class Cluster:
 
 
 def read_cluster(path: Path) -> Cluster:
-    """From a launch command, a properties file, or SPYT's `conf` document as JSON or YSON."""
+    """Reads a launch command, a properties file, or SPYT's `conf` document as JSON or YSON."""
     lines = map(str.strip, read_text(path, _LARGEST_FILE).split("\n"))
     text = "\n".join(line for line in lines if line and not _is_comment(line))
     is_document = text.startswith(("{", "<"))
@@ -62,7 +62,7 @@ def read_cluster(path: Path) -> Cluster:
 
 
 def pool_toml(cluster: Cluster, name: str) -> str:
-    """A valid pool. What is not known of the cluster is an example marked EDIT."""
+    """Returns a valid pool as TOML. What is not known of the cluster is an example marked EDIT."""
     keys = autoscaler_keys(cluster.conf)
     origins = {key: PREFIX + key for key in keys} | dict(cluster.origins)
     memory = exact_size(cluster.memory) if cluster.memory else None
@@ -132,7 +132,7 @@ def _launched(launch: Launch) -> Cluster:
 def _launch_conf(
     launch: Launch, values: Mapping[str, str], notes: list[str]
 ) -> tuple[dict[str, str], dict[str, str]]:
-    """The Spark properties, and what set each of the autoscaler's. Flags beat --params, as in SPYT."""
+    """Returns the Spark properties, and what set each of the autoscaler's. Flags beat --params."""
     conf = {key: value for key, _, value in (pair.partition("=") for pair in launch.conf)}
     origins = dict.fromkeys(autoscaler_keys(conf), "EDIT: from --conf, which spark-launch-yt ignores")
     if others := [key for key in conf if not key.lower().startswith(PREFIX)]:
@@ -188,7 +188,7 @@ def _document(text: str, name: str) -> dict[str, str]:
 
 
 def _properties(text: str, path: Path) -> dict[str, str]:
-    """As in Spark, the last value of a key holds."""
+    """Returns the properties in the text. As in Spark, the last value of a key holds."""
     conf = {}
     # A backslash continues a line, unless the next one is a setting of its own, as in a shell command.
     joined = re.sub(r"\\\n(?!--|-D|spark\.)", "", text)

@@ -48,7 +48,7 @@ def is_launch(text: str) -> bool:
 
 
 def parse_launch(text: str) -> Launch:
-    """`text` has no blank or indented lines. Raises InputError, which quotes no value."""
+    """Parses a command with no blank or indented lines. Raises InputError, which quotes no value."""
     before, *commands = _PROGRAM.split(text)
     if len(commands) > 1:
         raise InputError(
@@ -81,7 +81,7 @@ def parse_launch(text: str) -> Launch:
 
 
 def _words(command: str) -> tuple[list[str], str]:
-    """The command's words, and the text after its end. A line that starts with a flag continues it."""
+    """Returns the command's words, and the text after it. A line that starts with a flag continues it."""
     words: list[str] = []
     for token in _TOKEN.finditer(command):
         if token["end"]:
@@ -104,7 +104,7 @@ def _unquoted(word: str) -> str:
 
 
 def _flags(words: list[str]) -> Iterator[tuple[str, list[str]]]:
-    """Each flag in full, with the words up to the next. The launcher takes a flag's start for the flag."""
+    """Yields each flag in full, with the words up to the next. As in the launcher, a prefix will do."""
     flag, given = "", list[str]()
     for word in words:
         name, equals, value = word.partition("=")

@@ -106,7 +106,7 @@ def exception_named_in(tail: bytes) -> str:
 
 
 def unpack_result(result: bytes) -> tuple[Trailer, memoryview] | None:
-    """The trailer and the pickle. None if the process did not write it all."""
+    """Returns the trailer and the pickle. None if the process did not write it all."""
     stop = len(result) - _NAME_BYTES - _LENGTH_BYTES
     end = stop - int.from_bytes(result[stop : stop + _LENGTH_BYTES])
     try:

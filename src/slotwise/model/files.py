@@ -22,11 +22,14 @@ class Stamp(Struct, frozen=True, array_like=True):
     """These two are the latest of the files' modification times, and of any change that the system noted."""
 
     def is_like(self, other: "Stamp") -> bool:
-        """A folder that was moved, with a link left in its place, is still the same folder."""
+        """Returns whether the files look the same.
+
+        A folder moved with a link left in its place still does.
+        """
         return self.digest == other.digest and (self.links == other.links or not (self.links and other.links))
 
     def differs(self, then: "Stamp | None", since: float) -> bool:
-        """Where no stamp was taken, as of an input that was declared later, the time decides."""
+        """Returns whether the files have changed. With no earlier stamp, the time `since` decides."""
         return self.changed > since if then is None else not self.is_like(then)
 
 

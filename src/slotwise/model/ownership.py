@@ -40,7 +40,7 @@ class Owner(NamedTuple):
 
     @classmethod
     def read(cls, folder: Path) -> "Owner | None":
-        """Who last announced itself there. It may have died since."""
+        """Returns who last announced itself there. It may have died since."""
         try:
             found = json.loads((folder / OWNER_FILE).read_bytes())
             return cls(**{key: found[key] for key in cls._fields if key in found})
@@ -48,7 +48,7 @@ class Owner(NamedTuple):
             return None
 
     def is_elsewhere(self, folder: Path) -> bool:
-        """It is on another host, and its heartbeat is fresh."""
+        """Returns whether the owner is on another host, and its heartbeat is fresh."""
         try:
             silence = time.time() - (folder / OWNER_FILE).stat().st_mtime
         except OSError:

@@ -9,7 +9,7 @@ CPU = 1000
 
 
 def cpus_of(millicpus: int) -> float:
-    """2, not 2.0."""
+    """Returns the CPUs, as an integer where they are whole."""
     return millicpus // CPU if millicpus % CPU == 0 else millicpus / CPU
 
 
@@ -39,7 +39,7 @@ class Resources(NamedTuple):
         )
 
     def how_many(self, need: "Resources") -> int:
-        """How many of `need` fit at once."""
+        """Returns how many of `need` fit at once."""
         if not self.holds(need):
             return 0
         count = self.millicpus // need.millicpus

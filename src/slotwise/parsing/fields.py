@@ -38,7 +38,7 @@ def _with_units(write: Callable[[Any], str]) -> PlainSerializer:
 
 
 def listed(value: object) -> object:
-    """One value stands for a list of one."""
+    """Returns a list as it is, and any other value as a list of one."""
     return value if isinstance(value, list | tuple) else [value]
 
 
@@ -96,7 +96,7 @@ class Table(BaseModel):
 
 @functools.cache
 def choices_of(table: type[BaseModel]) -> dict[str, list[Any]]:
-    """For each key, the types and the fixed words that its value may be or hold."""
+    """Returns, for each key, the types and the fixed words that its value may be or hold."""
     return {
         field.alias or name: list(_leaves(field.annotation)) for name, field in table.model_fields.items()
     }
@@ -114,7 +114,7 @@ def _leaves(annotation: Any) -> Iterator[Any]:
 
 
 def _home_of(key: str, table: type[BaseModel]) -> str | None:
-    """The inner table that has this key."""
+    """Returns the inner table that has this key."""
     for name, choices in choices_of(table).items():
         if any(key in getattr(choice, "model_fields", ()) for choice in choices):
             return f"{name}.NAME" if get_origin(table.model_fields[name].annotation) is dict else name
@@ -122,7 +122,7 @@ def _home_of(key: str, table: type[BaseModel]) -> str | None:
 
 
 def _spelled(key: str, value: object, choices: list[Any]) -> object:
-    """A fixed word in any letter case is that word."""
+    """Returns the value, with a fixed word in any letter case spelled as the table has it."""
     if isinstance(value, bool) and bool not in choices and (int in choices or float in choices):
         raise BadKey("this cannot be true or false; write a number", key)
     if isinstance(value, str):

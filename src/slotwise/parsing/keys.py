@@ -20,7 +20,7 @@ class BadKey(ValueError):
         return BadKey(str(self), *path, *self.path)
 
     def at(self, place: str) -> str:
-        """The whole message: `tasks.toml, line 3: memory[1]: cause; fix`."""
+        """Returns the whole message: `tasks.toml, line 3: memory[1]: cause; fix`."""
         key = "".join(f"[{part}]" if isinstance(part, int) else f".{shown(part)}" for part in self.path)
         return f"{place}: {key.removeprefix('.')}: {self}" if key else f"{place}: {self}"
 
@@ -32,7 +32,7 @@ def check_keys(keys: Iterable[object], known: Collection[str]) -> None:
 
 
 def suggestion(name: str, known: Collection[str]) -> str:
-    """`did you mean "memory"?`, or else the choices."""
+    """Returns `did you mean "memory"?`, or else the choices."""
     if not known:
         return "there are none, so add it or remove this"
     lowered = {choice.lower(): choice for choice in known}
@@ -45,6 +45,6 @@ def suggestion(name: str, known: Collection[str]) -> str:
 
 
 def shown(text: str) -> str:
-    """Users' text, short and with nothing that a terminal would act on."""
+    """Returns a user's text cut short, and with nothing that a terminal would act on."""
     start = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text[:_SHOWN_LENGTH])
     return start + ("…" if len(text) > _SHOWN_LENGTH else "")

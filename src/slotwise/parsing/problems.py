@@ -29,7 +29,7 @@ _SENTENCES = {
 
 
 def first_problem(error: ValidationError, data: object) -> BadKey:
-    """The first thing that is wrong with `data`, which failed validation."""
+    """Returns the first thing that is wrong with `data`, which failed validation."""
     problems = [(_path(details, data), details) for details in error.errors(include_url=False)[:20]]
     start = problems[0][0]
     # Each member of a union complains. The one that got furthest is the one the user meant.
@@ -44,7 +44,7 @@ def first_problem(error: ValidationError, data: object) -> BadKey:
 
 
 def _path(details: ErrorDetails, data: Any) -> KeyPath:
-    """The error's place without the names of union members, which are not in the data."""
+    """Returns the error's place without the names of union members, which are not in the data."""
     path: KeyPath = ()
     for part in details["loc"]:
         is_key = isinstance(data, dict) and part in data

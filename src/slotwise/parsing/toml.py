@@ -35,7 +35,7 @@ _FIXES = (
 
 
 def parse_toml(text: str, name: str) -> dict[str, Any]:
-    """The tables in `text`, holding only what JSON can. Raises InputError."""
+    """Returns the tables in `text`, holding only what JSON can. Raises InputError."""
     if re.search(_ENDLESS_KEY, text, re.MULTILINE):
         raise InputError(f"{name}: {TOO_DEEP}")
     try:
@@ -52,7 +52,10 @@ def parse_toml(text: str, name: str) -> dict[str, Any]:
 
 
 def json_ready(value: Any, path: KeyPath = ()) -> Any:
-    """`value` with its dates as text. Raises BadKey for deep nesting and for numbers that JSON lacks."""
+    """Returns `value` with its dates as text.
+
+    Raises BadKey for deep nesting and for numbers that JSON lacks.
+    """
     if isinstance(value, dict | list) and len(path) >= NESTING:
         raise BadKey(TOO_DEEP, *path[:3])
     if isinstance(value, dict):
@@ -65,7 +68,7 @@ def json_ready(value: Any, path: KeyPath = ()) -> Any:
 
 
 def place_of(path: KeyPath, text: str, name: str) -> str:
-    """`name, line 7`: where the key is set, or else the nearest table around it."""
+    """Returns where the key is set, like `name, line 7`, or else the nearest table around it."""
     best, best_line = 0, 0
     for found, line in key_lines(text):
         shared = min(len(found), len(path))
@@ -75,7 +78,7 @@ def place_of(path: KeyPath, text: str, name: str) -> str:
 
 
 def key_lines(text: str) -> Iterator[tuple[KeyPath, int]]:
-    """Each header and each key that starts a line, in valid TOML."""
+    """Yields each header and each key that starts a line, in valid TOML."""
     table: KeyPath = ()
     lengths: Counter[KeyPath] = Counter()
     line, position = 1, 0

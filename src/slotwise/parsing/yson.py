@@ -10,7 +10,7 @@ _LITERALS = {"%true": True, "%false": False, "#": None}
 
 
 def parse_yson(text: str) -> Any:
-    """Attributes are dropped, and numbers stay text. Raises ValueError, which quotes nothing of `text`."""
+    """Returns the value, with no attributes and with numbers as text. Its ValueError quotes no `text`."""
     tokens = []
     for match in _TOKEN.finditer(text):
         if match[0] == '"':

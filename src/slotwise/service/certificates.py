@@ -42,7 +42,7 @@ _Key = ec.EllipticCurvePrivateKey
 
 
 def make_certificate(folder: Path, hosts: Iterable[str]) -> TlsSettings:
-    """`hosts` are names or addresses."""
+    """Writes a server certificate for `hosts`, which are names or addresses, and returns its files."""
     signer, authority = _authority(folder / AUTHORITY_KEY_FILE)
     key = ec.generate_private_key(ec.SECP256R1())
     certificate = (
@@ -61,7 +61,7 @@ def make_certificate(folder: Path, hosts: Iterable[str]) -> TlsSettings:
 
 
 def _authority(path: Path) -> tuple[_Key, x509.Certificate]:
-    """Key and certificate share a file, so that a crash cannot leave one without the other."""
+    """Returns the authority's key and certificate. They share a file, so a crash cannot leave only one."""
     if not path.exists():
         new = ec.generate_private_key(ec.SECP256R1())
         certificate = (

@@ -13,7 +13,7 @@ GONE = "its client had gone"
 
 
 class Clients:
-    """One on this host holds a lock on a file of the state folder. Any other is given up after a silence."""
+    """Watches Executors: one on this host by its lock on a file, and any other by its silence."""
 
     def __init__(self, folder: Path, store: Store) -> None:
         self._locks, self._store = folder / CLIENT_LOCKS, store

@@ -31,13 +31,13 @@ class Listener:
     socket: socket.socket
     local_url: str
     url: str
-    """For other hosts. Empty if only this one can connect."""
+    """This URL is for other hosts. It is empty if only this one can connect."""
     tls: TlsSettings | None
     authority: str
 
 
 def listen(settings: ControllerSettings, store: Store) -> Listener:
-    """Port 0 is chosen once for a store, so that agents find a restarted controller."""
+    """Opens the service's socket. Port 0 is chosen once for a store, so that agents outlive a restart."""
     awaited = awaits_agents(store)
     host, last_host = socket.gethostname(), store.get("host")
     if awaited and settings.url == "auto" and last_host not in (None, host):
@@ -56,7 +56,7 @@ def listen(settings: ControllerSettings, store: Store) -> Listener:
 
 
 def listen_aside(settings: ControllerSettings, store: Store) -> Listener:
-    """For a copy of a state folder. It leaves the original its port, its URL and so its agents."""
+    """Opens a socket for a copy of a state folder, leaving the original its port, its URL and its agents."""
     aside = ControllerSettings()
     # A user's certificate is for the original's URL.
     if settings.address[1] not in (0, store.get("port")) and not isinstance(settings.tls, TlsSettings):
@@ -65,7 +65,7 @@ def listen_aside(settings: ControllerSettings, store: Store) -> Listener:
 
 
 def _open(settings: ControllerSettings, last_port: int, awaited: bool) -> socket.socket:
-    """`awaited`: some agents will dial the last port."""
+    """Binds the configured port, or else the last. If no agent is `awaited` there, any port will do."""
     host, port = settings.address
     try:
         try:

@@ -13,7 +13,7 @@ _DEFAULT = "local"
 
 
 def with_default_pool(settings: Settings, file: Path | None) -> Settings:
-    """With no pool named, one local worker of the CPUs and memory that this process may use."""
+    """Adds, if no pool is named, one local worker with the CPUs and memory that this process may use."""
     if settings.pools and (file or list(settings.pools) != [_DEFAULT]):
         return settings
     return _with_one_worker(settings, usable_size())
@@ -26,7 +26,7 @@ def for_tasks_only(settings: Settings, file: Path | None) -> Settings:
 
 
 def with_exactly(settings: Settings, at_once: int, submission: Submission) -> Settings:
-    """With no pool named, a worker on which `at_once` tasks run whatever CPUs and memory they ask for."""
+    """Adds, if no pool is named, a worker that runs `at_once` tasks whatever they ask for."""
     if settings.pools:
         return settings
     size = usable_size()

@@ -18,7 +18,7 @@ _LOOK_SECONDS = 0.05  # A client that leaves waits for this.
 
 
 def serve_while_wanted(service: Service) -> None:
-    """Tasks that came another way are treated as by `run`: the running end, and the waiting stay stored."""
+    """Serves until the last client has gone. Other tasks then finish if running, or else stay stored."""
     # Never closed: a client that comes too late then waits for this process to end, and starts another.
     clients = os.open(service.folder.path / CLIENTS_FILE, os.O_RDWR | os.O_CREAT, 0o600)
     tasks, store = service.controller.tasks, service.store

@@ -37,7 +37,7 @@ class Preview:
     pools: list[tuple[PoolStatus, PoolPlan]]
     waiting: list[Waiting]
     rejected_configuration: str
-    """By the running service, which therefore plans by other settings."""
+    """This is why the running service refused the configuration, and so plans by other settings."""
     resumption: Resumption | None
     foreign: list[str]
     """The outputs of the tasks to run at which something stands that would stay aside."""
@@ -46,7 +46,7 @@ class Preview:
 def preview(
     folder: Path, settings: Settings, submission: Submission | None, file: str = "", *, resume: bool = False
 ) -> Preview:
-    """`file` is the task file that the submission came from."""
+    """Returns what one tick would do. `file` is the task file that the submission came from."""
     store = _copy_of_store(folder)
     record_earlier_files(store, *follow_state_folder(store, str(folder)))
     controller = Controller(store, time, folder.absolute())
@@ -95,7 +95,7 @@ def preview(
 
 
 def try_connections(settings: Settings) -> tuple[dict[str, list[str]], dict[str, str]]:
-    """By pool: what was found to work, and the first thing that did not."""
+    """Returns, by pool, what was found to work and the first thing that did not."""
     found: dict[str, list[str]] = {name: [] for name in settings.pools}
     problems, hooks = {}, Hooks(Dial(url=settings.controller.url or "", token="unused"))
     with (
@@ -119,7 +119,7 @@ def try_connections(settings: Settings) -> tuple[dict[str, list[str]], dict[str,
 
 
 def _live_status(folder: Path) -> dict[str, Any]:
-    """Empty if no service runs."""
+    """Returns the running service's status, which is empty if none runs."""
     with suppress(UnreachableError):
         return dict(Connection.find(folder).get("/v1/status"))
     return {}

@@ -69,7 +69,7 @@ class Pusher:
         self._problem = problem
 
     def _records(self, ids: list[int]) -> list[trace.TaskRecord]:
-        """But for tasks that `retry` has just taken up."""
+        """Returns the records of the tasks to push, leaving out those that are being retried."""
         assert self._store.path
         with closing(Store.read_only(self._store.path.parent)) as reader:
             records = trace.tasks(reader, Selection([str(id) for id in ids]), stored_allocation(reader))
@@ -101,7 +101,7 @@ class Pusher:
 
 
 def _for_nextflow(record: trace.TaskRecord) -> dict[str, object]:
-    """The record, with its allocation as Nextflow's Seqera executor writes one."""
+    """Returns the record, with its allocation as Nextflow's Seqera executor writes one."""
     task: dict[str, object] = msgspec.to_builtins(record)
     if given := record.allocation:
         allocation = {

@@ -42,7 +42,7 @@ def start_run(service: Service, submission: Submission, file: str, resumed: Resu
 
 
 def start_probe(service: Service, probe: Submission, file: str, last_batch: int | None) -> FileRun:
-    """A run for which the file's own tasks wait, and stay in the store however old they are."""
+    """Starts a run that only looks at files. The file's own tasks wait, and stay stored however old."""
     run = service.controller.tasks.begin_run(
         probe, f"{file} (its files)", None, service.settings, is_probe=True
     )
@@ -50,7 +50,7 @@ def start_probe(service: Service, probe: Submission, file: str, last_batch: int 
 
 
 def end_drains(service: Service) -> None:
-    """Before it starts."""
+    """Undoes the drain of every pool. It must be called before the service starts."""
     for name in service.settings.pools:
         PoolJournal(service.store, name).stage(DRAINED, None)
 
@@ -87,6 +87,6 @@ def _release_workers(service: Service) -> list[str]:
 
 
 def pools_left_standing(service: Service) -> list[str]:
-    """Those with workers that an earlier controller started, and that this run's settings do not name."""
+    """Returns the pools that have an earlier controller's workers, and that this run does not name."""
     controller = service.controller
     return sorted(set(controller.tasks.agents.pools().values()) - controller.pools.keys())

@@ -29,7 +29,7 @@ class Tokens:
         self.agent = folder.token(AGENT_TOKEN_FILE)
 
     def for_attempt(self, task: int, attempt: int) -> str:
-        """A supervisor's or a call's. Derived, so that it outlives a restart without being stored."""
+        """Returns a supervisor's or a call's token. It is derived, so it outlives a restart unstored."""
         claim = f"{task}.{attempt}"
         return f"{claim}.{hmac.new(self.full.encode(), claim.encode(), 'sha256').hexdigest()}"
 

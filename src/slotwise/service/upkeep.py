@@ -42,7 +42,7 @@ def schedule_upkeep(controller: Controller, ticker: Ticker) -> None:
 
 
 def finish(controller: Controller) -> None:
-    """For when the ticker has stopped. What is not pushed in a few seconds waits for the next start."""
+    """Saves and pushes once the ticker has stopped. What takes too long waits for the next start."""
     store, clock, settings = controller.store, controller.clock, controller.settings.records.push
     with suppress(StoreError):
         _save_basis(controller)
@@ -63,7 +63,7 @@ def _save_basis(controller: Controller) -> None:
 def _while_busy(
     controller: Controller, ticker: Ticker, name: str, work: Callable[[], bool], gap: float
 ) -> None:
-    """`work` does a little and says whether there is more, so that stopping never waits long for it."""
+    """Schedules `work`, which does a little and says whether there is more, so a stop never waits long."""
 
     def run() -> None:
         # A copy of a state folder must not push its original's records, nor thin out what may be a backup.

@@ -19,13 +19,13 @@ def sizes_at_master(master_uis: Callable[[], Sequence[str]]) -> set[Resources]:
 
 
 def spyt_sizes(discovery: Discovery) -> set[Resources]:
-    """The operation tells even while no worker runs. The master is asked only if it does not."""
+    """Returns the workers' sizes from their operation, which tells even with none up, or else the master."""
     size = discovery.worker_size()
     return {size} if size else sizes_at_master(discovery.master_uis)
 
 
 def size_warnings(pool: PoolSettings, pools_of_master: Iterable[PoolSettings]) -> list[str]:
-    """A line for each size of worker that no pool of this master is configured with."""
+    """Returns a line for each size of worker that no pool of this master is configured with."""
     if (spark := pool.spark) is None:
         return []
     if spark.discovery_path:

@@ -6,13 +6,13 @@ from slotwise.model.events import Event
 from slotwise.store.database import Store
 
 REPLAYS = "replays"
-"""In the store: how many of its controllers were replays."""
+"""This key of the store counts the controllers that were replays."""
 
 
 class ControllerEnd(NamedTuple):
     recorded: float
     last_alive: float
-    """Earlier for a crash, which only the next controller records."""
+    """This is earlier than `recorded` for a crash, which only the next controller records."""
 
 
 def record_start(store: Store, owner: str, now: float, *, dry_run: bool) -> int:
@@ -29,18 +29,18 @@ def record_start(store: Store, owner: str, now: float, *, dry_run: bool) -> int:
 
 
 def record_alive(store: Store, now: float) -> None:
-    """Nothing else may be written for hours, and a crash must not put all of that time in doubt."""
+    """Notes that the controller lives, so that a crash after quiet hours does not put them all in doubt."""
     store.put("alive", now)
 
 
 def last_alive(store: Store) -> float:
-    """The last sign of the latest controller."""
+    """Returns the time of the latest controller's last sign of life."""
     (event,) = store.row("SELECT time FROM events ORDER BY number DESC") or (0,)
     return float(max(event, store.get("alive", 0)))
 
 
 def endings(store: Store) -> list[ControllerEnd]:
-    """Of all controllers, in order."""
+    """Returns the ends of all controllers, in order."""
     # An earlier release gave a crash no detail. The event before it is then the last sign.
     rows = store.rows(
         "SELECT time, iif(event = 'stopped', time, min(time, coalesce(CAST(detail AS REAL), (SELECT time"
@@ -57,12 +57,12 @@ def record_stop(store: Store, number: int, now: float) -> None:
 
 
 def awaits_agents(store: Store) -> bool:
-    """Some agents of the last controller will dial its address."""
+    """Returns whether any agent of the last controller will dial its address."""
     return store.row("SELECT 1 FROM workers WHERE stopped IS NULL AND lease") is not None
 
 
 def has_anything_under_way(store: Store) -> bool:
-    """An unfinished task, a worker, or a pool's note to its next controller."""
+    """Returns whether there is an unfinished task, a worker, or a pool's note to its next controller."""
     return bool(
         store.row(
             "SELECT 1 FROM tasks WHERE finished IS NULL UNION ALL SELECT 1 FROM workers WHERE stopped IS NULL"

@@ -94,7 +94,7 @@ class StateFolder:
         return nearest is not None and nearest.fstype.startswith(_NETWORK_FILE_SYSTEMS)
 
     def token(self, name: str) -> str:
-        """Drawn once for the folder, so that agents and clients outlive a restart."""
+        """Returns a token that is drawn once for the folder so that agents and clients outlive a restart."""
         path = self.path / name
         if not (path.exists() and path.read_text().strip()):
             write_private(path, secrets.token_urlsafe(32) + "\n")

@@ -42,10 +42,10 @@ _PARTICULARS = f"""
 @dataclass(frozen=True, slots=True)
 class Restored:
     entries: list[Entry] = field(default_factory=list)
-    """In order."""
+    """The entries are in the order of their ids within each batch."""
     awaits: dict[Entry, tuple[int, ...]] = field(default_factory=dict)
     unmeasured: list[int] = field(default_factory=list)
-    """Those with inputs whose size is not known yet."""
+    """These tasks have inputs whose size is not known yet."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,9 +66,9 @@ class Order(NamedTuple):
     run_file: str | None
     basis: int
     follows_others: bool
-    """Of its own batch."""
+    """This says whether the task comes after others of its own batch."""
     environment: str | None
-    """The digest of its caller's."""
+    """This is the digest of the caller's environment."""
 
 
 class Ledger:
@@ -150,7 +150,7 @@ class Ledger:
         )
 
     def inputs(self, task: int) -> list[str]:
-        """Empty for a task that has been deleted."""
+        """Returns the task's input patterns, or none if the task has been deleted."""
         found = self._store.row("SELECT inputs FROM tasks WHERE id = ?", task)
         return msgspec.json.decode(found[0], type=list[str]) if found else []
 
@@ -208,7 +208,7 @@ class Ledger:
         self._update(entry, progress=as_json(entry.progress))
 
     def output(self, entry: Entry, stream: int, position: int, data: bytes, limit: int) -> None:
-        """An empty piece says that the stream reached `position`, though what came before was dropped."""
+        """Stores a piece of output. An empty one says that the stream was dropped up to `position`."""
         if stream == RESULT_STREAM:
             if data:
                 write_result(self._store, entry.id, entry.attempts, position, data)
@@ -274,7 +274,7 @@ class Ledger:
             add_to_outbox(self._store, entry.id)
 
     def kept(self, task: int, now: float) -> None:
-        """The task has just been stored, and an earlier success stands for it."""
+        """Ends a task that has just been stored, because an earlier success stands for it."""
         self.last_ending += 1
         ending = {"status": Status.SUCCEEDED.value, "finished": now, "ending": self.last_ending}
         self._store.update("tasks", {"id": task}, **ending, reason="an earlier run's result is up to date")
@@ -285,7 +285,7 @@ class Ledger:
 
 
 def last_ending(store: Store) -> int:
-    """The note in `meta` is for when retention has taken the task that ended last."""
+    """Returns the number of the latest ending. `meta` has it even once retention has taken that task."""
     (latest,) = store.row("SELECT max(ending) FROM tasks WHERE ending IS NOT NULL")
     return int(max(latest or 0, store.get("last_ending", 0)))
 

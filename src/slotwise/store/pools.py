@@ -32,7 +32,7 @@ class PoolRecord:
         self.last_policy_state: PolicyState = _decode_state(found[1]) if found and found[1] else None
 
     def ticked(self, status: PoolStatus, policy_state: PolicyState, now: float) -> None:
-        """A pool in which nothing happens costs a write only now and then."""
+        """Records a tick's status. A pool in which nothing happens is written only now and then."""
         sample = {figure: getattr(status, figure) for figure in _SAMPLED}
         if status.stale:
             # The last good reading holds, if there is one. What waits is known without the provider.
@@ -54,7 +54,7 @@ class PoolRecord:
         self._store.put(f"size:{self._name}", as_json((worker_key, size, now)))
 
     def saved_size(self, worker_key: str) -> tuple[Resources | None, float]:
-        """With when it was seen. None unless the pool still asks for the same workers."""
+        """Returns the workers' real size and when it was seen. It is None if the pool now asks for others."""
         key, size, seen = _decode_size(self._store.get(f"size:{self._name}", '["", null, 0]'))
         return size if key == worker_key else None, seen
 
@@ -64,7 +64,7 @@ class PoolRecord:
 
 
 def record_outcome(store: Store, pool: str, outcome: ChangeOutcome, detail: str = "") -> None:
-    """Of the pool's last decision. If it failed as the one before it did, it takes that one's place."""
+    """Records how the pool's last decision ended. A repeated failure replaces the one before it."""
     store.write(f"UPDATE decisions SET outcome = ?, detail = ? WHERE {_LAST_DECISION}", outcome, detail, pool)
     if outcome is ChangeOutcome.FAILED:
         repeated = (

@@ -27,7 +27,7 @@ class StoredTask(NamedTuple):
 
 
 def chosen_and_linked(store: Store, batch: int, chosen: Sequence[int]) -> Iterator[StoredTask]:
-    """The chosen tasks, and all of the batch that come before or after any other."""
+    """Yields the chosen tasks, and all of the batch that come before or after any other."""
     for id, request, status, blamed, priority, member_of, awaits, progress in store.rows(
         "SELECT id, request, status, blamed, priority, member_of, awaits, progress FROM tasks"
         f" WHERE batch = ? AND (member_of IS NOT NULL OR awaits IS NOT NULL OR id {_IDS}) ORDER BY id",
@@ -47,7 +47,7 @@ def chosen_and_linked(store: Store, batch: int, chosen: Sequence[int]) -> Iterat
 
 
 def reopen(store: Store, tasks: Sequence[StoredTask], now: float) -> None:
-    """Each takes the `request` and `progress` given here. The caller commits."""
+    """Makes the tasks wait again, each with the `request` and `progress` given. The caller commits."""
     store.write_many(
         "UPDATE attempts SET request = (SELECT request FROM tasks WHERE id = ?1)"
         " WHERE task = ?1 AND request IS NULL",

@@ -17,13 +17,13 @@ class PoolRoster:
         self.requests: deque[Member] = deque()
         """Slots with no worker yet, oldest first. A slot names no job, so a new worker takes the oldest."""
         self.members: dict[str, Member] = {}
-        """Those that are up, by identity."""
+        """These are the workers that are up, by identity."""
         self.by_job: dict[str, Member] = {}
         self.price = 1.0
         self.spent = 0.0
-        """On workers that have stopped."""
+        """This is the cost of the workers that have stopped."""
         self.joined: list[Member] = []
-        """Since the controller last looked."""
+        """These workers have come up since the controller last looked."""
         self.abandoned: set[str] = set()
         """Jobs that still run although their workers have been given up."""
         self.job_starts: dict[str, float] = {}
@@ -99,7 +99,10 @@ class Roster:
         self._update(member, size=as_json(size))
 
     def save_idle(self, member: Member) -> None:
-        """Once a tick, since it may change with every task."""
+        """Stores since when the worker has been idle.
+
+        That changes with every task, so only ticks call this.
+        """
         if member.idle_since != self._idle_as_stored.get(member):
             self._idle_as_stored[member] = member.idle_since
             self._update(member, idle_since=member.idle_since)

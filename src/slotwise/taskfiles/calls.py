@@ -24,7 +24,7 @@ class _Document(Struct, forbid_unknown_fields=True):
 
 
 def build_calls(body: bytes) -> Submission:
-    """From MessagePack. Raises InputError."""
+    """Returns the submission that a MessagePack body describes. Raises InputError."""
     try:
         document = msgspec.msgpack.decode(body, type=_Document)
     except (msgspec.DecodeError, RecursionError) as error:

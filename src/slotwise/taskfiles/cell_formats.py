@@ -35,7 +35,7 @@ _ELAPSED = {"[h": timedelta(hours=1), "[m": timedelta(minutes=1), "[s": timedelt
 
 
 def formatted(value: Value, cell_format: str) -> str:
-    """Raises ValueError for a format with fractions, conditions or the like, rather than guess."""
+    """Returns the cell's text. Raises ValueError for a format with fractions, conditions or the like."""
     sections = _sections(cell_format)
     if not isinstance(value, int | float):
         return _moment(value, sections[0])
@@ -47,7 +47,7 @@ def formatted(value: Value, cell_format: str) -> str:
 
 
 def general(number: float) -> str:
-    """The 15 digits that a spreadsheet keeps, which a narrow column would show fewer of."""
+    """Returns the 15 digits that a spreadsheet keeps, which a narrow column would show fewer of."""
     text = f"{number:.15G}"
     return f"{Decimal(text):f}" if 1e-9 <= abs(number) < 1 else text
 

@@ -14,7 +14,7 @@ from slotwise.taskfiles.drafts import BadDraft, Draft
 
 
 def claims_of(command: Command, places: Places) -> tuple[Claim, ...]:
-    """A path inside a folder that the task also writes needs no claim of its own."""
+    """Returns a claim for each path that the command writes, unless it is inside another of them."""
     written = {path: None for path in command.written if not is_special(path)}
     outermost = (path for path in written if written.keys().isdisjoint(and_parents(os.path.dirname(path))))
     return tuple([Claim(path, places.of(path)) for path in outermost])
@@ -29,7 +29,7 @@ def starts_of(pattern: str, places: Places) -> Iterator[tuple[str, list[str]]]:
 
 
 class Writers:
-    """Construction sets each draft's `claims`, and blocks on the file system. Raises BadDraft."""
+    """Finds who writes each path. Construction sets the drafts' `claims`, blocks, and raises BadDraft."""
 
     def __init__(self, drafts: list[Draft]) -> None:
         self._places, self._tree = Places(), PathTree[tuple[int, str]]()
@@ -68,7 +68,7 @@ class Writers:
             yield pattern, found
 
     def _writers(self, pattern: str) -> dict[int, str]:
-        """By position, each with the path if the pattern is certain to reach it."""
+        """Returns the pattern's writers by position, each with the path if that is certain to be reached."""
         if pattern not in self._found:
             found = self._found[pattern] = {}
             for start, parts in starts_of(pattern, self._places):

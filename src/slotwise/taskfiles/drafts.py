@@ -45,7 +45,7 @@ class BadDraft(Exception):
 
 
 def other_bytes(command: Command, inputs: tuple[str, ...]) -> int:
-    """The size of a task's texts other than its command. Even an empty text takes room."""
+    """Returns the size of a task's texts other than its command. Even an empty text takes room."""
     texts = [command.setup, *command.shell, *command.env, *_plain_texts(command, inputs)]
     return (
         text_size("".join(texts))
@@ -55,7 +55,7 @@ def other_bytes(command: Command, inputs: tuple[str, ...]) -> int:
 
 
 def expanded_bytes(draft: Draft) -> int:
-    """The size of all the text in the draft's tasks, quoting aside, without making them."""
+    """Returns the size of all the text in the draft's tasks, quoting aside, without making them."""
     run, rows = draft.command.run, draft.rows
     size = draft.other_bytes + text_size(run if isinstance(run, str) else " ".join(run))
     if rows is None:
@@ -81,7 +81,7 @@ def _plain_texts(command: Command, inputs: tuple[str, ...]) -> list[str]:
 
 
 def expand(draft: Draft, rows: Rows, folder: str) -> Iterator[Draft]:
-    """A draft a row. What has no placeholder is shared between them. Raises BadKey."""
+    """Yields a draft for each row. They share whatever has no placeholder. Raises BadKey."""
     command, keys = draft.command, rows.keys
 
     def varying(is_shell: bool, **texts: object) -> dict[str, Template]:

@@ -28,7 +28,7 @@ class Rows:
 
     @cached_property
     def sizes(self) -> list[int]:
-        """For each key, the bytes of its values over all rows, known without making the rows."""
+        """Returns, for each key, the bytes of its values over all rows, without making the rows."""
         return [text_size("".join(column)) * (self.count // len(column)) for column in self.columns]
 
     @cached_property
@@ -40,7 +40,7 @@ class Rows:
 
 
 def read_each(value: object) -> Rows:
-    """Raises ValueError."""
+    """Returns the rows that a value of `each` stands for. Raises ValueError."""
     if isinstance(value, str):
         raise ValueError(f"the service reads no sample sheets; submit a task file, or {_FORMS}")
     if not value or not isinstance(value, dict | list | tuple):

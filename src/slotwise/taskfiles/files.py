@@ -36,7 +36,7 @@ _BETWEEN_OBJECTS = re.compile(r"(?:[\s,]++|(?:#|//|```)[^\n]*+)*+")
 
 
 def read_task_file(name: str, workdir: str) -> dict[str, Any]:
-    """The document for the file `name`, or for standard input if it is `-`. Raises InputError."""
+    """Returns the document for the file `name`, or for standard input if it is `-`. Raises InputError."""
     folder, suffix = Path(workdir).absolute(), Path(name).suffix.lower()
     source = "standard input" if name == "-" else name.encode(errors="replace").decode()
     if suffix in _OTHER_SUFFIXES:
@@ -77,7 +77,7 @@ def _from_toml(text: str, source: str) -> dict[str, Any]:
 
 
 def _from_json_lines(text: str, source: str) -> dict[str, Any]:
-    """Objects one after another. Each may span lines, and all may stand in one list."""
+    """Reads JSON objects one after another. Each may span lines, and all may stand in one list."""
     decode = json.JSONDecoder(
         object_pairs_hook=_table, parse_float=_finite, parse_constant=_finite
     ).raw_decode

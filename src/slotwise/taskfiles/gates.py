@@ -43,7 +43,7 @@ def link(drafts: list[Draft]) -> None:
 
 
 class _Gates:
-    """A gate is made when a task first awaits it, so none is empty or unused."""
+    """Makes each gate when a task first awaits it, so that none is empty or unused."""
 
     def __init__(self, drafts: list[Draft]) -> None:
         self._numbers = count()
@@ -83,7 +83,7 @@ class _Gates:
         return tuple(found)
 
     def after_writers(self, pattern: str, writers: Collection[int], reader: int) -> tuple[int, ...]:
-        """A reader that may be among the writers gets a gate without itself."""
+        """Returns the gate of a pattern's writers. A reader that is among them gets one without itself."""
         if reader not in writers and pattern in self._of_patterns:
             return self._of_patterns[pattern]
         self._spend(len(writers), "inputs")
@@ -92,7 +92,7 @@ class _Gates:
         return gates if reader in writers else self._of_patterns.setdefault(pattern, gates)
 
     def _index(self, name: str, keys: _Keys) -> list[tuple[_Keys, dict[object, list[Draft] | int]]]:
-        """The tasks of that name, by the keys that they share with `keys` and then by those keys' values."""
+        """Returns the tasks of that name, by the keys that they share with `keys` and then by the values."""
         partners = self._named(name, "after_each")
         self._spend(len(partners))
         groups: dict[_Keys, dict[object, list[Draft]]] = defaultdict(dict)
@@ -119,7 +119,7 @@ class _Gates:
         return gate
 
     def _spend(self, steps: int, key: str = "after_each") -> None:
-        """Tasks with ever different keys could make the matching quadratic."""
+        """Bounds the matching, which tasks with ever different keys could make quadratic."""
         self._steps += steps
         if self._steps > 2 * LINKS:
             raise BadKey("matching these tasks takes too many links; give them the same keys", key)

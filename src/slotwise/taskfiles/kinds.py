@@ -55,7 +55,7 @@ _file_name = re.compile(
 
 
 def program_name(command: Command) -> str:
-    """Returns `UNKNOWN_PROGRAM` where there is any doubt."""
+    """Returns the name of the command's program, or `UNKNOWN_PROGRAM` where there is any doubt."""
     run = command.run
     if not isinstance(run, str):
         path = run[0]

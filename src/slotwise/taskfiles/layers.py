@@ -38,7 +38,7 @@ class Layers:
         self._requests: dict[tuple[Request, str], Request] = {}
 
     def draft(self, index: int, entry: object) -> Draft:
-        """Raises BadKey."""
+        """Returns the draft for one entry of the document. Raises BadKey."""
         run: object
         if isinstance(entry, str):
             run, table = entry, {}
@@ -65,7 +65,7 @@ class Layers:
         )
 
     def request(self, like: Request, kind: str) -> Request:
-        """The one object for all tasks of this kind that ask like this."""
+        """Returns the one object for all tasks of this kind that ask like this."""
         request = self._requests.get((like, kind))
         if request is None:
             request = replace(like, kind=kind)
@@ -73,7 +73,7 @@ class Layers:
         return request
 
     def _pattern(self, table: Keys) -> Draft:
-        """What all entries with these keys have alike, whatever their commands."""
+        """Returns what all entries with these keys have alike, whatever their commands."""
         asked = {key: table.pop(key) for key in list(table) if key in REQUEST_KEYS}
         keys, request = _remembered(self._known, asked, self._with_labels)
         keys = _over(keys, read_keys(table))
@@ -132,7 +132,7 @@ def _over(lower: Keys, upper: Keys) -> Keys:
 
 
 def _request(keys: Keys) -> Request:
-    """The request, but for its kind."""
+    """Returns the request that the keys make, with no kind yet."""
     time, memory, gpus = keys.get("time"), keys.get("memory"), keys.get("gpus")
     if time and time.is_formula and time.max is None and "retries" not in keys:
         raise BadKey("this formula has no end; give it `max`, or set `retries`", "time")

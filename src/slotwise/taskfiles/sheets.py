@@ -55,7 +55,7 @@ def read_sheets_in(document: dict[str, Any], text: str, folders: list[Path]) -> 
 
 
 def read_sheet(path: Path, placeholders: list[str]) -> Sheet:
-    """`placeholders` tell the header from a title above it, and say how its names are spelled."""
+    """Reads a sheet. `placeholders` tell the header from a title, and say how its names are spelled."""
     data = read_bytes(path, TASK_FILE_BYTES)
     if data.startswith(WORKBOOK_STARTS) or path.suffix.lower() == ".xlsx":
         return _from_workbook(data, path, placeholders)
@@ -113,7 +113,7 @@ def _sheet(rows: Iterator[Row], header_line: int, placeholders: list[str], place
 
 
 def _table(rows: Iterator[Row], header_line: int, skipped: list[_Skipped]) -> Iterator[Row]:
-    """The header and the rows under it. All others are noted in `skipped`."""
+    """Yields the header and the rows under it. All others are noted in `skipped`."""
     header: list[str] = []
     why, follows_skipped = "above the header", False
     for line, cells in rows:
@@ -168,7 +168,7 @@ def _find(name: str, folders: list[Path]) -> Path:
 
 
 def _check_ends(sheet: Sheet, place: str) -> None:
-    """Spreadsheets often have units under the header or sums at the foot, which must not be run."""
+    """Refuses a row of units under the header or of sums at the foot, which must not be run."""
     first, last = sheet[1], sheet[-1]
     if not first[0] and all(re.fullmatch(r"-?|\(.*\)|\[.*\]", cell) for cell in first):
         raise InputError(f"{place}: the row under the header looks like units, not a sample; remove it")
@@ -177,7 +177,7 @@ def _check_ends(sheet: Sheet, place: str) -> None:
 
 
 def _rows(text: str, separator: str, strict: bool = True) -> Iterator[Row]:
-    """The rows that are not empty, each with the line that it starts on."""
+    """Yields the rows that are not empty, each with the line that it starts on."""
     # Blanks after a closing quote are an error to a strict reader, and only a strict one sees an open quote.
     if '" ' in text:
         text = re.sub(rf'(?m)(?:^|(?<={re.escape(separator)})) *+("(?:[^"]++|"")*+") *', r"\1", text)
@@ -194,7 +194,7 @@ def _rows(text: str, separator: str, strict: bool = True) -> Iterator[Row]:
 
 
 def _layout(sample: str, path: Path, wanted: set[str]) -> tuple[str, int]:
-    """The separator and the header's line. docs/task-files.md has the rules."""
+    """Returns the separator and the header's line. docs/task-files.md has the rules."""
     if declared := re.match(r'(?i)"?sep=([^\n"])"?\n', sample):
         separators, sample = declared[1], sample[declared.end() - 1 :]
     else:
@@ -207,7 +207,7 @@ def _layout(sample: str, path: Path, wanted: set[str]) -> tuple[str, int]:
 
 
 def _headers(readings: dict[str, list[Row]], wanted: set[str], path: Path) -> dict[str, Row]:
-    """The likeliest header of each worksheet, or of the text as each separator splits it."""
+    """Returns the likeliest header of each worksheet, or of the text as each separator splits it."""
     if not any(readings.values()):
         raise InputError(f"{path}: it is empty; add a header, and a row for each task")
     rank = partial(_rank, wanted=wanted)
@@ -259,7 +259,7 @@ def _header(cells: list[str], placeholders: list[str], place: str) -> list[str]:
 
 
 def _under(header: list[str], cells: list[str], place: str) -> list[str]:
-    """The cells under named columns. Spreadsheets add empty columns, and data frames an unnamed index."""
+    """Returns the cells under named columns. Spreadsheets add empty ones, and data frames an index."""
     named = max(index for index, name in enumerate(header) if name) + 1
     if len(cells) < named or any(cells[named:]):
         raise InputError(

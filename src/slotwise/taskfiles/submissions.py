@@ -59,7 +59,7 @@ _DOCUMENT = TypeAdapter(Document)
 
 
 def build_submission(document: object) -> Submission:
-    """Raises InputError."""
+    """Checks a document, and returns its tasks expanded and linked. Raises InputError."""
     checked = _checked(document)
     source, folder = checked.get("source", ""), checked["workdir"]
     layers = _layers(checked)
@@ -81,7 +81,7 @@ def build_submission(document: object) -> Submission:
 
 
 def document_schema() -> dict[str, Any]:
-    """The JSON Schema of a document, with no references, so that it can stand inside another."""
+    """Returns the JSON Schema of a document, with no references, so that it can stand inside another."""
     schema = _DOCUMENT.json_schema()
     definitions = schema.pop("$defs")
 
@@ -147,7 +147,7 @@ def _layers(document: Document) -> Layers:
 
 
 def _drafts(document: Document, layers: Layers) -> list[Draft]:
-    """A draft an entry, if all that they expand to is within the limits."""
+    """Returns a draft for each entry, if all that they expand to is within the limits."""
     drafts, folder = [], document["workdir"]
     tasks = values = links = size = 0
     for index, entry in enumerate(document["tasks"]):
@@ -217,7 +217,7 @@ def _task(draft: Draft) -> TaskSpec:
 
 
 def _place(document: Document, index: int) -> str:
-    """`tasks.toml, line 12, task "align"`."""
+    """Returns where an entry stands, like `tasks.toml, line 12, task "align"`."""
     entry = document["tasks"][index]
     name = entry.get("name") if isinstance(entry, dict) else None
     parts = [document.get("source") or _UNNAMED]

@@ -37,7 +37,7 @@ _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
 def validated(adapter: TypeAdapter[T], value: object, *path: str | int) -> T:
-    """Raises BadKey."""
+    """Returns the value, checked and converted. Raises BadKey."""
     try:
         return adapter.validate_python(value)
     except ValidationError as error:
@@ -211,7 +211,7 @@ _TASK: TypeAdapter[Any] = TypeAdapter(TaskKeys)
 
 
 def read_keys(table: object) -> dict[str, Any]:
-    """The table's values, checked and converted. A null is a key left out. Raises BadKey."""
+    """Returns the table's values, checked and converted. A null is a key left out. Raises BadKey."""
     if isinstance(table, dict):
         check_keys(table, TASK_KEYS)
         if None in table.values():

@@ -95,12 +95,15 @@ class ScriptTemplate:
         columns = [rows.columns[at] for at in {at for at, _ in self._slots}]
         in_document = any(slot.document_end for _, slot in self._slots)
         self.is_needed = in_document or not all(all(map(_is_inert, column)) for column in columns)
-        """Without it, `fill` gives None for every row."""
+        """Unless this is true, `fill` gives None for every row."""
         self._has_variables = command.has_posix_shell
         self._evaluates = _evaluates(f"{command.setup}\n{run}")
 
     def fill(self, row: tuple[str, ...]) -> Script | None:
-        """None if the command as it reads is safe to run. Raises ValueError if nothing is."""
+        """Returns a safe script, or None if the command is safe as it reads.
+
+        Raises ValueError if neither is.
+        """
         if all(_is_inert(row[at]) and row[at] not in slot.document_end for at, slot in self._slots):
             return None
         values = {_variable(position): row[position] for position, _ in self._slots}

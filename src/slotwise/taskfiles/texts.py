@@ -10,7 +10,7 @@ TOO_LONG = f"this is longer than the limit of {format_size(COMMAND_BYTES)}; put 
 
 
 def as_text(value: object) -> str:
-    """A value as a program will see it. Raises ValueError."""
+    """Returns a value as a program will see it. Raises ValueError."""
     if isinstance(value, str):
         return check_text(value)
     if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
@@ -19,7 +19,7 @@ def as_text(value: object) -> str:
 
 
 def check_text(text: str) -> str:
-    """`text`, if it can be stored and handed to a program. Raises ValueError."""
+    """Returns `text`, if it can be stored and handed to a program. Raises ValueError."""
     if "\0" in text:
         raise ValueError(f'"{shown(text)}" has a NUL character, which no program can be given; remove it')
     if (len(text) if text.isascii() else text_size(text)) > COMMAND_BYTES:
@@ -28,7 +28,7 @@ def check_text(text: str) -> str:
 
 
 def text_size(text: str) -> int:
-    """Its bytes in UTF-8. Raises ValueError."""
+    """Returns the text's size in UTF-8. Raises ValueError."""
     try:
         return len(text) if text.isascii() else len(text.encode())
     except UnicodeEncodeError:

@@ -11,7 +11,7 @@ _is_awk = re.compile(r"(printf?|next|nextfile|exit|getline|delete|break|continue
 
 
 def check_filled(draft: Draft, folder: str) -> None:
-    """`folder` is the submission's, whose name is no template. Raises BadKey."""
+    """Raises BadKey for a placeholder that no key fills. The submission's own `folder` is no template."""
     keys = draft.rows.keys if draft.rows else ()
     for key, text in _paths(draft, folder):
         if "{" in text and (unfilled := template(text, keys, False).unfilled):

@@ -31,7 +31,7 @@ _TOLERATED_SKEW = 2.0  # Seconds. Less may be only the greeting's way here.
 
 
 class Agents:
-    """What agents bring takes effect at the next flush. A method that takes no lock needs the store's."""
+    """Handles agents' messages, which take effect at the next flush. Private methods need the lock."""
 
     def __init__(self, dispatcher: Dispatcher) -> None:
         self._dispatcher, self._lock = dispatcher, dispatcher.store.lock
@@ -39,12 +39,12 @@ class Agents:
         self.barred: dict[str, set[str]] = {}
         """By pool: jobs that are being stopped, or whose worker was given up. None may bring a worker."""
         self.environments: dict[str, dict[bytes, bytes]] = {}
-        """By worker: for those that a resumed run has taken over."""
+        """These are the new environments of the workers that a resumed run has taken over, by worker."""
         self._reconnect_warnings: dict[str, tuple[float, str]] = {}
-        """By worker: when it last reconnected, and a warning."""
+        """These are when each worker last reconnected and the warning about it, by worker."""
 
     def greet(self, hello: Hello, link: Link) -> tuple[Session | None, Greeting | None]:
-        """With no greeting, the agent is cut off, and so dials again until it finds its controller."""
+        """Returns the agent's session and the reply. With no reply, the agent is cut off and dials again."""
         with self._lock:
             return (None, None) if self._dispatcher.stood_down else self._greet(hello, link)
 
@@ -171,7 +171,7 @@ class Agents:
                 self.disconnected(session, session.link)
 
     def lose(self, session: Session, why: str, ending: Ending | None) -> None:
-        """Nothing runs on the worker any more. `ending` is the provider's reason, where it gave one."""
+        """Ends a lost worker's attempts and forgets it. `ending` is the provider's reason, if it gave one."""
         dispatcher, member, now = self._dispatcher, session.member, self._clock.time()
         worker = self._scheduler.fleet.workers[member.id]
         self._scheduler.set_open(member.id, False)
@@ -294,7 +294,7 @@ class Agents:
 
 
 def _without_result(outcome: Outcome, entry: Entry) -> Outcome:
-    """Room comes as the caller collects other results, so the call is tried again a few times."""
+    """Returns the outcome of a call whose result a full disk has cut. It is tried again a few times."""
     cause = Cause.OVERLOAD if entry.progress.overloads < _TRIES_FOR_ROOM else Cause.EXIT
     return (
         outcome if outcome.cause else replace(outcome, cause=cause, evidence="a full disk had no room for it")

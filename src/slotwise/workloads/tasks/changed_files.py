@@ -1,4 +1,4 @@
-"""Whether a task's files are as it left them: seen from here or, where they cannot be, from a worker."""
+"""Checks whether a task's files are as it left them, from here or else from a worker."""
 
 import glob
 import os
@@ -23,7 +23,7 @@ _SKEW = 2
 
 
 class ChangedFiles:
-    """Names a change. It gives nothing if there is none, or if only a worker could tell."""
+    """Describes how a task's files have changed. No change, or one that only a worker could see, is ""."""
 
     def __init__(self, settings: Settings, workdir: str, seen: Seen | None = None) -> None:
         self._pools, self._workdir, self._seen = settings.task_pools, workdir, seen
@@ -31,7 +31,7 @@ class ChangedFiles:
         self.unseen: defaultdict[str, dict[str, None]] = defaultdict(dict)
         """By pool: the patterns that only its workers can vouch for."""
         self.unseen_looks = 0
-        """How often it has met one of those."""
+        """This counts the looks at patterns in `unseen`."""
 
     def look(self, pattern: str, success: Success) -> tuple[Stamp | None, Stamp | None]:
         """Returns how it looks now, if that can be told, and how it looked then, if that was noted."""
@@ -47,7 +47,7 @@ class ChangedFiles:
         return here if here.digest or os.path.isdir(os.path.dirname(pattern.rstrip("/"))) else None, then
 
     def of_inputs(self, patterns: Iterable[str], success: Success, gone: list[str]) -> str:
-        """An input that has gone, as to an archive, changes no result. It is added to `gone`."""
+        """Describes the first changed input. One that has gone is no change, and is added to `gone`."""
         since = success.began + (_SKEW if self._pool_elsewhere(success) else 0)
         changes = []
         for pattern in patterns:
@@ -81,7 +81,7 @@ class ChangedFiles:
         return path.removeprefix(self._workdir.rstrip("/") + "/")
 
     def probe(self) -> Submission:
-        """Tasks that do nothing but have their workers stamp what is unseen, whether or not it exists."""
+        """Returns tasks that only have their workers stamp the `unseen` patterns."""
         tasks = []
         for pool, patterns in self.unseen.items():
             request = Request("look-at-files", Growth((1,)), pools=(pool,), allow_failed=True)
@@ -92,7 +92,7 @@ class ChangedFiles:
         return Submission(tasks)
 
     def _pool_elsewhere(self, success: Success) -> str:
-        """Its pool, if that may have other files than this machine, and can still be asked."""
+        """Returns the success's pool, if that may see other files than this host and can still be asked."""
         if (pool := self._pools.get(success.pool or "")) is None or not pool.peak_workers:
             return ""
         is_here = pool.traits.is_on_this_machine and not pool.program and success.host in (None, self._host)

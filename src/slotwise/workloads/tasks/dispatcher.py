@@ -38,7 +38,7 @@ log = structlog.get_logger()
 
 _SAVE_LEARNED_SECONDS = 5  # What a crash can lose of what was learned.
 _WAIT_FOR_INPUTS_SECONDS = 0.1
-"""So that a task with `inputs` keeps its place in line, and a slow file system holds up no other for long."""
+"""Placement waits this long, so that a task with `inputs` keeps its place but delays no other much."""
 
 
 class Finished(NamedTuple):
@@ -70,7 +70,7 @@ class Hooks:
 
 
 class Dispatcher:
-    """Every method is called with the store's lock held."""
+    """Links the scheduler to the store and the agents. Every method needs the store's lock."""
 
     def __init__(
         self,
@@ -95,9 +95,9 @@ class Dispatcher:
         self.awaiting_orders: dict[Session, None] = {}
         """Sessions that have orders coming."""
         self.paused = False
-        """No task starts."""
+        """While this is set, no task starts."""
         self.only_batch: int | None = None
-        """No task of another batch that the store holds starts."""
+        """While this is set, no stored task of another batch starts."""
         self.outlooks: dict[Queue | SimilarQueues, Outlook] = {}
         """What the last plan expects to become of the waiting tasks."""
         self.unreadable = ""
@@ -106,12 +106,12 @@ class Dispatcher:
         self.unmeasured: set[int] = set()
         """Tasks whose inputs are measured once they are ready."""
         self.measuring: dict[Entry, None] = {}
-        """Those that are ready, and so wait only for that."""
+        """These tasks are ready, and wait only for their inputs to be measured."""
         self._place_from = -math.inf
         self._key_of: dict[Entry, int] = {}
         self._last_key = self._issued = int(store.get("last_key", 0))
         self.last_ending = self.ledger.last_ending
-        """The latest that has been committed."""
+        """This is the number of the latest ending of a task that has been committed."""
         self._new_demand = False
         self._saved = clock.monotonic()
         self._epoch = clock.time() - clock.monotonic()
@@ -168,7 +168,7 @@ class Dispatcher:
         return session
 
     def release(self, entries: list[Entry]) -> None:
-        """Let those that await nothing wait for room."""
+        """Queues the tasks that await no other, once their inputs have been measured."""
         for entry in entries if self.unmeasured else ():
             if entry.id in self.unmeasured and not entry.blockers:
                 self.unmeasured.remove(entry.id)
@@ -200,7 +200,7 @@ class Dispatcher:
         self.ledger.progressed(entry)
 
     def end(self, session: Session, key: int, outcome: Outcome | None, when: float) -> None:
-        """An assignment is over: with an outcome if it had started, and at no cost if not."""
+        """Ends an assignment. With no outcome it had not started, and costs the task no attempt."""
         entry, sent = session.holds.pop(key), self._sent.pop(key)
         del self._key_of[entry]
         session.recall.discard(key)

@@ -54,12 +54,12 @@ class _Task(Struct, array_like=True):
     run_file: str | None
     parent: int | None
     pool: str | None
-    """Of its last attempt, if it had one."""
+    """The pool and the host are those of the task's last attempt, if it had one."""
     host: str | None
 
 
 def record_earlier_files(store: Store, old_folder: str, folder: str) -> None:
-    """Acts only once for a store, whose project may have just moved. Blocks on the file system."""
+    """Records earlier tasks' files, once for a store, whose project may have just moved. Blocks."""
     if not store.get("files_unrecorded"):
         return
     places, look, old_digest = Places(), cache(stamp), cache(_old_digest)

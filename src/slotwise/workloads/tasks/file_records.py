@@ -34,12 +34,12 @@ class Sent(NamedTuple):
     order: Order
     time: float
     tag: str
-    """It names what the attempt moves aside."""
+    """The tag goes into the names of what the attempt moves aside."""
     outputs: dict[Claim, Output]
 
 
 class FileRecords:
-    """Every method is called with the store's lock held."""
+    """Reads and writes the records of tasks' files. Every method needs the store's lock."""
 
     def __init__(self, store: Store, state: str) -> None:
         self._store, self._state = store, state

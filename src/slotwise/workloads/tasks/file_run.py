@@ -27,7 +27,7 @@ from slotwise.workloads.tasks.resume import Resumption
 
 
 def check_fit_of_settings(submission: Submission, settings: Settings) -> None:
-    """For before a controller exists."""
+    """Raises InputError if no configured pool can hold one of the tasks. It needs no controller."""
     check_fit(submission, Escalation(settings.scheduler, pool_limits(settings, {}), Sizer()))
 
 
@@ -74,7 +74,7 @@ class FileRun:
         return writer.batch
 
     def seen(self) -> Seen:
-        """What the tasks of `ChangedFiles.probe` found."""
+        """Returns what the tasks of `ChangedFiles.probe` found."""
         probes = successes_of_run(self._store, self._file).values()
         return {
             (each.pool or "", pattern): stamp for each in probes for pattern, stamp in each.stamps.items()
@@ -97,7 +97,7 @@ class FileRun:
             return bool(dispatcher.only_batch or not scheduler.fleet.running) and not self._store.problem
 
     def counts(self) -> dict[str, int]:
-        """Of the file's tasks and all that they submitted."""
+        """Counts the file's tasks, and all that they submitted, by status."""
         return tally(self._store, with_descendants(self._store, [self.batch]))
 
     def unfinished_ids(self) -> list[int]:
@@ -110,7 +110,7 @@ class FileRun:
 
 
 def _take_over_local_workers(dispatcher: Dispatcher, agents: Agents, settings: Settings) -> None:
-    """Those that a cut-off run left take this run's environment and size."""
+    """Gives this run's environment and size to the local workers that an interrupted run left."""
     roster = dispatcher.roster
     for name, pool in settings.pools.items():
         for member in roster.pools[name].by_job.values() if pool.traits.is_on_this_machine else ():

@@ -33,7 +33,7 @@ _MOST_MISFITS_NAMED = 10  # A screenful.
 
 
 def misfits(submission: Submission, escalation: Escalation) -> Iterator[tuple[Request, str]]:
-    """Each request that no pool can ever hold, with a message that gives the numbers."""
+    """Yields each request that no pool can ever hold, with a message that gives the numbers."""
     for request in dict.fromkeys(task.request for task in submission.tasks):
         if problem := misfit(request, escalation.least(request), escalation.pools):
             source = f"{submission.source}, " if submission.source else ""
@@ -46,7 +46,7 @@ def check_fit(submission: Submission, escalation: Escalation) -> None:
 
 
 class Intake:
-    """Takes the store's lock itself."""
+    """Carries out users' requests to change tasks. It takes the store's lock itself."""
 
     def __init__(self, dispatcher: Dispatcher) -> None:
         self._dispatcher, self.objects = dispatcher, dispatcher.objects
@@ -181,7 +181,7 @@ class Intake:
 
     @contextmanager
     def _only_one(self, key: str | None) -> Iterator[None]:
-        """A repeat that arrives while the first is still being written waits for it."""
+        """Makes a repeated submission wait while the first with its key is being written."""
         with self._arrived:
             self._arrived.wait_for(lambda: key is None or key not in self._arriving)
             self._arriving.add(key)
@@ -193,7 +193,7 @@ class Intake:
                 self._arrived.notify_all()
 
     def _check_room_beside_supervisors(self, submission: Submission, parent: int | None) -> None:
-        """A task that only its own supervisors' room could hold would make them wait for ever."""
+        """Refuses a task that fits only in its own supervisors' room, since they would wait for ever."""
         escalation, supervisors = self._scheduler.escalation, self._scheduler.placement.supervisors
         hosts: dict[str, dict[str, Resources]] = {}
         for worker, room in map(supervisors.placed.__getitem__, supervisors.above(parent)):

@@ -9,17 +9,17 @@ from slotwise.scheduling.capacity import PoolLimit
 
 
 def _margin(lifetime: float) -> float:
-    """Seconds of it that are left for the worker to boot, and to report its last task."""
+    """Returns the seconds of a lifetime that are kept for booting and for reporting the last task."""
     return min(lifetime / 10, 240)
 
 
 def usable(lifetime: float) -> float:
-    """The longest time limit that a fresh worker can take."""
+    """Returns the longest time limit that a fresh worker can take."""
     return lifetime - _margin(lifetime)
 
 
 def expiry(lifetime: float, job_started: float, now: float) -> tuple[float, float]:
-    """When a worker that is ready `now` must be done, and the longest time limit that it can take."""
+    """Returns when a worker that is ready `now` must be done, and the longest time limit that it can take."""
     slack = _margin(lifetime) / 4
     expires = job_started + lifetime - slack
     return expires, max(1, min(usable(lifetime), expires - now - slack))

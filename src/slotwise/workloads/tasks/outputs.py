@@ -25,7 +25,7 @@ from slotwise.taskfiles.claims import starts_of
 
 class Takeover(NamedTuple):
     submission: Submission
-    """Its tasks also await the earlier ones that write their files."""
+    """The submission's tasks now also await the earlier tasks that write their files."""
     displaced: dict[int, str]
     """The unfinished tasks that write one of its paths, each with why it is to be cancelled."""
 

@@ -34,12 +34,12 @@ class Queries:
 
     @property
     def pools(self) -> Pools:
-        """What each task pool could hold."""
+        """Returns what each task pool could hold."""
         return self._scheduler.escalation.pools
 
     @property
     def last_ending(self) -> int:
-        """A number that rises when a task's end has been committed."""
+        """Returns a number that rises when a task's end has been committed."""
         return self._dispatcher.last_ending
 
     def is_current(self, task: int, attempt: int) -> bool:

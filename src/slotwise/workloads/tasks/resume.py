@@ -33,18 +33,18 @@ STILL_RUNS = "it is still running, and is taken over"
 
 
 class Resumption:
-    """Tasks go by their position in the file. Construction blocks on the file system."""
+    """Decides which of a file's tasks must run, each known by its position. Construction blocks."""
 
     def __init__(self, store: Store, file: str, tasks: Sequence[TaskSpec], files: ChangedFiles) -> None:
         self.last, self.files, self._store, self._tasks = last_run(store, file), files, store, tasks
         self.reasons: dict[int, str] = {}
         """Why each task that has yet to succeed must run."""
         self.doubted: set[int] = set()
-        """Those with a file that only a worker can vouch for."""
+        """These tasks have a file that only a worker can check."""
         self._stale: set[int] = set()
-        """Those whose own files have changed."""
+        """These tasks' own files have changed."""
         self._still_valid: dict[int, Success] = {}
-        """Those that have succeeded or are running, and need not begin again."""
+        """These tasks have succeeded or are running, and need not begin again."""
         self._gone_inputs: dict[int, list[str]] = {}
         self._reached: dict[int, Progress] = {}
         self._unmatched: list[EarlierTask] = []
@@ -52,7 +52,7 @@ class Resumption:
         self.has_failures = any(
             each.status != Status.SUCCEEDED for each in (*self._earlier.values(), *self._unmatched)
         )
-        """Some task of the last run did not succeed."""
+        """This says whether any task of the last run did not succeed."""
         self._outputs = outputs_at(store, [claim.path for task in tasks for claim in task.claims])
         successes = self._successes(file)
         for position in range(len(tasks)):
@@ -66,7 +66,7 @@ class Resumption:
 
     @property
     def suspects(self) -> set[int]:
-        """Those whose files call for resuming at once. A doubt is not worth running failed tasks again."""
+        """Returns the tasks whose files call for resuming at once. Unchecked ones count if none failed."""
         return self._stale if self.has_failures else self._stale | self.doubted
 
     @property
@@ -81,7 +81,7 @@ class Resumption:
         return list(dict.fromkeys(self.files.short(path) for paths in kept for path in paths))
 
     def results_left(self) -> list[str]:
-        """The files of the last run that no task of this one has."""
+        """Returns the files of the last run that no task of this one has."""
         left = dict.fromkeys(path for task in self._unmatched for path in task.command.results)
         for task in self._tasks if left else ():
             for path in task.command.results:
@@ -111,7 +111,7 @@ class Resumption:
         return (earlier.progress or Progress()).saved == self._reached.get(position, Progress()).saved
 
     def _matches(self, earlier: Iterator[EarlierTask]) -> Iterator[tuple[int, EarlierTask]]:
-        """Tasks that are alike are paired by their names and values first, and then in order."""
+        """Pairs the last run's tasks with this one's: by command, name and values, then by command alone."""
         free: defaultdict[Hashable, deque[int]] = defaultdict(deque)
         for position, task in enumerate(self._tasks):
             free[_identity(task.command), task.request.kind, _values(task.each)].append(position)
@@ -289,7 +289,7 @@ def _why_not_done(earlier: EarlierTask) -> str:
 
 
 def _within(reached: Progress, request: Request) -> Progress:
-    """The sizes reached, but no more than the task, as it is written now, could ever be given."""
+    """Returns the sizes reached, but no more than the task, as it is written now, could ever be given."""
 
     def most(growth: Growth | None) -> float:
         if growth is None or (not growth.grows and request.retries):

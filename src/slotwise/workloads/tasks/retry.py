@@ -33,7 +33,7 @@ from slotwise.workloads.tasks.retry_plan import RetryPlan, plan_retry
 
 @dataclass(frozen=True, slots=True)
 class Sizes:
-    """In place of those of a task that failed or was cancelled. None leaves one as it is."""
+    """New sizes for a task that failed or was cancelled. None leaves a size as it is."""
 
     memory: Growth | Literal["auto"] | None = None
     time: Growth | None = None
@@ -48,7 +48,7 @@ class Sizes:
         )
 
     def progress(self, old: Progress) -> Progress:
-        """Its failures are forgiven, and it goes on from the sizes that it had reached."""
+        """Returns the task's progress with its failures forgotten, and the sizes that it had reached."""
         return Progress(
             millicpus=old.millicpus,
             # As a size reached, so that it holds against a learned guess too.
@@ -62,13 +62,13 @@ class Sizes:
 @dataclass(slots=True)
 class Retried:
     cursor: int
-    """All their new endings come after it."""
+    """Every new ending of the retried tasks comes after this cursor."""
     ids: list[int] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
 class Retrier:
-    """Takes the store's lock itself."""
+    """Plans and carries out retries. It takes the store's lock itself."""
 
     def __init__(self, dispatcher: Dispatcher, claiming: threading.Lock) -> None:
         self._dispatcher = dispatcher
@@ -76,7 +76,7 @@ class Retrier:
         self._claiming = claiming
 
     def retry(self, reader: Store, selection: Selection, sizes: Sizes, key: str | None = None) -> Retried:
-        """The plans are made from `reader`, with no lock held. A repeated `key` gets its first answer."""
+        """Retries the tasks, planning from `reader` with no lock. A repeated `key` gets its first answer."""
         self._dispatcher.refuse_if_stood_down()
         with self._claiming, self._watching_gates() as failed_gates:
             if key and (answer := earlier_answer(self._store, key)):
@@ -104,7 +104,7 @@ class Retrier:
 
     @contextmanager
     def _watching_gates(self) -> Iterator[set[tuple[int, int]]]:
-        """Yields the gates with a member that has not succeeded, and that ended too late for a reader to see."""
+        """Yields the gates of the tasks that end without success too late for a reader to see."""
         failed_gates = self._scheduler.gates.newly_spoiled = set[tuple[int, int]]()
         try:
             with self._store.lock:
@@ -132,7 +132,7 @@ class Retrier:
         sizes: Sizes,
         failed_gates: set[tuple[int, int]],
     ) -> list[int]:
-        """A crash between parts leaves the later tasks as they were, for another `retry`."""
+        """Reopens the plan's tasks and returns their ids. A crash leaves the rest for another `retry`."""
         dispatcher, store, done = self._dispatcher, self._store, list[int]()
         waiting, id_of = iter(plan.reopened), {request: id for id, request in requests.items()}
         while part := list(islice(waiting, PART)):
@@ -169,7 +169,7 @@ class Retrier:
 
 
 def _chosen(reader: Store, selection: Selection) -> dict[int, list[int]]:
-    """By batch: the selected tasks that did not succeed, and those that they submitted."""
+    """Returns, by batch, the selected tasks that did not succeed, and those that they submitted."""
     selection.check(reader)
     chosen = defaultdict[int, list[int]](list)
 

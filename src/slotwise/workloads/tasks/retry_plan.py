@@ -11,13 +11,13 @@ from slotwise.store.reopening import StoredTask
 @dataclass(slots=True)
 class RetryPlan:
     reopened: list[StoredTask] = field(default_factory=list)
-    """Each follows all that it comes after."""
+    """Each of these tasks is listed after all that it comes after."""
     refused: dict[int, str] = field(default_factory=dict)
     """Chosen tasks that cannot run, with why."""
     new_blames: dict[int, Blame] = field(default_factory=dict)
-    """For those that were skipped for a reopened task, and stay so for another."""
+    """These are for tasks that were skipped for a reopened task, and stay skipped for another."""
     outdated: list[int] = field(default_factory=list)
-    """Those that did not wait for a reopened task to succeed, under `allow_failed`."""
+    """These tasks did not wait for a reopened task to succeed, under `allow_failed`."""
 
 
 def plan_retry(
@@ -26,7 +26,7 @@ def plan_retry(
     requests: Mapping[int, Request],
     superseded: Mapping[int, str],
 ) -> RetryPlan:
-    """`superseded` are those whose outputs belong to later tasks, each with why."""
+    """Plans a retry. `superseded` has the tasks whose outputs belong to later tasks, each with why."""
     plan, reopened_gates = RetryPlan(), set[int]()
     blames: dict[int, Blame] = {}  # By gate.
     for task in _in_order([task for task in tasks if task.status in UNSUCCESSFUL]):

@@ -19,11 +19,11 @@ class Link(Protocol):
 
 @dataclass(slots=True, eq=False)
 class Session:
-    """It outlives a connection."""
+    """The controller's state for one agent, which outlives the agent's connections."""
 
     member: Member
     heard_at: float
-    """Monotonic."""
+    """This is the monotonic time of the agent's last message."""
     link: Link | None = None
     job_seen: bool = False
     """The provider has listed its job."""
@@ -35,12 +35,12 @@ class Session:
     stored: int = 0
     """These two are the numbers of the last report that was received, and of the last that was committed."""
     holds: dict[int, Entry] = field(default_factory=dict)
-    """By assignment key."""
+    """These are the tasks that the agent holds, by assignment key."""
     assigned_at: float = 0
     unsent: list[tuple[Assignment, int]] = field(default_factory=list)
-    """Each with its weight."""
+    """These assignments await a commit, each with its size in bytes."""
     greetings: list[float] = field(default_factory=list)
-    """The monotonic times of the last few."""
+    """These are the monotonic times of the agent's last few greetings."""
     lost_results: set[int] = field(default_factory=set)
     """The keys of calls whose return values a full disk has cut."""
     recall: set[int] = field(default_factory=set)
@@ -49,7 +49,7 @@ class Session:
     """Pieces of output that await a commit. Each report repeats them until then."""
 
     def orders(self, issued: int, *, committed: bool) -> Iterator[Orders]:
-        """With the store stuck, the lease is renewed, nothing is assigned, and results stay unstored."""
+        """Yields the orders that are due. Unless `committed`, they renew the lease and assign nothing."""
         part: list[Assignment] = []
         size = 0
         if committed:
