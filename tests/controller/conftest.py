@@ -54,7 +54,7 @@ class Site:
             with controller.store.lock:
                 self.cloud.advance()
                 controller.tasks.upkeep()
-            for name in controller.pools if self.clock.monotonic() % PERIOD == 0 else ():
+            for name in controller.pools if int(self.clock.monotonic()) % PERIOD == 0 else ():
                 controller.tick(name)
 
     def until(self, condition, within=3600):

@@ -242,3 +242,12 @@ def test_a_task_on_a_node_that_the_provider_lost_touch_with_waits_out_its_lease(
     site.until(lambda: len(site.cloud.runs) == 2)
 
     assert site.cloud.runs[1].start - site.cloud.runs[0].start > 600
+
+
+def test_a_jump_of_the_clock_does_not_make_a_booting_job_a_failed_one(site):
+    site.configure(main={})
+    site.submit()
+    site.run(10)
+    site.clock.jump(7200)
+    site.succeed(1, within=60)
+    assert site.controller.store.row("SELECT count(*) FROM workers") == (1,)

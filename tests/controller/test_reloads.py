@@ -89,3 +89,11 @@ def test_a_restart_does_not_hand_a_pools_workers_to_another_workload_either(site
         site.restart(
             Settings.model_validate({"pools": {"main": {"spark": {"master_ui": "http://127.0.0.1:1"}}}})
         )
+
+
+def test_a_pool_that_was_removed_cannot_come_back_with_another_workload_while_its_agents_live(site):
+    site.configure(main={"min_workers": 1})
+    site.run(60)
+    site.configure(other={})
+    with pytest.raises(InputError, match="still has 1 worker"):
+        site.configure(main={"spark": {"master_ui": "http://127.0.0.1:1"}})

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from slotwise.model.plans import Stop
 from slotwise.model.reasons import Why, codes, in_words
-from slotwise.model.snapshots import Demand, DemandRule, SpytRule
+from slotwise.model.snapshots import Demand, DemandRule, Hold, SpytRule
 from tests.scaling.pools import NOW, busy, idle, planned, pool, room, targets, waiting
 
 QUOTA, SOLD_OUT = Why.BACK_OFF(problem="quota"), Why.SOLD_OUT(problem="Priority")
@@ -265,3 +265,14 @@ def test_two_workloads_shed_a_lowered_budgets_excess_once_between_them(spark_wor
 def test_a_worker_that_is_draining_counts_towards_a_lowered_budget():
     result = planned(pool(idle(1), name="first"), pool(busy(closed=True), name="second"), budget=1)
     assert not any(each.changes for each in result.pools)
+
+
+def test_a_lowered_budget_takes_plainly_idle_workers_before_those_with_a_hold():
+    held = pool(idle(1, hold=Hold(Why.SHUFFLE_IN_USE(application="etl"))), name="first")
+    assert targets(planned(held, pool(idle(1), name="second"), budget=1)) == [1, 0]
+
+
+def test_a_lowered_budget_closes_no_busy_worker_while_another_pool_cannot_be_read():
+    unread = pool(idle(1), idle(1), name="spark", stale=Why.UNREAD())
+    (result,) = planned(pool(busy(), idle(1)), others=(unread,), budget=2).pools
+    assert (len(result.stop), result.drain) == (1, ())

@@ -21,6 +21,7 @@ from slotwise.store.journal import PoolJournal
 from slotwise.store.pools import PoolRecord
 from slotwise.store.roster import Roster
 from slotwise.workloads.protocol import Workload
+from slotwise.workloads.spark.cluster import SparkCluster
 from slotwise.workloads.spark.reading import Cluster
 from slotwise.workloads.spark.workload import SparkWorkload
 
@@ -33,9 +34,6 @@ def pool_provider(pool: PoolSettings, context: PoolContext) -> Provider:
 
 
 def pool_cluster(pool: PoolSettings, clock: Clock) -> Cluster:
-    # Most runs have no Spark pool, and start sooner without an HTTP client.
-    from slotwise.workloads.spark.cluster import SparkCluster
-
     spark = pool.spark
     assert spark
     if spark.discovery_path:

@@ -196,9 +196,11 @@ class Controller:
         for name, pool in settings.pools.items():
             roster = self.roster.pools[name]
             count = len(roster.members) + len(roster.requests)
-            if count and name in last and last[name].workload != pool.workload and not self.observing:
+            # Of a pool that was removed, only agents are left.
+            before = last[name].workload if name in last else "tasks" if roster.has_agents else pool.workload
+            if count and before != pool.workload and not self.observing:
                 raise InputError(
-                    f'pool "{name}" still has {counted(count, "worker")} for {last[name].workload}, '
+                    f'pool "{name}" still has {counted(count, "worker")} for {before}, '
                     f"so it cannot serve {pool.workload} yet. "
                     "Drain it under its old settings, or give the new pool another name."
                 )
@@ -264,7 +266,8 @@ class Controller:
     def _after_change(self, pool: Pool, plan: PoolPlan, failure: UnreachableError | None) -> None:
         with self.store.lock:
             self._throttle_on(pool, [failure])
-            report_change(pool, self.clock.time())
+            if pool.name in self.pools:
+                report_change(pool, self.clock.time())
             for peer in self.pools.values():
                 if plan.stop and peer is not pool and peer.health.over_quota:
                     # Room has just been made.

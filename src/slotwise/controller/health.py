@@ -67,7 +67,7 @@ class Health:
             self.back_off, self.over_quota = None, False
 
         if reading.lists_all_jobs:
-            failure = self._failure_among_jobs(reading, roster, timeout, now)
+            failure = self._failure_among_jobs(reading, roster, timeout, now, monotonic)
         else:
             failure = self._failure_in_counts(reading, roster, timeout, monotonic)
         if failure and not (came_up and not reading.lists_all_jobs):
@@ -81,13 +81,16 @@ class Health:
         elif came_up or monotonic >= self._sold_out_until:
             self.sold_out = None
 
-    def _failure_among_jobs(self, reading: Reading, roster: Roster, timeout: float, now: float) -> str:
+    def _failure_among_jobs(
+        self, reading: Reading, roster: Roster, timeout: float, now: float, monotonic: float
+    ) -> str:
         pool, failure = roster.pools[self.name], ""
         workerless = [job for job in reading.jobs if job.id not in pool.by_job]
         pool.job_starts = {
             j.id: min(pool.job_starts.get(j.id, now), now) for j in workerless if j.state is JobState.RUNNING
         }
-        self.stragglers = [job for job, since in pool.job_starts.items() if now - since >= timeout]
+        self._first_listed = {job: self._first_listed.get(job, monotonic) for job in pool.job_starts}
+        self.stragglers = [job for job, since in self._first_listed.items() if monotonic - since >= timeout]
         self._accounted.intersection_update(job.id for job in reading.jobs)
         for job in workerless:
             if job.id in self._accounted or not (job.state is JobState.ENDED or job.id in self.stragglers):

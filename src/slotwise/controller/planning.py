@@ -53,6 +53,8 @@ def _with_spares(view: PoolView, most: int | None) -> PoolView:
 
 def _as_last_planned(view: PoolView, pool: Pool) -> PoolView:
     """Marks the idle workers that another workload's waiting work needs, which only its own plan knows."""
+    if pool.reading is None:
+        return replace(view, stale=Why.UNREAD())
     kept, needed = pool.plan.kept if pool.plan else {}, Why.NEEDED()
     workers = (
         replace(each, keep=needed) if kept.get(each.job or "") == needed else each for each in view.workers

@@ -1,7 +1,8 @@
 """What `controller.max_cost_per_hour` lets a pool start, and which pools shrink once it has been lowered."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 
 from slotwise.model.snapshots import DemandRule, PoolView
 
@@ -19,7 +20,7 @@ def slots_within_budget(budget: float, pools: Sequence[PoolView], needed: Collec
     """Returns the slots left to each pool that must shrink because the unspent `budget` is below zero.
 
     Jobs that are stopping or draining anyway count first. Then go unstarted requests and idle workers that
-    are not `needed` for waiting work, in every pool, before any pool loses a worker that is in use.
+    are not `needed` for waiting work, in every pool, then those with a hold, and last the workers in use.
     """
     if budget >= 0:
         return {}
@@ -28,7 +29,15 @@ def slots_within_budget(budget: float, pools: Sequence[PoolView], needed: Collec
     able.sort(key=lambda pool: (pool.is_external, pool.name))
     excess = -budget - sum(pool.price * pool.stopping for pool in able)
     slots: dict[str, int] = {}
-    for offer in (_closed, lambda pool: _unused(pool, needed), lambda pool: pool.slots):
+    rounds: list[Callable[[PoolView], int]] = [
+        _closed,
+        partial(_unused, needed, held=False),
+        partial(_unused, needed, held=True),
+    ]
+    # Closing a busy worker cannot be undone, and a pool that cannot be read may have idle ones to give.
+    if not any(pool.stale and pool.price and pool.slots for pool in pools):
+        rounds.append(lambda pool: pool.slots)
+    for offer in rounds:
         for pool in able:
             left = slots.get(pool.name, pool.slots)
             if (given_up := min(left, offer(pool), math.ceil(excess / pool.price - _ROUNDING))) > 0:
@@ -41,6 +50,6 @@ def _closed(pool: PoolView) -> int:
     return sum(worker.closed for worker in pool.workers if worker.job)
 
 
-def _unused(pool: PoolView, needed: Collection[str]) -> int:
-    idle = (worker for worker in pool.workers if worker.job and worker.idle_since is not None)
-    return pool.unstarted + sum(not (worker.closed or worker.keep or worker.id in needed) for worker in idle)
+def _unused(needed: Collection[str], pool: PoolView, *, held: bool) -> int:
+    idle = (w for w in pool.workers if w.job and w.idle_since is not None and bool(w.hold) == held)
+    return (0 if held else pool.unstarted) + sum(not (w.closed or w.keep or w.id in needed) for w in idle)

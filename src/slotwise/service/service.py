@@ -12,7 +12,7 @@ from pathlib import Path
 import structlog
 
 from slotwise.config.settings import Settings
-from slotwise.controller.cadence import LOCAL_GAP, REMOTE_GAP, WATCH_SECONDS, watched
+from slotwise.controller.cadence import LOCAL_GAP, REMOTE_GAP, watched
 from slotwise.controller.controller import Controller
 from slotwise.model.errors import InputError, SlotwiseError
 from slotwise.model.events import Event
@@ -35,6 +35,7 @@ from slotwise.workloads.tasks import Dial, Finished, Hooks, record_earlier_files
 log = structlog.get_logger()
 
 _UPKEEP_SECONDS = 0.25  # How late a delayed retry can start.
+_STAGGER = 0.025  # Seconds between pools' first ticks, so that a fleet's do not all need a thread at once.
 _RELOAD_SECONDS = 0.4  # An edit is taken up within a second.
 
 
@@ -171,6 +172,7 @@ class Service:
         self.controller.rejected_configuration = ""
         if new == old:
             return
+        self.settings = new
         self.store.emit(Event.CONTROLLER_RELOADED, self._number, time.time())
         self._schedule_pools(tuple(old.pools))
         log.info("configuration reloaded")
@@ -183,14 +185,16 @@ class Service:
         controller, pools = self.controller, self.controller.pools
         for name in set(before) - pools.keys():
             self._ticker.remove(f"pool {name}")
-        for name, pool in pools.items():
+        for index, (name, pool) in enumerate(pools.items()):
             gap = LOCAL_GAP if pool.settings.traits.is_on_this_machine else REMOTE_GAP
-            self._ticker.every(f"pool {name}", pool.period, partial(controller.tick, name), gap)
+            self._ticker.every(
+                f"pool {name}", pool.period, partial(controller.tick, name), gap, index * _STAGGER
+            )
         to_watch = watched(pools.values())
         for name in set(before).difference(to_watch):
             self._ticker.remove(f"watch {name}")
-        for name in to_watch:
-            self._ticker.every(f"watch {name}", WATCH_SECONDS, partial(controller.watch, name))
+        for index, (name, seconds) in enumerate(to_watch.items()):
+            self._ticker.every(f"watch {name}", seconds, partial(controller.watch, name), 0, index * _STAGGER)
 
     def _abandoned_calls(self) -> list[int]:
         return (

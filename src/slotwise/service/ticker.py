@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from math import inf
 from typing import Any
 
@@ -64,14 +64,17 @@ class Ticker:
     def start(self) -> None:
         self._scheduler.start()
 
-    def every(self, name: str, period: float, work: Callable[[], object], gap: float = 0) -> None:
-        """Run it at once, and at once again if it is named with another period. Runs are `gap` apart."""
+    def every(
+        self, name: str, period: float, work: Callable[[], object], gap: float = 0, delay: float = 0
+    ) -> None:
+        """Run it after `delay`, and so again if it is named with another period. Runs are `gap` apart."""
         job = self._jobs.setdefault(name, _Job(name, work))
         job.gap = min(gap, period)
         if job.period != period:
             job.period, trigger = period, IntervalTrigger(seconds=period, timezone=UTC)
+            first = datetime.now(UTC) + timedelta(seconds=delay % period)
             self._scheduler.add_job(
-                self._run, trigger, [job], id=name, replace_existing=True, next_run_time=datetime.now(UTC)
+                self._run, trigger, [job], id=name, replace_existing=True, next_run_time=first
             )
 
     def remove(self, name: str) -> None:

@@ -30,6 +30,10 @@ class PoolRoster:
         """When each job with no worker yet was first seen running."""
 
     @property
+    def has_agents(self) -> bool:
+        return any(member.lease for member in self.members.values())
+
+    @property
     def cost_per_hour(self) -> float:
         return sum(member.price for member in (*self.requests, *self.members.values()))
 

@@ -71,7 +71,7 @@ def advice(app: Application) -> Iterator[ApplicationNote]:
         yield _note(app, Topic.DEFAULT_PARALLELISM, text)
     if app.ignored_instances:
         text = (
-            f"sets spark.executor.instances to {app.ignored_instances:,}, which a standalone cluster ignores. "
+            f"sets spark.executor.instances to {app.ignored_instances:,}, which standalone Spark ignores. "
             f"To say how large it should be, {_CAP}"
         )
         yield _note(app, Topic.IGNORED_INSTANCES, text)
