@@ -28,7 +28,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 SLOW = re.compile(
     r"tests/(e2e/|deploy/|released/|faults/test_simulation|agent/test_(main|runner|headroom)|replay/test_s"
-    r"|providers/test_(slurm|kubernetes|local)|.*/test_(real_spark|launch|over_http|search|quoting)\.py"
+    r"|providers/test_(slurm|kubernetes|local|command)|.*/test_(real_spark|launch|over_http|search|quoting)\.py"
     r"|taskfiles/test_limits)"
 )
 

@@ -73,10 +73,10 @@ class Project:
             list(Retention(store).sweep(RecordsSettings(), time.time() + 10**9))
         assert self.trace() == []
 
-    def slotwise(self, *arguments, status=0, **options):
+    def slotwise(self, *arguments, status=0, program=SLOTWISE, **options):
         """Run a command to its end. `status=None` takes any exit status."""
         done = subprocess.run(
-            [SLOTWISE, *map(str, arguments)],
+            [program, *map(str, arguments)],
             **{"cwd": self.folder, "env": self.environment, "text": True, "timeout": 200} | options,
             capture_output=True,
         )

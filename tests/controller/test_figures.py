@@ -4,6 +4,7 @@ import pytest
 
 from slotwise.controller import operator
 from slotwise.model.jobs import Ending
+from slotwise.model.overrides import Action, Override
 from slotwise.providers.protocol import UnavailableError
 
 BROKEN = (Ending.EXITED, "slotwise: command not found")
@@ -69,7 +70,7 @@ def test_a_schedules_bounds_are_put_down_to_the_schedule(site, policy):
 
 def test_a_drained_pool_is_not_at_its_maximum(site):
     site.configure(main={})
-    operator.drain(site.controller, ["main"])
+    operator.step_in(site.controller, Override(Action.DRAIN), ["main"])
     site.submit(2)
     site.run(10)
     assert (site.pool("main").unmet, site.pool("main").demand) == (0, 2)
@@ -109,6 +110,6 @@ def test_a_boot_that_a_drain_cuts_short_is_no_failed_start(site):
     site.submit()
     site.run(6)
     assert site.pool("main").booting == 1
-    operator.drain(site.controller, ["main"])
+    operator.step_in(site.controller, Override(Action.DRAIN), ["main"])
     site.controller.tick("main")
     assert site.pool("main").start_failure == ""

@@ -10,6 +10,7 @@ import pytest
 from slotwise.config.settings import Settings
 from slotwise.controller import operator
 from slotwise.controller.controller import Controller
+from slotwise.model.overrides import Action, Override
 from slotwise.model.status import ChangeOutcome
 from slotwise.providers.ytsaurus.discovery import Discovery
 from slotwise.providers.ytsaurus.provider import YtsaurusProvider
@@ -112,7 +113,7 @@ def test_one_worker_stays_unless_the_spec_lets_the_operation_live_without(yt, sp
     workers = spyt.launch(slots=3, **{} if flagged else UNFLAGGED)
     controller = yt.controller(**settings or {})
     if settings is None:
-        operator.drain(controller, [])
+        operator.step_in(controller, Override(Action.DRAIN), [])
     yt.run(PAST_THE_DEADLINE)
     assert (spyt.operation.state, spyt.operation.user_slots) == ("running", 0 if flagged else 1)
     assert len([worker for worker in workers if worker.state == "ALIVE"]) == spyt.operation.user_slots
@@ -133,7 +134,7 @@ def test_an_own_operation_outlives_jobs_that_never_bring_up_a_worker(yt, flagged
     provider = {"kind": "ytsaurus", "proxy": "127.0.0.1", "start": start}
     controller = yt.controller(provider=provider, spark=None, min_workers=1, connect_timeout=20)
     yt.run(3 * PAST_THE_DEADLINE)
-    operator.drain(controller, [])
+    operator.step_in(controller, Override(Action.DRAIN), [])
     yt.run(3 * PAST_THE_DEADLINE)
     (operation,) = yt.cluster.operations.values()
     assert operation.ended["aborted"]

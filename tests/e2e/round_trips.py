@@ -5,10 +5,10 @@ import tomlkit
 from tests.support import free_port, wait_until
 
 
-def configure(project, **pools):
+def configure(project, lease=600, **pools):
     """Agents dial over TLS, so each provider must hand them the authority."""
     address = f"127.0.0.1:{free_port()}"
-    controller = {"period": 0.5, "listen": address, "url": f"https://{address}", "tls": True}
+    controller = {"period": 0.5, "lease": lease, "listen": address, "url": f"https://{address}", "tls": True}
     project.configure(tomlkit.dumps({"controller": controller, "pools": pools}))
 
 

@@ -232,9 +232,9 @@ class Ytsaurus:
 class Watched:
     """A provider, held to the rule that a change follows a good reading and a note in the journal."""
 
-    def __init__(self, provider, pool, disk, spark):
+    def __init__(self, provider, pool, disk, spark, operator):
         self._provider, self._pool, self._disk, self._spark = provider, pool, disk, spark
-        self._was_read = False
+        self._was_read, self._operator = False, operator
         self.recover, self.close = provider.recover, provider.close
 
     def observe(self, ask=()):
@@ -249,10 +249,17 @@ class Watched:
 
     def resize(self, slots, stop, still_idle):
         self._before_a_change(stop)
-        return self._provider.resize(slots, stop, still_idle)
+
+        def checked(jobs):
+            idle = still_idle(jobs)
+            self._operator.before_a_stop(self._pool, idle)
+            return idle
+
+        return self._provider.resize(slots, stop, checked)
 
     def _before_a_change(self, stop):
         pool, spark = self._pool, self._spark
+        self._operator.before_a_change(pool)
         require(self._was_read, "nothing changes on a failed reading", pool)
         require(not spark or spark.was_read, "a stale pool is left alone", pool)
         noted = self._disk.one("SELECT 1 FROM journal WHERE pool = ? AND key = 'change'", pool)

@@ -20,6 +20,7 @@ from slotwise.records.audit.findings import audit_store
 from slotwise.scaling import planner
 from slotwise.store.database import Store, StoreError
 from tests.faults.machines import LATENCY, Machine
+from tests.faults.operators import Operator
 from tests.faults.providers import Engine, Watched, Ytsaurus
 from tests.faults.spark import MASTER_UIS, Spark, SparkMachine
 from tests.faults.work import Work
@@ -96,7 +97,10 @@ def _draw_settings(random, with_spark):
             "max_workers": random.randint(2, 3),
             "boot_time": 4,
             "connect_timeout": random.choice((3, 15, 15)),
-            "scaling": {"idle_timeout": random.choice((0, 5))},
+            "scaling": {
+                "idle_timeout": random.choice((0, 5)),
+                "max_release_per_minute": random.choice((None, None, 2)),
+            },
             "provider": random.choice(_PROVIDERS),
         }
         for name in "ab"[: random.choice((1, 1, 2))]
@@ -143,6 +147,7 @@ class Site:
             for name, pool in self.settings.pools.items()
         }
         self.work = Work(self, 0.7 * STORM_SECONDS, folder)
+        self.operator = Operator(self, STORM_SECONDS)
         self._next_tick, self._flush_due = {}, False
         self._planning = self._spark_is_in_use = False
 
@@ -180,7 +185,7 @@ class Site:
         if any(part.changes for part in plan.pools) and self.world.strikes("slow plan"):
             self._planning = True
             try:
-                if is_spark:
+                if is_spark and plan.of(SPARK_POOL).stop:
                     self.spark.work.end_pauses()
                 self.world.run(self.world.random.uniform(1, 3))
                 was_read = self.spark and self.spark.was_read
@@ -234,6 +239,7 @@ class Site:
         spark = self.spark
         return (
             self.work.is_over()
+            and not self.operator.under_way
             and (not spark or (spark.work.is_over() and spark.open_workers() == self._floor))
             and all(pool.holds(self.settings.pools[name].min_workers) for name, pool in self.pools.items())
             and not any(pool.is_suspended() for pool in self.pools.values())
@@ -272,7 +278,9 @@ class Site:
 
     def _provider(self, settings, context):
         provider = self.pools[context.pool].provider(settings, context)
-        return Watched(provider, context.pool, self.disk, self.spark if settings.spark else None)
+        return Watched(
+            provider, context.pool, self.disk, self.spark if settings.spark else None, self.operator
+        )
 
     def _cluster(self, settings, clock):
         return self.spark.connect(settings, clock)

@@ -61,6 +61,11 @@ class SparkWork:
             # One driver at most: several could take every core, and wait for executors for ever.
             in_cluster_mode = number == 0 and random.random() < 0.3
             self._expect(random.uniform(0, within) * bool(number), in_cluster_mode=in_cluster_mode)
+        if "slow plan" in world.faults:
+            # Its worker falls idle with shuffle output on it, which its next job reads.
+            self._unfinished += 1
+            jobs = [Job(2, 0.5, 60), Job(1, 1, 0)]
+            world.after(within, self._submit, Program(self._new_name(), "dynamic", 1, jobs, shuffles=True))
 
     def is_over(self):
         return not self._unfinished

@@ -10,6 +10,7 @@ from slotwise.agent.room import Room
 from slotwise.controller import controller
 from slotwise.controller.pool import Pool
 from slotwise.model.events import Event
+from slotwise.model.overrides import Action
 from slotwise.model.plans import PoolPlan, Stop
 from slotwise.model.reasons import Why
 from slotwise.model.snapshots import Hold
@@ -20,6 +21,7 @@ from slotwise.scaling import planner
 from slotwise.store.database import Store
 from slotwise.store.journal import PoolJournal
 from slotwise.store.ledger import Ledger
+from slotwise.store.overrides import Overrides
 from slotwise.store.roster import Roster
 from slotwise.workloads.protocol import Backlog
 from slotwise.workloads.spark.holds import Holds
@@ -82,6 +84,10 @@ def taking_any_master_for_the_leader(master, ui, ask=Master._ask):
     return msgspec.structs.replace(ask(master, ui), status="ALIVE")
 
 
+def ignoring_protection(pool, action, worker="", overridden=Pool.overridden):
+    return None if action is Action.PROTECT else overridden(pool, action, worker)
+
+
 def forcing_stops_of_held_workers(plan, pool, spare=controller.sparing_the_busy):
     held = {worker.job: Stop.FORCED for worker in pool.workload.workers(pool.name) if worker.hold}
     return spare(replace(plan, stop={job: held.get(job, cause) for job, cause in plan.stop.items()}), pool)
@@ -109,6 +115,12 @@ SABOTAGE = {
     "bounds hold": (Pool, "view", with_a_higher_maximum),
     "every waiting task has a reason": (Queries, "waiting", lambda queries: []),
     "the audit is clean": (Store, "emit", without_retries),
+    "a paused pool is left alone": (
+        Overrides,
+        "_save",
+        lambda overrides, all: setattr(overrides, "all", all),
+    ),
+    "a protected worker stays": (Pool, "overridden", ignoring_protection),
     "a change is journaled first": (PoolJournal, "stage", nothing),
 }
 SPARK_SABOTAGE = {

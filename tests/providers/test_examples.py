@@ -15,7 +15,7 @@ def test_an_example_file_loads_and_its_template_exists(kind):
     assert all(provider.template.is_file() for provider in providers if getattr(provider, "template", None))
 
 
-@pytest.mark.parametrize("kind", ["local", "slurm", "kubernetes"])
+@pytest.mark.parametrize("kind", ["local", "slurm", "kubernetes", "command"])
 def test_a_pages_example_loads_and_the_page_names_every_key(kind, tmp_path):
     page = (ROOT / "docs/providers.md").read_text().split(f"\n## {kind.title()}\n")[1].split("\n## ")[0]
     (tmp_path / "slotwise.toml").write_text(re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])

@@ -118,7 +118,8 @@ class _Loop:
         self._selector.register(ear, selectors.EVENT_READ, partial(os.read, ear, 4096))
         signal.set_wakeup_fd(bell, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        for number in signal.SIGTERM, signal.SIGINT:
+        # SIGUSR1 tells a Spark worker, too, that its machine is going. Grid Engine and LSF warn by SIGUSR2.
+        for number in signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2:
             signal.signal(number, self._note_stop)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         return bell

@@ -7,7 +7,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.openapi.utils import get_openapi
 from fastapi.responses import JSONResponse
 
-from slotwise.api import calls, dashboard, status_drain, tasks, trace_audit_metrics
+from slotwise.api import calls, dashboard, overrides, status, tasks, trace_audit_metrics
 from slotwise.api.access import OPEN_ROUTES, Guard
 from slotwise.model.errors import FullDiskError, InputError, SlotwiseError
 from slotwise.model.version import VERSION
@@ -36,7 +36,7 @@ def build_app(service: Service) -> FastAPI:
     # FastAPI's documentation pages load their scripts from the internet.
     app = _Api(docs_url=None, redoc_url=None)
     app.state.service, app.state.dashboard = service, Dashboard()
-    for module in (calls, dashboard, status_drain, trace_audit_metrics, tasks):
+    for module in (calls, dashboard, overrides, status, trace_audit_metrics, tasks):
         app.include_router(module.router)
     app.add_middleware(Guard, service=service)
 

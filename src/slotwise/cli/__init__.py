@@ -10,8 +10,9 @@ import warnings
 import typer
 
 from slotwise.cli import (
-    cancel_priority_drain,
+    cancel_priority,
     config,
+    overrides,
     plan,
     report,
     retry,
@@ -43,7 +44,8 @@ for module in (
     plan,
     submit_wait,
     retry,
-    cancel_priority_drain,
+    cancel_priority,
+    overrides,
     status_why_logs,
     trace_audit,
     report,

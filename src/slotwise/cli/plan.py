@@ -33,7 +33,7 @@ commands = typer.Typer()
 _MOST_NAMED = 5  # Workers for each reason, so that a large pool's plan fits a screen.
 _JSON_KEYS = (
     *("name", "slots", "target", "reason", "reason_codes", "kept", "kept_codes"),
-    *("observing", "stale", "change", "warnings", "applications"),
+    *("observing", "stale", "change", "warnings", "applications", "overrides"),
 )
 
 
@@ -106,7 +106,8 @@ def _lines(status: "PoolStatus", own: "PoolPlan") -> list[str]:
 
     move = (f"{own.slots} -> " if own.target != own.slots else "") + counted(own.target, "slot")
     lines = [f"{own.name}: {move}; {status.reason}"]
-    lines += [f"  it only observes: {status.observing}"] if status.observing else []
+    if status.observing not in ("", *(each.text for each in status.overrides)):
+        lines.append(f"  it only observes: {status.observing}")
     plain = msgspec.to_builtins(status)
     lines += [f"  {line}" for line in pool_warnings(plain)]
     proviso = "if that were done: " if own.changes else ""

@@ -34,7 +34,10 @@ def pools_text(found: Mapping[str, Any]) -> str:
                 else "never read"
             )
             lines.append(f'Pool "{pool["name"]}" is stale: {age}.')
-        if pool["observing"] and not found["dry_run"]:
+        if (
+            pool["observing"] not in ("", *(each["text"] for each in pool["overrides"]))
+            and not found["dry_run"]
+        ):
             lines.append(f'Pool "{pool["name"]}" only observes: {pool["observing"]}')
         lines += [f'Pool "{pool["name"]}": {warning}' for warning in pool_warnings(pool)]
         lines += application_lines(pool)
@@ -63,7 +66,7 @@ def service_warnings(status: Mapping[str, Any]) -> list[str]:
 
 
 def pool_warnings(pool: Mapping[str, Any]) -> list[str]:
-    lines, change = list(pool["warnings"]), pool["change"]
+    lines, change = [*(each["text"] for each in pool["overrides"]), *pool["warnings"]], pool["change"]
     if change and change["outcome"] == "failed":
         changes = f"{change['tries']:,} changes" if change["tries"] > 1 else "change"
         lines.insert(0, f"its last {changes} failed: {change['detail']}")

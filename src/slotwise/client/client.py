@@ -162,6 +162,28 @@ class Client:
             warnings.warn(warning, stacklevel=2)
         return int(answer["tasks"])
 
+    def scale(
+        self,
+        pool: str,
+        workers: int | None = None,
+        *,
+        min: int | None = None,
+        max: int | None = None,
+        duration: str | float | None = None,
+        undo: bool = False,
+    ) -> None:
+        """Replace the pool's bounds for `duration`. `workers` sets both."""
+        body = {"pool": pool, "workers": workers, "min": min, "max": max, "for": duration, "undo": undo}
+        self._connection.post("/v1/scale", body)
+
+    def pause(self, *pools: str, duration: str | float | None = None, undo: bool = False) -> None:
+        """Stop all changes to the named pools, or with no names to every pool."""
+        self._connection.post("/v1/pause", {"names": pools, "for": duration, "undo": undo})
+
+    def protect(self, *workers: str, duration: str | float | None = None, undo: bool = False) -> None:
+        """Keep the named workers from being released."""
+        self._connection.post("/v1/protect", {"names": workers, "for": duration, "undo": undo})
+
     def drain(self, *names: str, undo: bool = False) -> None:
         """Close the named workers or pools, or with no names every pool."""
         self._connection.post("/v1/drain", {"names": names, "undo": undo})

@@ -2,6 +2,7 @@
 
 import hashlib
 import zoneinfo
+from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import reduce
 from operator import or_
@@ -51,7 +52,23 @@ else:
     AnyProvider = Annotated[_Provider, Field(discriminator="kind"), _chosen_by("kind", _Provider)]
 
 
-class DemandSettings(Table):
+Share = Annotated[str, Field(pattern=r"^(100|[1-9][0-9]?(\.[0-9]+)?) ?%$", examples=["25%"])]
+
+
+class _Scaling(Table):
+    max_release_per_minute: Annotated[Count, Field(ge=1)] | Share | None = None
+    """How many idle workers may be released in a minute: a count, or a share such as "25%"."""
+
+    @field_validator("max_release_per_minute", mode="wrap")
+    @classmethod
+    def _count_or_share(cls, given: object, read: Callable[[object], object]) -> object:
+        try:
+            return read(given)
+        except ValueError:
+            raise ValueError('write a count of at least 1, or a share from "1%" to "100%"') from None
+
+
+class DemandSettings(_Scaling):
     policy: Literal["demand"] = "demand"
     idle_timeout: Literal["auto"] | Duration = "auto"
     """How long an idle worker is kept."""
@@ -61,7 +78,7 @@ class DemandSettings(Table):
     """Idle workers kept ready beyond the demand."""
 
 
-class SpytSettings(Table):
+class SpytSettings(_Scaling):
     policy: Literal["spyt"]
     min_free_workers: Count = 1
     max_free_workers: Count = 1
@@ -70,8 +87,8 @@ class SpytSettings(Table):
     sliding_window_size: Count = 1
 
 
-_Scaling = DemandSettings | SpytSettings
-ScalingSettings = Annotated[_Scaling, Field(discriminator="policy"), _chosen_by("policy", _Scaling)]
+_Policy = DemandSettings | SpytSettings
+ScalingSettings = Annotated[_Policy, Field(discriminator="policy"), _chosen_by("policy", _Policy)]
 
 
 class Schedule(Table):

@@ -3,21 +3,26 @@
 import secrets
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from operator import attrgetter
 from pathlib import Path
 
 from slotwise.config.pools import PoolSettings
 from slotwise.config.settings import Settings
+from slotwise.controller.changes import PausedError
 from slotwise.controller.health import Health
-from slotwise.controller.pool import DRAINED, Pool
+from slotwise.controller.pool import Pool
 from slotwise.controller.real_size import RealSize
 from slotwise.model.clock import Clock
 from slotwise.model.errors import InputError
+from slotwise.model.jobs import Launch
+from slotwise.model.overrides import Action
 from slotwise.model.status import PoolStatus
 from slotwise.providers.protocol import PoolContext, Provider
 from slotwise.providers.table import build_provider, open_discovery
 from slotwise.store.database import Store
 from slotwise.store.journal import PoolJournal
+from slotwise.store.overrides import Overrides
 from slotwise.store.pools import PoolRecord
 from slotwise.store.roster import Roster
 from slotwise.workloads.protocol import Workload
@@ -58,7 +63,7 @@ class Assembly:
         self._clusters = clusters
         self._spark: dict[Hashable, SparkWorkload] = {}
         self._workloads: dict[str, Workload] = {}
-        self._settings: dict[str, PoolSettings] = {}
+        self._pools: dict[str, Pool] = {}
         """These two are by pool. A removed pool stays, since its last tick may still be starting jobs."""
         self._owner: str = self._store.get("owner") or secrets.token_hex(6)
         self._store.put("owner", self._owner)
@@ -74,7 +79,6 @@ class Assembly:
             if name not in old or old[name].settings != pool
         }
         self._assign_workloads(settings)
-        self._settings |= settings.pools
         pools = {}
         for name, pool in settings.pools.items():
             period = pool.period or settings.controller.period
@@ -82,6 +86,7 @@ class Assembly:
                 pools[name] = self._pool(name, pool, period, providers[name], old.get(name))
             else:
                 pools[name], old[name].period = old[name], period
+        self._pools |= pools
         return pools
 
     def provider(self, name: str, settings: PoolSettings) -> Provider:
@@ -90,12 +95,20 @@ class Assembly:
             self._owner,
             settings.peak_workers,
             self._folder / "pools" / name,
-            lambda: self._workloads[name].launch(name, self._settings[name]),
+            partial(self._launch, name),
             PoolJournal(self._store, name),
             self._clock,
             settings.discovery_path,
+            lambda: self._pools[name].peak_workers if name in self._pools else 0,
         )
         return self._providers(settings, context)
+
+    def _launch(self, name: str) -> Launch:
+        """A provider asks for this before each job that it starts, so a pause cuts a slow growth short."""
+        pool = self._pools[name]
+        if pool.overridden(Action.PAUSE):
+            raise PausedError
+        return pool.workload.launch(name, pool.settings)
 
     def _assign_workloads(self, settings: Settings) -> None:
         """Pools that name one Spark master share one workload, and so are planned together."""
@@ -138,7 +151,7 @@ class Assembly:
             health=old.health if old else Health(name, _boot_time(settings, last)),
             status=replace(status, last_good_tick=last.last_good_tick if last else None),
             real_size=RealSize(*record.saved_size(settings.worker_key)),
-            drained=journal.get(DRAINED) is not None,
+            overrides=old.overrides if old else Overrides(journal),
             policy_state=old.policy_state if old else record.last_policy_state,
             change=last.change if last else None,
         )

@@ -1,8 +1,8 @@
 """Carries out one pool's plan: journal, close, check again, resize. A restart settles what was cut short."""
 
 import json
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import structlog
 
@@ -11,11 +11,12 @@ from slotwise.controller.pool import Pool
 from slotwise.model.clock import Clock
 from slotwise.model.errors import UnreachableError
 from slotwise.model.events import Event
-from slotwise.model.plans import PoolPlan
+from slotwise.model.overrides import Action
+from slotwise.model.plans import PoolPlan, Stop
 from slotwise.model.reasons import Why, in_words
 from slotwise.model.status import Change, ChangeOutcome
 from slotwise.model.units import counted
-from slotwise.providers.protocol import OverQuotaError, Provider, RefusedError
+from slotwise.providers.protocol import OverQuotaError, Provider, RefusedError, StillIdle
 from slotwise.store.database import Store
 from slotwise.store.journal import PoolJournal
 from slotwise.store.pools import record_outcome
@@ -27,11 +28,38 @@ CHANGE = "change"
 settled even if the pool has since left the configuration."""
 
 
+class PausedError(RefusedError):
+    """An operator has paused the pool in the middle of a change."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Obedient:
+    """The provider as a workload uses it, heeding a `pause` or a `protect` that comes during a change."""
+
+    pool: Pool
+
+    def signal(self, job: str) -> bool:
+        return self._may_stop(job) and self.pool.provider.signal(job)
+
+    def resize(self, slots: int, stop: Sequence[str], still_idle: StillIdle) -> list[str]:
+        if self.pool.overridden(Action.PAUSE):
+            raise PausedError
+        return self.pool.provider.resize(
+            slots, stop, lambda jobs: list(filter(self._may_stop, still_idle(jobs)))
+        )
+
+    def _may_stop(self, job: str) -> bool:
+        pool, member = self.pool, self.pool.roster.by_job.get(job)
+        return not (pool.overridden(Action.PAUSE) or (member and pool.overridden(Action.PROTECT, member.id)))
+
+
 def begin(store: Store, pool: Pool, plan: PoolPlan, now: float) -> None:
     """Called under the lock that the plan was checked under, so the chosen workers are still idle."""
     assert pool.reading
     pool.workload.close_workers(pool.name, [*plan.stop, *plan.drain])
     pool.journal.stage(CHANGE, _note(pool.settings, over=False))
+    if pool.settings.scaling.max_release_per_minute and (idle := list(plan.stop.values()).count(Stop.IDLE)):
+        pool.overrides.note_release(idle, now)
     store.emit(Event.POOL_RESIZING, pool.name, now, f"{plan.slots} -> {plan.target}")
     # Other pools plan meanwhile, and must count these slots as asked for.
     pool.reading = replace(pool.reading, slots=max(plan.slots, plan.target))
@@ -42,7 +70,14 @@ def apply(store: Store, pool: Pool, plan: PoolPlan, clock: Clock) -> Unreachable
     name, workload = pool.name, pool.workload
     try:
         store.commit()
-        stopped = workload.resize(plan, pool.provider)
+        stopped = workload.resize(plan, _Obedient(pool))
+    except PausedError:
+        with store.lock:
+            # The note stays, so that the next tick settles what the provider has left half done.
+            pool.journal.stage(CHANGE, _note(pool.settings, over=True))
+            store.emit(Event.POOL_RESIZED, name, clock.time())
+            _set_outcome(store, pool, Change(in_words(plan.reasons), ChangeOutcome.PARTIAL, "it was paused"))
+        return None
     except Exception as error:
         with store.lock:
             _record_failure(store, pool, plan, error, clock)

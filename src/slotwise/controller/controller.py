@@ -14,6 +14,7 @@ from slotwise.config.settings import Settings
 from slotwise.controller import changes
 from slotwise.controller.assembly import Assembly, close_unused, pool_cluster, pool_provider
 from slotwise.controller.observing import observe
+from slotwise.controller.overriding import end_overrides
 from slotwise.controller.planning import Situation, situation_of, sparing_the_busy
 from slotwise.controller.pool import Pool
 from slotwise.controller.reporting import limit_warning, report_change, report_plan
@@ -25,6 +26,7 @@ from slotwise.model.status import PoolStatus
 from slotwise.model.units import counted
 from slotwise.providers.protocol import Claimable, OverloadedError, PoolContext, Provider
 from slotwise.scaling.planner import plan as make_plan
+from slotwise.scheduling.capacity import PoolLimit
 from slotwise.store.database import Store
 from slotwise.store.journal import pools_with_note
 from slotwise.store.pools import forget_status, pool_statuses
@@ -101,8 +103,17 @@ class Controller:
                 self._forget(last[name])
             workloads = {pool.workload for pool in self.pools.values()}
             self.backlogs = {each: backlog for each, backlog in self.backlogs.items() if each in workloads}
-            self._configure_tasks()
+            self.configure_tasks()
             self.tasks.flush()
+
+    def configure_tasks(self) -> None:
+        """Tell the scheduler what each task pool could hold, as far as that is known now."""
+        with self.store.lock:
+            pools = map(self.pools.__getitem__, self.settings.task_pools)
+            limits = {
+                pool.name: PoolLimit(pool.size, pool.peak_workers, pool.settings.price) for pool in pools
+            }
+            self.tasks.configure(self.settings, limits)
 
     def tick(self, name: str) -> Plan | None:
         """Blocks while the pool's provider and workload answer. None if there is no such pool any more."""
@@ -135,8 +146,10 @@ class Controller:
             pool.status = replace(pool.status, stale=pool.stale)
             raise
         self._throttle_on(pool, problems)
-        if pool.real_size.size != size:
-            self._configure_tasks()
+        with self.store.lock:
+            has_ended = end_overrides(pool, self.clock.time())
+        if has_ended or pool.real_size.size != size:
+            self.configure_tasks()
 
     def preview(self, pool: Pool) -> tuple[Plan, Situation]:
         """What a tick would plan from the last readings."""
@@ -237,7 +250,8 @@ class Controller:
             own, view, now = sparing_the_busy(plan.of(pool.name), pool), situation.view, self.clock.time()
             observing = pool.observing(view)
             acts = own.changes and not observing and not self.store.problem
-            expected = self._without_observing_pools(plan, pool) if observing else plan
+            peers = {name: peer.observes for name, peer in self.pools.items() if peer.observes}
+            expected = plan.without(peers | {pool.name: observing}) if observing else plan
             pool.workload.expect(expected)
             self.backlogs[pool.workload] = situation.backlog
             report_plan(pool, own, expected, situation, self.clock.monotonic() - began, acts=acts)
@@ -251,10 +265,6 @@ class Controller:
             self._wake_peers_that_must_move(plan, pool)
             self.tasks.flush()
         return own if acts else None
-
-    def _without_observing_pools(self, plan: Plan, pool: Pool) -> Plan:
-        peers = [name for name, peer in self.pools.items() if peer is not pool and peer.observes]
-        return plan.without([pool.name, *peers])
 
     def _wake_peers_that_must_move(self, plan: Plan, pool: Pool) -> None:
         """Each pool carries out only its own part, at its own tick."""
@@ -281,11 +291,6 @@ class Controller:
     def _throttle_on(self, pool: Pool, problems: Sequence[Exception | None]) -> None:
         if any(isinstance(each, OverloadedError) for each in problems):
             pool.workload.overloaded()
-
-    def _configure_tasks(self) -> None:
-        with self.store.lock:
-            sizes = {name: pool.real_size.size for name, pool in self.pools.items() if pool.real_size.size}
-            self.tasks.configure(self.settings, sizes)
 
     def _wake_for_demand(self, names: Iterable[str]) -> None:
         for pool in map(self.pools.__getitem__, names):

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from slotwise.controller.pool import Pool
+from slotwise.model.overrides import Action
 from slotwise.model.plans import PoolPlan, Stop
 from slotwise.model.reasons import Why
 from slotwise.model.snapshots import DemandRule, PoolView, Snapshot
@@ -63,12 +64,14 @@ def _as_last_planned(view: PoolView, pool: Pool) -> PoolView:
 
 
 def sparing_the_busy(plan: PoolPlan, pool: Pool) -> PoolPlan:
-    """Returns the plan, less the workers that have since taken work or a hold. Needs the lock."""
+    """Returns the plan, less the workers that have since taken work or must stay. Needs the lock."""
     spared = {}
     workers = {worker.job: worker for worker in pool.workload.workers(pool.name)} if plan.stop else {}
     for job, cause in plan.stop.items():
         if (worker := workers.get(job)) and worker.idle_since is None:
             spared[job] = Why.BUSY()
+        elif worker and (protected := pool.overridden(Action.PROTECT, worker.id)):
+            spared[job] = protected
         elif worker and worker.hold and cause is not Stop.FORCED:
             spared[job] = worker.hold.reason
     if not spared:

@@ -1,26 +1,27 @@
 """One pool as the controller holds it, and as the planner sees it."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 from slotwise.config.pools import PoolSettings, SpytSettings
 from slotwise.controller.health import Health
 from slotwise.controller.real_size import RealSize
 from slotwise.model.jobs import JobState, Reading
+from slotwise.model.overrides import Action, Override
 from slotwise.model.plans import PoolPlan
 from slotwise.model.reasons import Reason, Why
 from slotwise.model.resources import Resources
-from slotwise.model.snapshots import DemandRule, PolicyState, PoolView, SpytRule, WorkerView
+from slotwise.model.snapshots import DemandRule, PolicyState, PoolView, ReleaseLimit, SpytRule, WorkerView
 from slotwise.model.status import Change, ChangeOutcome, PoolStatus
+from slotwise.model.units import MINUTE
 from slotwise.providers.protocol import Provider
 from slotwise.scaling.schedules import in_force
 from slotwise.store.journal import PoolJournal
+from slotwise.store.overrides import Overrides
 from slotwise.store.pools import PoolRecord
 from slotwise.store.roster import PoolRoster
 from slotwise.workloads.protocol import Workload
 from slotwise.workloads.tasks import declared_size
-
-DRAINED = "drained"
-"""The journal's note that `slotwise drain` has emptied the pool."""
 
 
 @dataclass(slots=True, eq=False)
@@ -35,13 +36,15 @@ class Pool:
     record: PoolRecord
     health: Health
     status: PoolStatus
-    drained: bool
+    overrides: Overrides
     real_size: RealSize
     reading: Reading | None = None
     """The last good one, with the changes made since."""
     stale: str = ""
     failed_readings: int = 0
     policy_state: PolicyState = None
+    is_closing: bool = False
+    """A `run` or a replay is over, and empties the pool whatever an operator has asked."""
     is_replaced: bool = False
     """By a reload. A tick that is under way then changes nothing."""
     plan: PoolPlan | None = None
@@ -55,6 +58,24 @@ class Pool:
     """Why no pool's plans are carried out."""
     observes: Reason | None = None
     """Why its last plan was not to be carried out."""
+
+    @property
+    def drained(self) -> bool:
+        return self.is_closing or self.overrides.get(Action.DRAIN) is not None
+
+    @property
+    def is_dry_run(self) -> bool:
+        return bool(self.controller_observes) or self.settings.mode == "observe"
+
+    @property
+    def peak_workers(self) -> int:
+        """The most workers that its settings or an operator's `scale` allow."""
+        scale = self.overrides.get(Action.SCALE) or Override(Action.SCALE)
+        return max(self.settings.peak_workers, scale.min_workers or 0, scale.max_workers or 0)
+
+    def overridden(self, action: Action, worker: str = "") -> Reason | None:
+        override = None if self.is_closing else self.overrides.get(action, worker)
+        return override.reason(is_dry_run=self.is_dry_run) if override else None
 
     @property
     def size(self) -> Resources:
@@ -97,6 +118,8 @@ class Pool:
             return self.controller_observes
         if self.settings.mode == "observe":
             return Why.OBSERVE_MODE()
+        if paused := self.overridden(Action.PAUSE):
+            return paused
         if self.reading and self.reading.rival:
             return Why.RIVAL(rival=self.reading.rival)
         has_no_job_ids = view.unlisted and view.hosting == view.unlisted
@@ -107,9 +130,12 @@ class Pool:
         reading = self.reading or Reading(self.slots, len(self.roster.members))
         schedule = in_force(settings.schedules, now) if settings.schedules else None
         bounds = schedule.model_dump(exclude_none=True) if schedule else {}
-        most = 0 if self.drained else bounds.get("max_workers", settings.max_workers)
+        least, most = self._bounds(bounds)
+        drained = Override(Action.DRAIN).reason(is_dry_run=self.is_dry_run) if self.drained else None
 
         workers = self.workload.workers(self.name)
+        if self.overrides.all:
+            workers = list(map(self._as_overridden, workers))
         matched = sum(worker.job is not None for worker in workers)
         unlisted = 0 if reading.lists_all_jobs else max(0, min(len(workers), reading.running) - matched)
         # A job that seems to have no worker may host one of those that name no job.
@@ -121,7 +147,7 @@ class Pool:
             self.size,
             self._rule(bounds.get("spare_workers")),
             settings.price,
-            min(most, bounds.get("min_workers", settings.min_workers)),
+            least,
             most,
             boot_time=health.boot_time,
             slots=reading.slots,
@@ -132,9 +158,11 @@ class Pool:
             unlisted=unlisted,
             schedule=schedule.cron if schedule else "",
             scheduled=frozenset(bounds),
+            overridden=drained or self.overridden(Action.SCALE),
             drained=self.drained,
+            release_limit=self._release_limit(len(workers), now),
             stale=Why.STALE(problem=self.stale) if self.stale else None,
-            back_off=Why.DRAINED() if self.drained else health.back_off,
+            back_off=drained or health.back_off,
             over_quota=health.over_quota,
             sold_out=health.sold_out,
             probing=health.probing,
@@ -144,12 +172,37 @@ class Pool:
             policy_state=self.policy_state,
         )
 
+    def _bounds(self, scheduled: dict[str, int]) -> tuple[int, int]:
+        """Returns the least and the most workers: a drain wins over `scale`, and that over a schedule."""
+        least = scheduled.get("min_workers", self.settings.min_workers)
+        most = scheduled.get("max_workers", self.settings.max_workers)
+        if scale := self.overrides.get(Action.SCALE):
+            least = least if scale.min_workers is None else scale.min_workers
+            most = max(most, scale.min_workers or 0) if scale.max_workers is None else scale.max_workers
+        return (0, 0) if self.drained else (min(least, most), most)
+
+    def _as_overridden(self, worker: WorkerView) -> WorkerView:
+        keep = self.overridden(Action.PROTECT, worker.id) or worker.keep
+        return replace(worker, keep=keep, to_drain=self.overridden(Action.DRAIN, worker.id))
+
+    def _release_limit(self, workers: int, now: float) -> ReleaseLimit | None:
+        if (limit := self.settings.scaling.max_release_per_minute) is None:
+            return None
+        releases = self.overrides.releases(now)
+        released = sum(count for _, count in releases)
+        # A share is of the workers that the pool had before this minute's releases.
+        allowed = (
+            limit if isinstance(limit, int) else math.ceil((workers + released) * float(limit[:-1]) / 100)
+        )
+        rises_at = (releases[0][0] if releases else now) + MINUTE
+        return ReleaseLimit(max(0, allowed - released), Why.RELEASE_RATE(limit=limit), rises_at)
+
     def _rule(self, scheduled_spare: int | None) -> DemandRule | SpytRule:
         scaling = self.settings.scaling
         if self.drained:
             return DemandRule(idle_timeout=0)
         if isinstance(scaling, SpytSettings):
-            return SpytRule(**scaling.model_dump(exclude={"policy"}))
+            return SpytRule(**scaling.model_dump(exclude={"policy", "max_release_per_minute"}))
         return DemandRule(
             None if scaling.idle_timeout == "auto" else scaling.idle_timeout,
             scaling.wait_price,

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import structlog
 
+from slotwise.controller.overriding import overrides_in_words
 from slotwise.controller.planning import Situation
 from slotwise.controller.pool import Pool
 from slotwise.model.jobs import Reading
@@ -115,7 +116,8 @@ def describe(
         lift_limit=lift_limit,
         applications=pool.workload.notes(pool.name, backlog, whole),
         drained=view.drained,
-        schedule=view.schedule if "max_workers" in view.scheduled else "",
+        overrides=overrides_in_words(pool),
+        schedule=view.schedule if "max_workers" in view.scheduled and not view.overridden else "",
         start_failure=pool.health.start_failure,
         workers_by_job={worker.job: worker.id for worker in view.workers if worker.job},
     )

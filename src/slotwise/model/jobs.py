@@ -77,6 +77,8 @@ class Reading:
     """What a user should know, although the pool is scaled as usual."""
     sold_out: str = ""
     """Why pending jobs cannot start for now, if the provider says that it has no room or quota."""
+    must_be_watched: bool = False
+    """A job exists, or may yet, that is sure to end only if a controller sees to it."""
     if_workload_unreachable: str = ""
     """A likely cause and its remedy, to be shown only while the pool's workload cannot be read."""
 

@@ -1,6 +1,6 @@
 """What one tick decided, with the reasons."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any
@@ -75,15 +75,17 @@ class Plan:
     def of(self, pool: str) -> PoolPlan:
         return next(plan for plan in self.pools if plan.name == pool)
 
-    def without(self, pools: Collection[str]) -> "Plan":
-        """As it will turn out if the parts of these pools, which only observe, are not carried out."""
+    def without(self, pools: Mapping[str, Reason]) -> "Plan":
+        """Returns the plan as it will turn out without these pools, each given with why it only observes."""
         growing = {plan.name for plan in self.pools if plan.name in pools and plan.target > plan.slots}
-        outlooks = (_not_started(each) if each.pool in growing else each for each in self.outlooks)
+        outlooks = (
+            _not_started(each, pools[each.pool]) if each.pool in growing else each for each in self.outlooks
+        )
         return replace(
             self, pools=tuple(plan for plan in self.pools if plan.name not in pools), outlooks=tuple(outlooks)
         )
 
 
-def _not_started(outlook: Outlook) -> Outlook:
-    obstacles = (Why.WOULD_START(pool=outlook.pool),)
+def _not_started(outlook: Outlook, because: Reason) -> Outlook:
+    obstacles = (Why.WOULD_START(pool=outlook.pool, because=because),)
     return replace(outlook, booting=0, pool="", unmet=outlook.booting + outlook.unmet, obstacles=obstacles)

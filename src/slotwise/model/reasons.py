@@ -1,5 +1,6 @@
 """Reasons for decisions. Code passes them as values, and only `in_words` makes sentences of them."""
 
+import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum, unique
@@ -13,7 +14,8 @@ from slotwise.model.units import counted, format_duration
 class Why(Enum):
     """The kinds of reason. A name in lower case is the code in `--json`, and a value is the wording.
 
-    `{n:worker}` reads "3 workers", and `{x:duration}` reads "1m30s". `{start}` and the other moves read
+    `{n:worker}` reads "3 workers", `{x:duration}` reads "1m30s", and `{x:until}` gives an instant.
+    `{start}` and the other moves read
     "starting", or "would start" in a plan that is not carried out.
     """
 
@@ -28,6 +30,7 @@ class Why(Enum):
     RELEASE_IDLE = "{release} {n:worker} idle for {seconds:duration} or more"
     RELEASE_EARLY = "{release} {n:idle worker} early, because {because}"
     RELEASE_EXPIRING = "{release} {n:idle worker} about to expire"
+    CLOSE_FOR_OPERATOR = "{drain} {n:worker} that an operator named"
     RELEASE_HELD = "{release} {n:idle worker} despite shuffle output, because {because}"
     RELEASE_TO_LAST_SLOT = "{release} {n:worker}; one slot stays"
     REPLACE_IN_LAST_SLOT = "{replace} {n:worker}; one slot stays"
@@ -48,7 +51,6 @@ class Why(Enum):
     BACK_OFF = "resting after: {problem}"
     PROBING = "its workers are not coming up, so it starts one at a time. The last: {problem}"
     SOLD_OUT = "the provider has no room: {problem}"
-    DRAINED = "it is drained; undo that with `slotwise drain --undo`"
     OBSERVES = "it only observes, because {because}"
     MAX_WORKERS = "it is at `max_workers` ({n})"
     JOB_COUNT = "it is at its operation's job_count ({n})"
@@ -58,7 +60,7 @@ class Why(Enum):
     ROOM_SOON = "room should come free before another worker would pay for its boot"
     IN_POOL = 'pool "{pool}": {because}'
     TOO_LARGE = "no pool has workers that hold {need}"
-    WOULD_START = 'pool "{pool}" would start workers, but only observes'
+    WOULD_START = 'pool "{pool}" would start workers, but only observes: {because}'
 
     TAKEN_BY_UNCAPPED = (
         'no worker is started, because application "{application}" ({id}) has no cap and would take it. '
@@ -73,6 +75,17 @@ class Why(Enum):
     FRESH_WORKER_NEEDED = "waiting work needs a worker with more time left"
     ROOM_NEEDED = 'pool "{pool}" needs the room'
     SUSPENDED = "someone else has suspended the operation; it can shrink once they resume it"
+
+    # What an operator has asked for. `state` is "is", or "would be" in a dry run.
+    SCALED = "it {state} scaled to {size} {until:until}"
+    POOL_PAUSED = "it {state} paused {until:until}"
+    DRAINED = "it {state} drained; undo that with `slotwise drain --undo`"
+    WORKER_DRAINED = "worker {worker} {state} drained"
+    PROTECTED = "worker {worker} {state} protected {until:until}"
+    OVERRIDE_SET = "an operator stepped in: {because}"
+    OVERRIDE_UNDONE = "an operator undid this: {because}"
+    OVERRIDE_ENDED = "this has ended: {because}"
+    RELEASE_RATE = "idle, and waits its turn under `max_release_per_minute` ({limit})"
 
     # Why a pool only observes.
     DRY_RUN = "this is a dry run"
@@ -176,6 +189,13 @@ class _Wording(Formatter):
     def format_field(self, value: Any, format_spec: str) -> str:
         if format_spec == "duration":
             return format_duration(value)
+        if format_spec == "until":
+            end = (
+                "that is undone"
+                if value is None
+                else time.strftime("%d %b %H:%M:%S %Z", time.localtime(value))
+            )
+            return f"until {end}"
         return counted(value, format_spec) if format_spec[:1].isalpha() else format(value, format_spec)
 
 

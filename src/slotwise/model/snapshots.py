@@ -67,6 +67,16 @@ class WorkerView:
     running: tuple[Running, ...] = ()
     """Those of its tasks whose end can be forecast. Given only while work waits."""
     hold: Hold | None = None
+    to_drain: Reason | None = None
+    """An operator has asked for it to be closed."""
+
+
+class ReleaseLimit(NamedTuple):
+    """What `max_release_per_minute` has left for now."""
+
+    workers: int
+    reason: Reason
+    rises_at: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,7 +118,10 @@ class PoolView:
     schedule: str = ""
     scheduled: frozenset[str] = frozenset()
     """These two are the `cron` of the schedule in force, and the keys that it sets."""
+    overridden: Reason | None = None
+    """The operator's `scale` or `drain` that has set the bounds instead."""
     drained: bool = False
+    release_limit: ReleaseLimit | None = None
     boot_time: float = 60.0
     slots: int = 0
     running: int = 0
@@ -140,6 +153,8 @@ class PoolView:
 
     def setting(self, key: str) -> str:
         """Where a user would change one of its bounds."""
+        if self.overridden and key != "spare_workers":
+            return f"the bound that an operator has set ({self.overridden})"
         return f'the `{key}` of its schedule "{self.schedule}"' if key in self.scheduled else f"`{key}`"
 
     @property

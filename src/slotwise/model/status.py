@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from slotwise.model.overrides import Action
 from slotwise.model.progress import KindCounts, TimeLeft
 
 
@@ -83,6 +84,17 @@ class ApplicationNote:
 
 
 @dataclass(frozen=True, slots=True)
+class OverrideStatus:
+    """An operator's override that holds now."""
+
+    action: Action
+    worker: str
+    until: float | None
+    is_dry_run: bool
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
 class PoolStatus:
     """As of the pool's last tick."""
 
@@ -141,6 +153,7 @@ class PoolStatus:
     worker_cpus: float = 0
     """Of one worker."""
     drained: bool = False
+    overrides: tuple[OverrideStatus, ...] = ()
     schedule: str = ""
     """The `cron` of the schedule that sets `max_workers` now."""
     start_failure: str = ""

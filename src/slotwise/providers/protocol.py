@@ -56,6 +56,12 @@ class PoolContext:
     journal: Journal
     clock: Clock
     discovery_path: str | None = None
+    scaled_to: Callable[[], int] = lambda: 0
+    """The most workers that an operator has asked for now, which may be above `max_workers`."""
+
+    @property
+    def most_workers(self) -> int:
+        return max(self.max_workers, self.scaled_to())
 
 
 StillIdle = Callable[[Sequence[str]], Collection[str]]

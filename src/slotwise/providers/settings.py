@@ -9,6 +9,11 @@ from slotwise.parsing.fields import Table
 class ProviderSettings(Table):
     kind: str
 
+    @property
+    def takes_signal(self) -> bool:
+        """Says whether the provider can send SIGUSR1 to a worker."""
+        return False
+
     def problem(self, discovery_path: str | None) -> str | None:
         """Returns why these settings cannot work with the pool's `spark.discovery_path`, and the fix."""
         return None

@@ -1,4 +1,4 @@
-"""Slots on top of an engine that only starts and stops single jobs: this machine, Slurm, Kubernetes."""
+"""Slots on top of an engine that only starts and stops single jobs: processes, batch jobs, pods, machines."""
 
 import hashlib
 import os
@@ -40,6 +40,9 @@ class Listing:
     tags: Collection[str] = ()
     """The tags that those jobs were started with."""
     sold_out: str = ""
+    warnings: tuple[str, ...] = ()
+    must_be_watched: bool = False
+    """These three are as in `Reading`."""
 
     def ids(self, *states: JobState) -> list[str]:
         return [job.id for job in self.jobs if job.state in states]
@@ -121,6 +124,8 @@ class SingleJobs:
             jobs=listing.jobs,
             lists_all_jobs=True,
             sold_out=listing.sold_out,
+            warnings=listing.warnings,
+            must_be_watched=listing.must_be_watched,
         )
 
     def resize(self, slots: int, stop: Sequence[str], still_idle: StillIdle) -> list[str]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pkgutil import resolve_name
 
 from slotwise.model.clock import Clock
+from slotwise.providers.command.settings import CommandSettings
 from slotwise.providers.kubernetes.settings import KubernetesSettings
 from slotwise.providers.local.settings import LocalSettings
 from slotwise.providers.protocol import Discovery, PoolContext, Provider
@@ -22,7 +23,6 @@ class ProviderKind:
     is_on_this_machine: bool = False
     has_our_python: bool = False
     """The provider's jobs can run this process's interpreter."""
-    takes_signal: bool = False
     discovery: str | None = None
     """What reads a `spark.discovery_path`, named in the same way."""
 
@@ -34,15 +34,13 @@ PROVIDERS = {
         boot_time=2,
         is_on_this_machine=True,
         has_our_python=True,
-        takes_signal=True,
     ),
     "ytsaurus": ProviderKind(
         YtsaurusSettings, "ytsaurus.provider:ytsaurus_provider", discovery="ytsaurus.discovery:Discovery"
     ),
-    "slurm": ProviderKind(
-        SlurmSettings, "slurm.engine:slurm_provider", has_our_python=True, takes_signal=True
-    ),
+    "slurm": ProviderKind(SlurmSettings, "slurm.engine:slurm_provider", has_our_python=True),
     "kubernetes": ProviderKind(KubernetesSettings, "kubernetes.provider:kubernetes_provider"),
+    "command": ProviderKind(CommandSettings, "command.engine:command_provider"),
 }
 """The first is the default."""
 

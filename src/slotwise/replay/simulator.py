@@ -145,7 +145,7 @@ class Replay:
         """As `run` ends: the workers are released at once."""
         controller, store = self._controller, self._store
         for name, pool in controller.pools.items():
-            pool.drained = True
+            pool.is_closing = True
             # The first tick stops them. The second leaves the status of an empty pool as the last.
             controller.tick(name)
             controller.tick(name)

@@ -100,6 +100,7 @@ class _Move:
         self._step(-release.stop(overdue, Stop.IDLE), Why.RELEASE_IDLE, seconds=shortest)
         self._step(-release.stop(early, Stop.BOUND), Why.RELEASE_EARLY, because=why)
         self._step(-release.stop(expiring, Stop.EXPIRY), Why.RELEASE_EXPIRING)
+        self.next_change = min(self.next_change, release.next_change)
         overruled = release.stop_held(self._target - self._most)
         self._step(-overruled, Why.RELEASE_HELD, because=self._bound)
 
@@ -115,7 +116,7 @@ class _Move:
             self._reasons.append(Why.CANNOT_START(because=obstacle))
         return self._release.plan(
             max(0, self._target),
-            tuple(self._reasons or [_no_change_reason(pool, load)]),
+            tuple(self._reasons or ([] if self._release.named_to_drain else [_no_change_reason(pool, load)])),
             has_room_coming=bool(can_start or load.new or load.booting),
             unmet=load.held_back,
             policy_state=self._expected.state_after(len(self._release.stopped)),
@@ -145,7 +146,7 @@ def _bound(pool: PoolView, packing: Packing) -> tuple[int, Reason]:
     most = most_workers(pool)
     if (within_budget := packing.slots_within_budget.get(pool.name, most)) < most:
         return within_budget, Why.OVER_BUDGET()
-    if "max_workers" in pool.scheduled and not pool.drained:
+    if (pool.overridden or "max_workers" in pool.scheduled) and not pool.drained:
         return most, at_its_maximum(pool)
     return most, Why.OVER_MAXIMUM(n=most) if most else Why.EMPTYING()
 

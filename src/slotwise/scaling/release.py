@@ -17,8 +17,8 @@ def at_its_maximum(pool: PoolView) -> Reason:
     most = most_workers(pool)
     if most < pool.max_workers:
         return Why.JOB_COUNT(n=most)
-    if pool.drained:
-        return Why.DRAINED()
+    if pool.overridden:
+        return pool.overridden
     if "max_workers" in pool.scheduled:
         return Why.SCHEDULE(cron=pool.schedule, n=most)
     return Why.MAX_WORKERS(n=most)
@@ -31,6 +31,8 @@ class Release:
         self._pool = pool
         self._kept: dict[str, Reason] = {}
         self._drained: list[str] = []
+        self.named_to_drain: list[str] = []
+        self.next_change = math.inf
         self.stopped: dict[str, Stop] = {}
         self.idle: list[WorkerView] = []
         """Those that a policy may stop, longest idle first."""
@@ -38,6 +40,13 @@ class Release:
         for worker in pool.workers:
             if worker.job is None:
                 self._kept[worker.id] = Why.UNMATCHED()
+            elif (
+                worker.to_drain
+                and not worker.closed
+                and (worker.idle_since is None or worker.hold or pool.pinned)
+            ):
+                self._kept[worker.job] = Why.TO_DRAIN(because=worker.to_drain)
+                self.named_to_drain.append(worker.job)
             elif worker.keep:
                 self._kept[worker.job] = worker.keep
             elif worker.idle_since is None:
@@ -47,14 +56,17 @@ class Release:
             elif worker.hold:
                 self._kept[worker.job] = worker.hold.reason
                 self._held.append(worker)
-            elif worker.closed:
+            elif worker.closed or worker.to_drain:
                 self.stopped[worker.job] = Stop.DRAIN
             else:
                 self.idle.append(worker)
         self.idle.sort(key=lambda worker: worker.idle_since or 0)
 
     def stop(self, workers: Iterable[WorkerView], cause: Stop) -> int:
-        before = len(self.stopped)
+        before, workers = len(self.stopped), list(workers)
+        if cause is Stop.IDLE and (limit := self._pool.release_limit) and workers[limit.workers :]:
+            self.keep(workers[limit.workers :], limit.reason)
+            workers, self.next_change = workers[: limit.workers], limit.rises_at
         self.stopped.update((worker.job, cause) for worker in workers if worker.job)
         return len(self.stopped) - before
 
@@ -97,6 +109,8 @@ class Release:
         policy_state: PolicyState,
     ) -> PoolPlan:
         pool = self._pool
+        if self.named_to_drain:
+            reasons += (Why.CLOSE_FOR_OPERATOR(n=len(self.named_to_drain)),)
         if pool.pinned:
             reasons += (pool.pinned,)
         if pool.sold_out and target > pool.running:
@@ -107,7 +121,7 @@ class Release:
             max(target, pool.slots if pool.pinned else min(pool.slots, pool.hosting - len(self.stopped))),
             reasons,
             stop=self.stopped,
-            drain=tuple(self._drained),
+            drain=tuple(dict.fromkeys(self.named_to_drain + self._drained)),
             kept={job: why for job, why in self._kept.items() if job not in self.stopped},
             has_room_coming=has_room_coming and not pool.sold_out,
             unmet=0 if pool.drained else unmet,

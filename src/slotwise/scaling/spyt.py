@@ -1,5 +1,6 @@
 """SPYT's stock rule and its sliding window, so that its users can switch with no change in behaviour."""
 
+import math
 from dataclasses import dataclass
 
 from slotwise.model.plans import PoolPlan, Stop
@@ -69,7 +70,9 @@ def plan_spyt(pool: PoolView, rule: SpytRule, waiting_apps: int, affordable: int
         reasons.append(pool.back_off or pool.probing or Why.BUDGET())
 
     release = Release(pool)
-    release.stop(release.idle[: max(0, pool.slots - target)], Stop.IDLE)
+    leaving, over = release.idle[: max(0, pool.slots - target)], max(0, pool.slots - most)
+    release.stop(leaving[:over], Stop.BOUND)
+    release.stop(leaving[over:], Stop.IDLE)
     release.stop_held(pool.slots - len(release.stopped) - most)
     release.keep(release.idle, Why.SPYT_FREE() if proposal is None else Why.SPYT_LATER())
     # The stock rule would cut below its busy workers and have them preempted. This stops at them.
@@ -83,4 +86,4 @@ def plan_spyt(pool: PoolView, rule: SpytRule, waiting_apps: int, affordable: int
         unmet=waiting_apps if target >= most and len(alive) == busy else 0,
         policy_state=next_window,
     )
-    return plan, next_window == window and not plan.changes
+    return plan, next_window == window and not plan.changes and release.next_change == math.inf

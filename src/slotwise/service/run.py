@@ -5,12 +5,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 from slotwise.config.settings import Settings
-from slotwise.controller.pool import DRAINED
 from slotwise.model.errors import InputError
+from slotwise.model.overrides import Action
 from slotwise.model.tasks import Submission
 from slotwise.model.units import format_number
 from slotwise.service.service import Service
 from slotwise.store.journal import PoolJournal
+from slotwise.store.overrides import Overrides
 from slotwise.workloads.tasks import FileRun, Resumption, check_fit_of_settings, check_outputs
 
 _RELEASE_SECONDS = 120  # Several of a provider's slowest calls.
@@ -52,7 +53,8 @@ def start_probe(service: Service, probe: Submission, file: str, last_batch: int 
 def end_drains(service: Service) -> None:
     """Undoes the drain of every pool. It must be called before the service starts."""
     for name in service.settings.pools:
-        PoolJournal(service.store, name).stage(DRAINED, None)
+        Overrides(PoolJournal(service.store, name)).lift(Action.DRAIN)
+    service.store.commit()
 
 
 def _start(service: Service, run: FileRun, kept_batch: int | None) -> FileRun:
@@ -79,9 +81,10 @@ def _release_workers(service: Service) -> list[str]:
         controller.tasks.agents.dismiss_all()
         return []
     for name, pool in controller.pools.items():
-        pool.drained = True
+        pool.is_closing = True
         controller.tick(name)
-        if not pool.observes and (pool.slots > pool.fewest_slots or pool.stale):
+        may_leak = pool.reading and pool.reading.must_be_watched
+        if not pool.observes and (pool.slots > pool.fewest_slots or pool.stale or may_leak):
             left.append(name)
     return left
 

@@ -66,6 +66,6 @@ def has_anything_under_way(store: Store) -> bool:
     return bool(
         store.row(
             "SELECT 1 FROM tasks WHERE finished IS NULL UNION ALL SELECT 1 FROM workers WHERE stopped IS NULL"
-            " UNION ALL SELECT 1 FROM journal"
+            " UNION ALL SELECT 1 FROM journal WHERE key != 'releases'"
         )
     )

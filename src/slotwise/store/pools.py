@@ -15,7 +15,7 @@ _SAVE_SECONDS = 30  # What a crash can lose of a quiet pool's state.
 _SAMPLED = ("workload", "slots", "workers", "busy", "demand", "waiting", "cpus_used", "waiting_cpus")
 _decode_state = msgspec.json.Decoder(History | SpytState).decode
 _decode_size = msgspec.json.Decoder(tuple[str, Resources | None, float]).decode
-_LAST_DECISION = "rowid = (SELECT max(rowid) FROM decisions WHERE pool = ?)"
+_LAST_DECISION = "rowid = (SELECT max(rowid) FROM decisions WHERE pool = ? AND NOT is_override)"
 
 
 class PoolRecord:
@@ -62,6 +62,10 @@ class PoolRecord:
         move = {"slots": plan.slots, "target": plan.target, "stop": as_json(list(plan.stop)) or "[]"}
         self._store.insert("decisions", time=now, pool=self._name, reason=reason, outcome=outcome, **move)
 
+    def overridden(self, slots: int, reason: str, now: float, outcome: ChangeOutcome) -> None:
+        move = {"slots": slots, "target": slots, "stop": "[]", "is_override": True}
+        self._store.insert("decisions", time=now, pool=self._name, reason=reason, outcome=outcome, **move)
+
 
 def record_outcome(store: Store, pool: str, outcome: ChangeOutcome, detail: str = "") -> None:
     """Records how the pool's last decision ended. A repeated failure replaces the one before it."""
@@ -69,7 +73,8 @@ def record_outcome(store: Store, pool: str, outcome: ChangeOutcome, detail: str 
     if outcome is ChangeOutcome.FAILED:
         repeated = (
             "FROM decisions WHERE outcome = 'failed' AND detail = ? AND rowid ="
-            " (SELECT rowid FROM decisions WHERE pool = ? ORDER BY rowid DESC LIMIT 1 OFFSET 1)"
+            " (SELECT rowid FROM decisions WHERE pool = ? AND NOT is_override"
+            " ORDER BY rowid DESC LIMIT 1 OFFSET 1)"
         )
         tries = f"1 + coalesce((SELECT tries {repeated}), 0)"
         store.write(f"UPDATE decisions SET tries = {tries} WHERE {_LAST_DECISION}", detail, pool, pool)
@@ -77,7 +82,7 @@ def record_outcome(store: Store, pool: str, outcome: ChangeOutcome, detail: str 
 
 
 def _words(status: PoolStatus) -> tuple[object, ...]:
-    return status.reason, status.change, status.warnings, status.start_failure, status.drained
+    return status.reason, status.change, status.warnings, status.start_failure, status.overrides
 
 
 def forget_status(store: Store, pool: str) -> None:

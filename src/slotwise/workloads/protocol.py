@@ -8,13 +8,14 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from slotwise.config.pools import PoolSettings
 from slotwise.model.jobs import Launch, Reading
 from slotwise.model.plans import Plan, PoolPlan
 from slotwise.model.snapshots import Demand, PoolView, WorkerView
 from slotwise.model.status import ApplicationNote
-from slotwise.providers.protocol import Provider
+from slotwise.providers.protocol import StillIdle
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +33,14 @@ class Backlog:
     notes: tuple[ApplicationNote, ...] = ()
     """What the user should know of applications, whatever is planned."""
     next_change: float = math.inf
+
+
+class Resizer(Protocol):
+    """The part of a `Provider` that carries out a plan."""
+
+    def signal(self, job: str) -> bool: ...
+
+    def resize(self, slots: int, stop: Sequence[str], still_idle: StillIdle) -> list[str]: ...
 
 
 class Workload(ABC):
@@ -70,7 +79,7 @@ class Workload(ABC):
         """Give these jobs' workers no new work, as far as that takes no outside call."""
 
     @abstractmethod
-    def resize(self, plan: PoolPlan, provider: Provider) -> list[str]:
+    def resize(self, plan: PoolPlan, provider: Resizer) -> list[str]:
         """Carry out the plan, sparing workers that have taken work. Returns the stopped jobs. Blocks."""
 
     @abstractmethod

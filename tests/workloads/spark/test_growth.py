@@ -127,7 +127,7 @@ def test_an_executor_that_two_pools_could_hold_waits_once_and_for_no_worker_that
     site.tick()
     assert (site.pool("small").waiting, site.pool("large").waiting) == (3, 3)
     assert operator.status(site.controller).waiting_executors == 3
-    assert site.notes("small").endswith('pool "small" would start workers, but only observes')
+    assert site.notes("small").endswith('would start workers, but only observes: its `mode` is "observe"')
 
 
 def test_a_removed_pools_workers_are_paid_until_it_was_removed(site):

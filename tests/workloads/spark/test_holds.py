@@ -3,6 +3,7 @@
 import pytest
 
 from slotwise.controller import operator
+from slotwise.model.overrides import Action, Override
 from slotwise.model.status import ChangeOutcome
 from slotwise.scaling.planner import plan
 from slotwise.workloads.spark.holds import SHORTEST_HOLD
@@ -153,7 +154,7 @@ def test_bounds_win_over_shuffle(site, keep, scaling):
     site.configure({"keep_shuffle": keep}, scaling=scaling, max_workers=2)
     site.tick()
     assert len(site.alive()) == 2
-    operator.drain(site.controller, [])
+    operator.step_in(site.controller, Override(Action.DRAIN), [])
     site.tick()
     assert site.alive() == []
 
@@ -279,3 +280,23 @@ def test_a_peers_reading_in_mid_tick_does_not_turn_a_stop_into_a_forced_one(site
     monkeypatch.setattr("slotwise.controller.controller.make_plan", plan_while_a_job_begins)
     assert list(site.controller.tick("small").of("small").stop) == [worker.job]
     assert worker.state == "ALIVE"
+
+
+@pytest.mark.parametrize("pool", [{}, {"provider": NO_SIGNAL}], ids=["signal", "no signal"])
+def test_a_drained_spark_worker_goes_once_it_runs_no_task_although_its_application_keeps_it(site, pool):
+    site.configure(**pool)
+    app, (worker, other) = site.master.add_application(), site.boot(2)
+    executor, _ = (site.master.run_executor(app, each) for each in (worker, other))
+    executor.running_tasks = 1
+    site.tick()
+    operator.step_in(site.controller, Override(Action.DRAIN), [worker.id])
+    site.tick()
+    site.tick(after=60)
+    assert (worker.state, site.pool().kept_codes[worker.job]) == (
+        "ALIVE" if pool else "DECOMMISSIONED",
+        "draining",
+    )
+    executor.running_tasks = 0
+    site.tick(after=5)
+    site.tick()
+    assert (site.alive(), site.pool().overrides) == ([other], ())

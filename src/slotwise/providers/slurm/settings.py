@@ -32,5 +32,9 @@ class SlurmSettings(ProviderSettings):
             check_option(option)
         return options
 
+    @property
+    def takes_signal(self) -> bool:
+        return True
+
     def size_problem(self, size: Resources) -> str | None:
         return conflict(self.options, size)

@@ -40,7 +40,7 @@ class OwnedOperation:
         launch = self._context.launch()
         spec = self._spec(launch)
         spec["annotations"] = spec.get("annotations", {}) | self._fingerprints(launch)
-        spec["tasks"][_TASK]["job_count"] = max(slots, self._context.max_workers)
+        spec["tasks"][_TASK]["job_count"] = max(slots, self._context.most_workers)
         spec |= {"resource_limits": {"user_slots": slots}, "secure_vault": dict(launch.secrets)}
         try:
             reply = self._proxy.change_once("start_operation", operation_type="vanilla", spec=spec)
@@ -71,9 +71,9 @@ class OwnedOperation:
 
     def raise_job_count(self, operation: Operation, slots: int) -> None:
         """Raises `job_count` to `max_workers`. Lowering it would abort jobs of the server's choice."""
-        if self._context.max_workers <= operation.job_count:
+        if self._context.most_workers <= operation.job_count:
             return
-        patches = [{"path": f"/tasks/{_TASK}/job_count", "value": self._context.max_workers}]
+        patches = [{"path": f"/tasks/{_TASK}/job_count", "value": self._context.most_workers}]
         try:
             self._proxy.change("patch_operation_spec", operation_id=operation.id, patches=patches)
         except ProviderError as error:

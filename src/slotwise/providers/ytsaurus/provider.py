@@ -75,14 +75,14 @@ class YtsaurusProvider:
         operation = self._last_read = self._operation()
         jobs, warnings = self._look_up(operation, ask), self._warnings(operation)
         if operation is None or operation.ended:
-            return Reading(0, 0, job_count=self._context.max_workers, jobs=jobs, warnings=warnings)
+            return Reading(0, 0, job_count=self._context.most_workers, jobs=jobs, warnings=warnings)
         unasked, slots = self._poller.poll(operation), self._operations.slots(operation)
         is_limited, conf = slots < operation.job_count, self._spark_conf(operation)
         has_task_proxy = conf.get("spark.ytsaurus.taskProxy.enabled", "").lower() == "true"
         return Reading(
             slots=slots,
             running=self._running(operation),
-            job_count=max(operation.job_count, self._context.max_workers if self._owned else 0),
+            job_count=max(operation.job_count, self._context.most_workers if self._owned else 0),
             jobs=tuple({job.id: job for job in (*unasked, *jobs)}.values()),
             failed_jobs=self._poller.failed or 0,
             suspended=operation.suspended and not self._suspension.is_ours(operation),

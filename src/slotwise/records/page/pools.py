@@ -5,10 +5,17 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from slotwise.model.overrides import Action
 from slotwise.model.status import ChangeOutcome, PoolStatus, ServiceStatus
 from slotwise.records.page.history import PoolHistory
 
 _MOST_UNFOLDED = 4  # Two rows of a wide window.
+_OVERRIDES = {
+    Action.SCALE: "scaled",
+    Action.PAUSE: "paused",
+    Action.DRAIN: "drained",
+    Action.PROTECT: "protected",
+}
 
 
 class Badge(NamedTuple):
@@ -39,7 +46,7 @@ class Cards(NamedTuple):
 
 def arrange(status: ServiceStatus, histories: Mapping[str, PoolHistory], *, live: bool) -> Cards:
     arranged = Cards([], [])
-    cards = [Card(pool, list(_badges(pool, status.running)), _kept(pool)) for pool in status.pools]
+    cards = [Card(pool, list(_badges(pool)), _kept(pool)) for pool in status.pools]
     for card in sorted(cards, key=lambda card: (not card.is_in_trouble, not card.needs_attention)):
         history = histories.get(card.pool.name)
         # A report is about the past, so it shows every pool that has had a worker.
@@ -54,17 +61,25 @@ def _is_active(pool: PoolStatus) -> bool:
     return bool(pool.slots or pool.workers or pool.target or pool.demand or pool.applications)
 
 
-def _badges(pool: PoolStatus, is_running: bool) -> Iterator[Badge]:
+def _badges(pool: PoolStatus) -> Iterator[Badge]:
+    actions = {each.action for each in pool.overrides if not each.worker or each.action is Action.PROTECT}
+    is_dry_run = any(each.is_dry_run for each in pool.overrides)
     conditions = (
         (pool.stale, "stale", "bad"),
         (pool.change and pool.change.outcome is ChangeOutcome.FAILED, "changes fail", "bad"),
         (pool.start_failure, "workers fail to start", "bad"),
         (pool.rival, "rival", "bad"),
         (pool.suspended_since is not None, "suspended", "warning"),
-        # Every `run` and every simulation ends with its pools drained.
-        (pool.drained and is_running, "drained", "warning"),
-        (pool.unmet, "held by its schedule" if pool.schedule else "at its maximum", "warning"),
-        (pool.observing, "observing", "dry"),
+        *(
+            (action in actions, f"would be {text}" if is_dry_run else text, "warning")
+            for action, text in _OVERRIDES.items()
+        ),
+        (
+            pool.unmet and Action.SCALE not in actions,
+            "held by its schedule" if pool.schedule else "at its maximum",
+            "warning",
+        ),
+        (pool.observing and Action.PAUSE not in actions, "observing", "dry"),
     )
     return (Badge(text, style) for holds, text, style in conditions if holds)
 

@@ -15,11 +15,11 @@ from slotwise.model.resources import CPU, Resources
 from slotwise.model.snapshots import Demand, DemandRule, PoolView, WorkerView
 from slotwise.model.status import ApplicationNote
 from slotwise.model.workers import Member
-from slotwise.providers.protocol import Provider, RefusedError
+from slotwise.providers.protocol import RefusedError
 from slotwise.store.applications import ApplicationLedger
 from slotwise.store.database import Store
 from slotwise.store.roster import Roster
-from slotwise.workloads.protocol import Backlog, Workload
+from slotwise.workloads.protocol import Backlog, Resizer, Workload
 from slotwise.workloads.spark.head_start import REMEMBERED, HeadStart
 from slotwise.workloads.spark.holds import Holds, Rules
 from slotwise.workloads.spark.launch import spark_launch
@@ -161,7 +161,7 @@ class SparkWorkload(Workload):
         waiting = (waiting_note(outlook.source, outlook) for outlook in plan.outlooks if outlook.source)
         return (*waiting, *backlog.notes, *own)
 
-    def resize(self, plan: PoolPlan, provider: Provider) -> list[str]:
+    def resize(self, plan: PoolPlan, provider: Resizer) -> list[str]:
         jobs, still_idle = list(plan.stop), partial(self._still_idle, plan)
         with self._cluster_lock:
             try:
@@ -174,7 +174,9 @@ class SparkWorkload(Workload):
         # Decommissioning cannot be undone, so idleness is checked before it as well as after.
         up = {worker.job for worker in self._seen.workers if not worker.closed}.intersection(jobs)
         idle = still_idle([job for job in jobs if job in up]) if up else ()
-        signalled = [job for job in jobs if job in idle and provider.signal(job)]
+        signalled = [
+            job for job in (*jobs, *plan.drain) if (job in idle or job in plan.drain) and provider.signal(job)
+        ]
         with self._cluster_lock:
             self._cluster.await_closed(signalled)
         return provider.resize(plan.target, jobs, still_idle)
@@ -195,9 +197,11 @@ class SparkWorkload(Workload):
 
     def stopped(self, plan: PoolPlan, jobs: Collection[str]) -> None:
         self._gone.update(jobs)
-        for job in jobs:
-            if member := self._roster.pools[plan.name].by_job.get(job):
-                self._roster.stop(member, "released", self._clock.time())
+        by_job = self._roster.pools[plan.name].by_job
+        for member in filter(None, map(by_job.get, plan.drain)):
+            self._roster.close(member, self._clock.time())
+        for member in filter(None, map(by_job.get, jobs)):
+            self._roster.stop(member, "released", self._clock.time())
         if len(jobs) < len(plan.stop):
             self._pools_to_verify.add(plan.name)
 
@@ -211,12 +215,16 @@ class SparkWorkload(Workload):
         return max((settings.size for settings in self.pools.values()), key=lambda size: size.millicpus)
 
     def _view(self, worker: SparkWorker, holds: Holds, rules: Rules, now: float) -> WorkerView:
+        closed = worker.closed or bool((member := self._member(worker.id)) and member.closed is not None)
+        if closed and not worker.closed:
+            # An operator has drained it, and it takes no signal. So it goes at a moment when it runs no task.
+            rules = replace(rules, reclaim_after=0)
         idle_since = holds.reclaimable_since(worker, rules) if worker.busy else self._idle_since(worker, now)
         if idle_since is None:
             keep = Why.RUNS_DRIVER() if worker.runs_driver else held_but_idle(worker, holds, rules)
-            return WorkerView(worker.id, worker.job, worker.free, None, worker.closed, keep)
+            return WorkerView(worker.id, worker.job, worker.free, None, closed, keep)
         hold = holds.task_hold(worker) or holds.shuffle_hold(worker, idle_since, rules)
-        return WorkerView(worker.id, worker.job, worker.free, idle_since, worker.closed, hold=hold)
+        return WorkerView(worker.id, worker.job, worker.free, idle_since, closed, hold=hold)
 
     def _idle_since(self, worker: SparkWorker, now: float) -> float | None:
         if worker.busy:
@@ -270,4 +278,4 @@ class SparkWorkload(Workload):
         keep = pool.spark.keep_shuffle
         if keep is None:
             keep = "auto" if pool.scaling.policy == "demand" else False
-        return Rules(keep, pool.spark.reclaim_after, pool.traits.takes_signal, pool.max_workers)
+        return Rules(keep, pool.spark.reclaim_after, pool.provider.takes_signal, pool.max_workers)

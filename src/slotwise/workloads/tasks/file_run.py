@@ -5,6 +5,7 @@ import os
 from slotwise.config.settings import Settings
 from slotwise.model.environments import INHERITED, checksums
 from slotwise.model.tasks import Submission, unfinished
+from slotwise.scheduling.capacity import PoolLimit
 from slotwise.scheduling.escalation import Escalation
 from slotwise.scheduling.sizing import Sizer
 from slotwise.store.batches import (
@@ -21,14 +22,16 @@ from slotwise.workloads.tasks.agents import Agents
 from slotwise.workloads.tasks.changed_files import Seen
 from slotwise.workloads.tasks.dispatcher import Dispatcher
 from slotwise.workloads.tasks.intake import check_fit
-from slotwise.workloads.tasks.lifetimes import pool_limits
+from slotwise.workloads.tasks.lifetimes import declared_size
 from slotwise.workloads.tasks.outputs import take_over
 from slotwise.workloads.tasks.resume import Resumption
 
 
 def check_fit_of_settings(submission: Submission, settings: Settings) -> None:
     """Raises InputError if no configured pool can hold one of the tasks. It needs no controller."""
-    check_fit(submission, Escalation(settings.scheduler, pool_limits(settings, {}), Sizer()))
+    pools = settings.task_pools.items()
+    limits = {name: PoolLimit(declared_size(pool), pool.peak_workers, pool.price) for name, pool in pools}
+    check_fit(submission, Escalation(settings.scheduler, limits, Sizer()))
 
 
 class FileRun:

@@ -1,11 +1,7 @@
 """How much of a job's lifetime tasks may use, and so how large a pool's workers are for them."""
 
-from collections.abc import Mapping
-
 from slotwise.config.pools import PoolSettings
-from slotwise.config.settings import Settings
 from slotwise.model.resources import Resources
-from slotwise.scheduling.capacity import PoolLimit
 
 
 def _margin(lifetime: float) -> float:
@@ -27,10 +23,3 @@ def expiry(lifetime: float, job_started: float, now: float) -> tuple[float, floa
 
 def declared_size(pool: PoolSettings) -> Resources:
     return pool.size._replace(time=pool.lifetime and usable(pool.lifetime))
-
-
-def pool_limits(settings: Settings, real_sizes: Mapping[str, Resources]) -> dict[str, PoolLimit]:
-    return {
-        name: PoolLimit(real_sizes.get(name) or declared_size(pool), pool.peak_workers, pool.price)
-        for name, pool in settings.task_pools.items()
-    }

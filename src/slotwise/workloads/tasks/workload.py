@@ -17,18 +17,17 @@ from slotwise.model.reasons import Reason, Why
 from slotwise.model.resources import Resources
 from slotwise.model.snapshots import PoolView, WorkerView
 from slotwise.model.tasks import Submission
-from slotwise.providers.protocol import Provider
+from slotwise.scheduling.capacity import PoolLimit
 from slotwise.scheduling.handovers import handovers
 from slotwise.store.database import Store
 from slotwise.store.roster import Roster
-from slotwise.workloads.protocol import Backlog, Workload
+from slotwise.workloads.protocol import Backlog, Resizer, Workload
 from slotwise.workloads.tasks.agents import SILENCE, Agents
 from slotwise.workloads.tasks.dispatcher import Dispatcher, Hooks
 from slotwise.workloads.tasks.file_run import FileRun
 from slotwise.workloads.tasks.forecasts import Forecasts
 from slotwise.workloads.tasks.inputs import measure_inputs
 from slotwise.workloads.tasks.intake import Intake
-from slotwise.workloads.tasks.lifetimes import pool_limits
 from slotwise.workloads.tasks.queries import Queries
 from slotwise.workloads.tasks.resume import Resumption
 from slotwise.workloads.tasks.sessions import Session
@@ -61,12 +60,11 @@ class Tasks(Workload):
         self.intake = Intake(self._dispatcher)
         self.queries = Queries(self._dispatcher, self.agents)
 
-    def configure(self, settings: Settings, real_sizes: Mapping[str, Resources]) -> None:
+    def configure(self, settings: Settings, limits: Mapping[str, PoolLimit]) -> None:
         with self._lock:
             self._dispatcher.settings = settings
             self._dispatcher.ledger.pushes = settings.records.push is not None
-            limits = pool_limits(settings, real_sizes)
-            self._scheduler.configure(settings.scheduler, limits, settings.controller.period)
+            self._scheduler.configure(settings.scheduler, dict(limits), settings.controller.period)
             self._scheduler.placement.packer.forecasting = frozenset(
                 name
                 for name, pool in settings.task_pools.items()
@@ -215,7 +213,7 @@ class Tasks(Workload):
             else:
                 self.agents.barred.setdefault(pool, set()).add(job)
 
-    def resize(self, plan: PoolPlan, provider: Provider) -> list[str]:
+    def resize(self, plan: PoolPlan, provider: Resizer) -> list[str]:
         # Closing them was enough, since all work comes from here.
         return provider.resize(plan.target, list(plan.stop), partial(self._still_idle, plan.name))
 

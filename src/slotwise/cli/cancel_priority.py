@@ -1,4 +1,4 @@
-"""`cancel`, `priority` and `drain`."""
+"""`cancel` and `priority`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -52,22 +52,3 @@ def _steer(route: str, body: object, done: str, state: Path | None, url: str | N
 
     answer = Connection.find(state, url).post(route, body)
     show_json(answer) if as_json else say(f"{counted(answer['tasks'], 'task')} {done}")
-
-
-@commands.command()
-def drain(
-    names: Annotated[
-        list[str] | None, typer.Argument(metavar="[POOL | WORKER]...", help="With none, every pool.")
-    ] = None,
-    undo: Annotated[bool, typer.Option("--undo", help="Let drained pools have workers again.")] = False,
-    state: State = None,
-    url: Url = None,
-    as_json: Json = False,
-    config: AnyConfig = None,
-) -> None:
-    """Close workers to new work, and release them as their tasks end."""
-    from slotwise.client.connection import Connection
-
-    answer = Connection.find(state, url).post("/v1/drain", {"names": names or [], "undo": undo})
-    done = "no longer draining" if undo else "draining"
-    show_json(answer) if as_json else say(f"{done} {', '.join(answer['names'])}")

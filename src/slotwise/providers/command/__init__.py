@@ -1,0 +1,1 @@
+"""Machines or batch jobs that the user's own scripts start, list and stop."""
