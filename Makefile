@@ -17,8 +17,10 @@ run-spark: $(VENV)/.spark  ## A real Spark cluster goes from 0 workers to severa
 quick: $(VENV)/.dev  ## The tests that start no program and no long simulation; under a minute
 	$(BIN)/pytest -n 2 -m "not slow"
 
-# Three on two cores, since the longest tests mostly wait.
+# Three on two cores, since the longest tests mostly wait. The tests start slotwise thousands of times, so it is
+# compiled first, which Python does not do where PYTHONDONTWRITEBYTECODE is set.
 test: $(VENV)/.dev  ## A test whose program is not installed is skipped, and says so
+	$(BIN)/python -m compileall -q src tests
 	$(BIN)/pytest -n 3 --dist loadfile
 
 check: $(VENV)/.dev

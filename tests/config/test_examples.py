@@ -55,7 +55,7 @@ def test_an_example_loads(path, tmp_path):
     settings = load_settings(path)
     jsonschema.validate(tomllib.loads(path.read_text()), settings_schema())
     (tmp_path / "shown.toml").write_text(settings_toml(settings))
-    assert load_settings(tmp_path / "shown.toml") == settings
+    assert load_settings(tmp_path / "shown.toml").model_dump() == settings.model_dump()
 
 
 @pytest.mark.parametrize(("name", "models"), dict(tables(Settings)).items())

@@ -202,17 +202,18 @@ def test_a_resumed_run_repeats_what_went_ahead_without_a_task_that_was_retried_s
 
 
 def test_a_repeated_retry_gets_the_first_ones_answer_and_runs_nothing_again(served):
-    served.slotwise("submit", served.tasks({"name": "bad", "command": "false"}), "--wait", status=1)
+    served.slotwise("submit", served.tasks({"name": "again", "command": "false"}), "--wait", status=1)
     owner, token = Owner.read(served.state), (served.state / "token").read_text().strip()
+    id = served.trace("again")[0]["task_id"]
 
     def retry(key):
         headers = {"Authorization": f"Bearer {token}", "Idempotency-Key": key}
         answer = httpx.post(
-            f"{owner.local_url}/v1/retry", json={"tasks": ["bad"]}, headers=headers, trust_env=False
+            f"{owner.local_url}/v1/retry", json={"tasks": ["again"]}, headers=headers, trust_env=False
         )
-        served.slotwise("wait", status=1)
-        return answer.json(), len(served.trace()[0]["attempts"])
+        served.slotwise("wait", "again", status=1)
+        return answer.json(), len(served.trace("again")[0]["attempts"])
 
     first, again, another = retry("one"), retry("one"), retry("two")
     assert first == again
-    assert (first[0]["ids"], first[1], another[1]) == ([1], 2, 3)
+    assert (first[0]["ids"], first[1], another[1]) == ([id], 2, 3)

@@ -17,6 +17,7 @@ import typer
 import slotwise
 from slotwise.cli import app
 from tests.project import Project
+from tests.support import wait_until
 
 
 def surface(project):
@@ -28,6 +29,9 @@ def surface(project):
     submission = api["paths"]["/v1/batches"]["post"]["requestBody"]["content"]["application/json"]["schema"]
     task = project.tasks({"command": "true"})
     project.slotwise("submit", "--wait", task)
+    # A pool shows a change only for a tick, unless that has failed or is only planned.
+    project.configure("[pools.local]\nmode = 'observe'\nmin_workers = 2\nmax_workers = 2\n")
+    wait_until(lambda: (pool := project.pool("local"))["observing"] and pool["change"], "a planned change")
     return {
         *_commands(typer.main.get_command(app), "command"),
         *_keys(project.json("config", "schema"), "setting"),

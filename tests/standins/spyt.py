@@ -29,7 +29,7 @@ class Spyt:
     def occupy(self, *workers):
         app = self.master.add_application(max_cores=len(workers), executor_cores=1)
         for worker in workers:
-            self.master.run_executor(app, worker)
+            self.master.run_executor(app, worker).running_tasks = 1
         return app
 
     def configuration(self, mode="active", scaling="idle_timeout = 0", period="0.2s"):

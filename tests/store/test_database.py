@@ -206,3 +206,17 @@ def test_a_request_with_such_a_write_is_refused_whole(store):
         store.write("INSERT INTO journal VALUES ('pool', 'key', NULL)")
     store.commit()
     assert (store.get("half"), store.problem) == (None, "")
+
+
+def test_closing_a_deleted_store_leaves_the_log_of_the_one_made_in_its_place(tmp_path):
+    folder = tmp_path / "state"
+    folder.mkdir()
+    old = Store.open(folder)
+    shutil.rmtree(folder)
+    folder.mkdir()
+    with closing(Store.open(folder)) as new:
+        old.close()
+        new.put("mark", 1)
+        new.commit()
+        with closing(Store.read_only(folder)) as reader:
+            assert reader.get("mark") == 1

@@ -45,7 +45,7 @@ def batches(story):
 def tick(story, slots, record=None):
     record = record or story.pool
     record.ticked(PoolStatus("small", "local", "tasks", 1, slots=slots), None, story.now)
-    record.decided(PoolPlan("small", slots, slots + 1, reason="work waits"), story.now)
+    record.decided(PoolPlan("small", slots, slots + 1, ()), "work waits", story.now)
     story.resize()
 
 

@@ -20,7 +20,7 @@ def task_keys(keys: Mapping[str, object]) -> dict[str, object]:
             if value is not None:
                 # A path is one program, whatever spaces it has.
                 table[key] = _plain(
-                    [value] if key in ("command", "shell") and isinstance(value, os.PathLike) else value
+                    [value] if key in ("shell", "command") and isinstance(value, os.PathLike) else value
                 )
         except ValueError as error:
             raise InputError(f"`{key}`: {error}") from None

@@ -19,7 +19,7 @@ from slotwise.parsing.yson import parse_yson
 from slotwise.providers.ytsaurus.stock_autoscaler import PREFIX, STOCK_PERIOD, autoscaler_keys, stock_period
 
 _DEFAULT = "SPYT's default"
-_RULE_KEYS = [key for key in SpytSettings.model_fields if key != "policy"]
+_RULE_KEYS = [key for key in SpytSettings.model_fields if key not in ("policy", "max_release_per_minute")]
 _LARGEST_FILE = 4 * MB  # Real ones have kilobytes.
 _LARGEST_COUNT = 1_000_000  # As for any count in the settings.
 _COMMENTS = ("#", "!", ";", "//", "```")

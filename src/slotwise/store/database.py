@@ -225,10 +225,12 @@ class Store:
         draft.replace(folder / DATABASE_FILE)
 
     def close(self) -> None:
-        with suppress(sqlite3.DatabaseError):
-            # Left as one plain file, which can be read with no write access and from any host.
-            self._db.execute("PRAGMA busy_timeout = 0")
-            self._db.execute("PRAGMA journal_mode = DELETE")
+        with suppress(sqlite3.DatabaseError, OSError):
+            # It is left as one plain file, which can be read with no write access and from any host. SQLite
+            # deletes the log by its name, which is another store's if the folder has been made again.
+            if self.path and self._file and os.path.samestat(self._file, self.path.stat()):
+                self._db.execute("PRAGMA busy_timeout = 0")
+                self._db.execute("PRAGMA journal_mode = DELETE")
         self._db.close()
 
 
