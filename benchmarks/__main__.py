@@ -15,6 +15,7 @@ PARTS = (
     "fleet",
     "faults",
     "adaptive",
+    "spark_replay",
     "spark",
 )
 

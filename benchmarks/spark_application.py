@@ -55,6 +55,16 @@ def shuffle(maps: int, seconds: float) -> None:
     run(sleeping(shuffled(maps, seconds), 2), KEYS)
 
 
+def query(maps: int, seconds: float) -> None:
+    """A shuffle whose tasks start no Python, so that two cores can carry many executors."""
+    java = spark._jvm.java.util  # type: ignore[union-attr]
+    rows = spark._jsc.parallelize(java.Collections.nCopies(maps, "row"), maps)
+    run(
+        rows.pipe(["sh", "-c", f"sleep {seconds}; cat"]).repartition(KEYS).pipe(["sh", "-c", "sleep 2; cat"]),
+        maps,
+    )
+
+
 def reread() -> None:
     run(results[0], KEYS)
 

@@ -15,6 +15,7 @@ HUB = "198.18.0.1"
 _SPARK_CLASS = """#!/bin/sh
 address=198.18.$(($$ / 250 % 250 + 1)).$(($$ % 250 + 1))
 export SPARK_HOME='{home}' SPARK_LOCAL_IP=$address SPARK_LOCAL_HOSTNAME=$address
+sleep {delay}
 exec unshare --net sh -ec '
   ip link add eth0 type veth peer name host$$ netns {hub}
   nsenter --net=/proc/{hub}/ns/net ip link set host$$ master hub up
@@ -37,10 +38,10 @@ def make_hub() -> None:
     subprocess.run(["ip", "-batch", "-"], input="\n".join(commands), text=True, check=True)
 
 
-def home_with_hosts(home: Path, folder: Path) -> Path:
-    """A Spark home that starts each worker of `home` on a new host."""
+def home_with_hosts(home: Path, folder: Path, delay: float) -> Path:
+    """A Spark home that starts each worker of `home` on a new host, after `delay` seconds."""
     script = folder / "hosts" / "bin" / "spark-class"
     script.parent.mkdir(parents=True)
-    script.write_text(_SPARK_CLASS.format(home=home, hub=os.getpid()))
+    script.write_text(_SPARK_CLASS.format(home=home, hub=os.getpid(), delay=delay))
     script.chmod(0o755)
     return folder / "hosts"

@@ -7,6 +7,7 @@ with RealSpark(tmp_path) as spark:
     job.finish()
 """
 
+import fcntl
 import os
 import signal
 import subprocess
@@ -14,6 +15,7 @@ import sys
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import httpx
 import pytest
@@ -38,6 +40,27 @@ def task(number):
 with SparkContext() as spark:
     assert spark.parallelize(range(tasks), tasks).map(task).sum() == sum(range(tasks))
 """
+
+
+def _class_archive(home):
+    """Returns the option for an archive of Spark's classes, made once. A JVM then starts in half the time."""
+    archive = Path(sys.prefix) / f"{next(home.glob('jars/spark-core_*')).stem}.jsa"
+    with archive.with_suffix(".lock").open("w") as lock, TemporaryDirectory() as folder:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not archive.exists():
+            (job := Path(folder) / "job.py").write_text(_JOB)
+            (job.parent / "go").touch()
+            options = f"{QUICK_JVM} -XX:ArchiveClassesAtExit={archive} -Xlog:cds=off"
+            command = [home / "bin/spark-submit", "--master=local", f"--driver-java-options={options}"]
+            variables = {
+                "SPARK_LOCAL_IP": "127.0.0.1",
+                "PYSPARK_PYTHON": sys.executable,
+                "SPARK_HOME": str(home),
+            }
+            subprocess.run(
+                [*command, job, folder, "2"], env=os.environ | variables, capture_output=True, check=True
+            )
+    return f"-XX:SharedArchiveFile={archive}"
 
 
 class SparkJob:
@@ -65,13 +88,14 @@ class RealSpark:
         package = find_spec("pyspark") or pytest.skip("needs the pyspark package")
         self.home = Path(os.environ.get("SPARK_HOME") or Path(package.origin).parent)
         self.folder = Path(folder)
+        self._jvm = QUICK_JVM if "SPARK_HOME" in os.environ else f"{QUICK_JVM} {_class_archive(self.home)}"
         self.host, self.ui = host, f"http://{host}:{free_port()}"
         self.url = None
         self.environment = {
             "SPARK_HOME": str(self.home),
             "SPARK_LOCAL_IP": host,
             "SPARK_DAEMON_MEMORY": "256m",
-            "SPARK_DAEMON_JAVA_OPTS": QUICK_JVM,
+            "SPARK_DAEMON_JAVA_OPTS": self._jvm,
             "SPARK_LAUNCHER_OPTS": QUICK_JVM,
             "PYSPARK_PYTHON": sys.executable,
             "TMPDIR": str(self.folder),
@@ -135,9 +159,9 @@ class RealSpark:
         settings = {
             "spark.executor.cores": 1,
             "spark.executor.memory": "512m",
-            "spark.executor.extraJavaOptions": QUICK_JVM,
+            "spark.executor.extraJavaOptions": self._jvm,
             "spark.driver.memory": "512m",
-            "spark.driver.extraJavaOptions": QUICK_JVM,
+            "spark.driver.extraJavaOptions": self._jvm,
             "spark.driver.host": self.host,
             "spark.local.dir": folder,
             "spark.ui.port": 0,

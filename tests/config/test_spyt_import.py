@@ -33,7 +33,7 @@ def test_the_keys_become_a_valid_pool_that_observes():
         120,
         None,
     )
-    assert pool.scaling.model_dump() == {
+    assert pool.scaling.model_dump(exclude_none=True) == {
         "policy": "spyt",
         "min_free_workers": 2,
         "max_free_workers": 3,
@@ -45,7 +45,7 @@ def test_the_keys_become_a_valid_pool_that_observes():
 
 def test_missing_keys_take_the_stock_defaults():
     pool = pool_of({})
-    assert (pool.period, set(pool.scaling.model_dump().values())) == (1, {"spyt", 1})
+    assert (pool.period, set(pool.scaling.model_dump(exclude_none=True).values())) == (1, {"spyt", 1})
 
 
 def test_only_what_is_unknown_is_marked():

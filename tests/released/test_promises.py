@@ -85,3 +85,17 @@ def test_a_run_that_it_finished_is_not_run_again(released):
     released.write("pipeline.toml", PIPELINE)
     released.slotwise("run", "pipeline.toml", "--resume")
     assert not (released / "ran.txt").exists()
+
+
+def test_the_jobs_of_a_released_record_of_spark_get_the_work_of_their_executors(tmp_path):
+    shutil.copy(HERE / "format-7.db", tmp_path / "state.db")
+    with closing(sqlite3.connect(tmp_path / "state.db")) as db, db:
+        db.execute("INSERT INTO job_stretches VALUES ('key', 100, 200, 0)")
+        for id, since in (("a", 50), ("b", 150)):
+            db.execute(
+                "INSERT INTO executors VALUES ('key', ?, 2000, NULL, 0, ?, 300, NULL, 0, 0, 0, 0)",
+                (id, since),
+            )
+    with closing(Store.open(tmp_path)) as store:
+        work = store.row("SELECT core_seconds, least_seconds FROM job_stretches WHERE application = 'key'")
+    assert work == (300, 75)

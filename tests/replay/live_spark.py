@@ -59,7 +59,7 @@ class Script:
 
 
 class Site:
-    """The cluster and its provider. An executor fills a worker."""
+    """The cluster and its provider. An executor fills a worker, and a job runs while its worker boots."""
 
     def __init__(self, clock, scripts, workers):
         self.clock, self.scripts, self.worker_seconds = clock, scripts, 0
@@ -133,15 +133,13 @@ class Site:
         return self.read(largest_worker)
 
     def observe(self, ask=()):
-        jobs = [Job(job, JobState.RUNNING if job in self.up else JobState.PENDING) for job in self.ready_at]
-        return Reading(len(jobs), len(self.up), jobs=tuple(jobs), lists_all_jobs=True)
+        jobs = [Job(job, JobState.RUNNING) for job in self.ready_at]
+        return Reading(len(jobs), len(jobs), jobs=tuple(jobs), lists_all_jobs=True)
 
     def resize(self, slots, stop, still_idle):
         stopped = list(still_idle(stop))
         for job in stopped:
             del self.ready_at[job]
-        while len(self.ready_at) > slots and len(self.ready_at) > len(self.up):
-            self.ready_at.popitem()
         while len(self.ready_at) < slots:
             self.requested += 1
             self.ready_at[f"job-{self.clock.now}-{self.requested}"] = self.clock.now + BOOT

@@ -247,3 +247,17 @@ def test_a_long_task_among_short_ones_succeeds_on_its_retry(tmp_path):
     replay(jobs, tmp_path, cpus=1, max_workers=1, lifetime="20m")
     ended = "SELECT status, (SELECT count(*) FROM attempts WHERE task = id) FROM tasks WHERE id = 101"
     assert recorded(tmp_path, ended) == [("succeeded", 2)]
+
+
+def test_gpus_are_replayed_and_other_resources_are_named(tmp_path):
+    rows = [
+        f"{n}|u|COMPLETED|2026-01-05T09:00:00|01:00:00|cpu=4,gres/gpu=1,license/matlab=1" for n in range(8)
+    ]
+    (tmp_path / "jobs").write_text("\n".join(["JobID|User|State|Submit|Elapsed|AllocTRES", *rows]))
+    log = read_log(tmp_path / "jobs")
+    assert replay(log.jobs, cpus=32, gpus=1, boot_time=0).worker_seconds == pytest.approx(8 * 3600, rel=0.01)
+    assert replay(log.jobs, cpus=32).left_out_reasons == {
+        "asks for GPUs, and no pool that fits it has them": 8
+    }
+    assert replay([job(0, 100, cpus=4, gpus=4)], gpus=2).tasks == 2
+    assert ["license/matlab" in note for note in log.notes] == [True]

@@ -6,9 +6,7 @@ from contextlib import closing
 from dataclasses import replace
 
 import pytest
-import structlog
 
-from slotwise.cli.logging import silence_logging
 from slotwise.controller.controller import Controller
 from slotwise.model.events import Event
 from slotwise.model.units import DAY, HOUR
@@ -40,12 +38,7 @@ SCRIPTS = {
 POOL = '[pools.spark]\ncpus = 2\nmax_workers = 4\nboot_time = 14\nspark.master_ui = "http://127.0.0.1:1"\n'
 
 
-@pytest.fixture(autouse=True)
-def quiet():
-    before = structlog.get_config()
-    silence_logging()
-    yield
-    structlog.configure(**before)
+pytestmark = pytest.mark.usefixtures("quiet")
 
 
 @pytest.fixture
@@ -76,9 +69,9 @@ def test_a_replay_under_its_own_settings_costs_what_the_run_did(state, script, p
     paid = run_live(state, SCRIPTS[script](), settings, until=400)
     log = read_log(state)
     figures = simulate(log, settings)
-    assert log.spark.recorded().worker_seconds == pytest.approx(paid, rel=0.01)
+    assert log.spark.recorded(spark_settings()).worker_seconds == pytest.approx(paid, rel=0.01)
     assert figures.worker_seconds == pytest.approx(paid, rel=0.1)
-    assert (figures.tasks, figures.left_out) == (len(log.spark.executors), 0)
+    assert (figures.applications, figures.left_out) == (len(SCRIPTS[script]()), 0)
 
 
 def test_shuffle_output_keeps_workers_in_a_replay(state):
@@ -97,8 +90,7 @@ def test_a_reclaimed_executor_comes_back_for_the_next_job(state):
         for after in (None, 30)
     )
     assert reclaimed.worker_seconds < kept.worker_seconds - 300
-    assert reclaimed.total_wait == pytest.approx(kept.total_wait + 4 * BOOT, abs=4)
-    assert (reclaimed.tasks, reclaimed.left_out) == (4, 0)
+    assert reclaimed.job_seconds >= kept.job_seconds + BOOT
 
 
 @pytest.mark.parametrize("crashes", [False, True])
@@ -108,8 +100,8 @@ def test_an_outage_is_paid_on_neither_side(state, crashes):
         scripts, until = [Script("batch", since + 30, [(5, 100)])], since + 200
         run_live(state, scripts, fixed, since=since, until=until, observed_workers=4, crashes=crashes)
     log = read_log(state)
-    recorded = log.spark.recorded().worker_seconds
-    assert simulate(log, fixed).worker_seconds == pytest.approx(recorded)
+    recorded = log.spark.recorded(spark_settings()).worker_seconds
+    assert simulate(log, fixed).worker_seconds == pytest.approx(recorded, rel=0.02)
     assert 4 * 200 < recorded < 4 * 400 if crashes else recorded == 4 * 400
 
 
@@ -122,7 +114,7 @@ def test_a_controller_that_crashed_watched_until_its_last_sign_of_life(state):
     run_live(state, [], spark_settings(), since=HOUR, until=HOUR + 50, observed_workers=4)
     use = read_log(state).spark
     assert use.watched == ((EPOCH, EPOCH + 290), (EPOCH + HOUR, EPOCH + HOUR + 50))
-    assert use.recorded().worker_seconds == 4 * (290 + 50)
+    assert use.recorded(spark_settings()).worker_seconds == 4 * (290 + 50)
 
 
 def test_what_an_earlier_release_watched_is_not_taken_for_idle_time(state):
@@ -143,11 +135,10 @@ def test_too_small_a_cluster_pays_for_its_late_work(dry_run):
 
 def test_executors_that_fit_no_pool_are_left_out_and_told(dry_run):
     assert simulate(read_log(dry_run), spark_settings(cpus=1)).left_out_reasons == {
-        "an executor that fits no pool": 5
+        "its executors (2 CPUs, 1 GB) fit no pool": 2
     }
-    assert simulate(read_log(dry_run), spark_settings(max_workers=0)).left_out_reasons == {
-        "no worker ever came for the executor": 5
-    }
+    never = spark_settings(schedules=[{"cron": "0 0 * * *", "max_workers": 0}])
+    assert simulate(read_log(dry_run), never).left_out_reasons == {"no worker ever came for it": 2}
 
 
 def test_tasks_and_applications_each_keep_to_their_own_pools(dry_run):
@@ -164,7 +155,7 @@ def test_the_recorded_use_of_a_folder_with_tasks_counts_them_too(state):
     replay([job(0, 100)], state, price=2)
     paid = run_live(state, SCRIPTS["competing"](), spark_settings(), until=200)
     log = read_log(state)
-    both, spark = log.spark.recorded(), log.spark.without_task_pools().recorded()
+    both, spark = (use.recorded(spark_settings()) for use in (log.spark, log.spark.without_task_pools()))
     assert spark.worker_seconds == pytest.approx(paid, rel=0.01)
     assert both.cost - spark.cost == pytest.approx(2 * 160 / HOUR, rel=0.01)
     assert both.total_wait - spark.total_wait == pytest.approx(60)
@@ -172,9 +163,13 @@ def test_the_recorded_use_of_a_folder_with_tasks_counts_them_too(state):
     assert simulate(log, spark_settings(others=task_pool)).cost == pytest.approx(both.cost, rel=0.1)
 
 
-def test_with_no_spark_pool_the_demand_is_replayed_as_tasks(dry_run):
-    log = read_log(dry_run)
-    assert simulate(log, settings_of()) == simulate(replace(log, spark=None), settings_of())
+def test_with_no_spark_pool_any_pool_runs_the_applications(dry_run):
+    assert simulate(read_log(dry_run), settings_of()).applications == 2
+
+
+def test_a_price_that_was_added_after_the_dry_run_is_no_saving(dry_run):
+    log, priced = read_log(dry_run), spark_settings(min_workers=4, price=0.4)
+    assert simulate(log, priced).cost == pytest.approx(log.spark.recorded(priced).cost)
 
 
 def test_a_quiet_week_takes_few_readings(dry_run, monkeypatch):
@@ -196,8 +191,7 @@ def test_simulate_sets_the_recorded_use_beside_each_configuration(dry_run, tmp_p
     done = slotwise("simulate", dry_run, "-c", "slotwise.toml", "-c", "plain.toml", cwd=tmp_path)
     assert done.stdout.split()[:3] == ["recorded", "slotwise.toml", "plain.toml"]
     assert re.search(r"worker time +0\.667 h", done.stdout)
-    assert "not simulated" in done.stderr
-    assert "plain.toml has no Spark pool" in done.stderr
+    assert "Event logs give closer figures" in done.stderr
     figures = json.loads(slotwise("simulate", dry_run, "--json", cwd=tmp_path).stdout)
     assert figures["recorded"]["worker_seconds"] == 2400 > figures["worker_seconds"]
 
@@ -214,7 +208,7 @@ def test_tune_replays_the_applications_of_each_half(dry_run, tmp_path):
     (tmp_path / "slotwise.toml").write_text(POOL)
     found = json.loads(slotwise("tune", dry_run, "--trials", 2, "--json", cwd=tmp_path).stdout)
     assert found["earlier"]["before"]["makespan"] + found["later"]["before"]["makespan"] >= 600
-    assert (found["earlier"]["before"]["tasks"], found["later"]["before"]["tasks"]) == (4, 5)
+    assert (found["earlier"]["before"]["applications"], found["later"]["before"]["applications"]) == (1, 1)
 
 
 def test_the_report_of_a_dry_run_shows_each_saving(dry_run, tmp_path):

@@ -6,19 +6,23 @@ from pathlib import Path
 
 from slotwise.cli.files import page_file
 from slotwise.cli.terminal import say, table
-from slotwise.config.settings import Settings
 from slotwise.model.errors import InputError
 from slotwise.model.units import HOUR, format_duration, format_number
 from slotwise.replay.figures import Figures
 from slotwise.replay.logs import Log
 from slotwise.replay.logs.spark_use import Recorded
-from slotwise.replay.spark import spark_use
+
+_OF_SPARK = "applications", "job time"
+_OF_TASKS = "tasks", "floor", "waste", "makespan", "memory quality", "failed attempts"
 
 Results = Sequence[tuple[str, Figures]]
 
 
 def figures_table(results: Results, recorded: Recorded | None = None) -> str:
-    columns = [_column(figures) for _, figures in results]
+    has_spark = any(figures.applications for _, figures in results) or recorded is not None
+    has_tasks = any(figures.attempts for _, figures in results) or not has_spark
+    hidden = (() if has_spark else _OF_SPARK) + (() if has_tasks else _OF_TASKS)
+    columns = [{k: v for k, v in _column(figures).items() if k not in hidden} for _, figures in results]
     if len({figures.wait_price for _, figures in results}) > 1:
         # Such losses do not compare, and must not look as if they did.
         for column, (_, figures) in zip(columns, results, strict=True):
@@ -29,13 +33,10 @@ def figures_table(results: Results, recorded: Recorded | None = None) -> str:
     return table(["", *names], [[label, *(column.get(label, "-") for column in columns)] for label in labels])
 
 
-def tell_if_shuffle_is_ignored(log: Log, name: str, settings: Settings) -> None:
-    if log.spark and not spark_use(log, settings):
-        say(
-            f"{name} has no Spark pool, so Spark's demand is replayed as plain tasks: shuffle is ignored, "
-            "and so is idle time before and after them. That does not compare with what was recorded."
-        )
-    elif not log.spark and any(job.is_spark_demand for job in log.jobs):
+def tell_how_it_was_read(log: Log) -> None:
+    for note in log.notes:
+        say(note)
+    if any(job.is_spark_demand for job in log.jobs):
         say(
             "This folder has no record of Spark's executors, so its demand is replayed as plain tasks, "
             "and shuffle is ignored."
@@ -65,11 +66,18 @@ def write_plot(target: Path, log: Path, results: Results) -> None:
     from slotwise.records.page import scatter_page
 
     folder = os.path.commonpath([Path(name).absolute().parent for name, _ in results])
-    points = [
-        (str(Path(name).absolute().relative_to(folder)), figures.mean_wait, figures.cost)
-        for name, figures in results
-    ]
-    page = scatter_page(f"Cost against waiting: {log.name}", points, "mean wait, seconds", "cost")
+    fewest, is_spark = min(f.left_out for _, f in results), any(f.applications for _, f in results)
+    points, notices = [], []
+    for path, figures in results:
+        name = str(Path(path).absolute().relative_to(folder))
+        if figures.left_out:
+            notices.append(f"{name} left out {figures.left_out:,}: {'; '.join(figures.left_out_reasons)}.")
+        if figures.left_out > fewest:
+            notices[-1] += " It did less work than the others, so it is not drawn."
+        else:
+            points.append((name, figures.job_seconds / HOUR if is_spark else figures.mean_wait, figures.cost))
+    across = "job time, hours" if is_spark else "mean wait, seconds"
+    page = scatter_page(f"Cost against waiting: {log.name}", points, across, "cost", notices)
     page_file(target).write([page.encode(errors="replace")])
 
 
@@ -78,21 +86,21 @@ def hours(seconds: float) -> str:
 
 
 def _use(recorded: Recorded) -> dict[str, str]:
-    return {
-        "cost": format_number(recorded.cost),
-        "worker time": hours(recorded.worker_seconds),
-        "waiting": hours(recorded.total_wait),
-        "mean wait": format_duration(recorded.mean_wait),
-    }
+    use = {"job time": hours(recorded.job_seconds)}
+    if recorded.cost is not None and recorded.worker_seconds is not None:
+        use |= {"cost": format_number(recorded.cost), "worker time": hours(recorded.worker_seconds)}
+    return use
 
 
 def _column(figures: Figures) -> dict[str, str]:
     quality = figures.memory_quality
     return {
         "tasks": f"{figures.tasks:,}",
+        "applications": f"{figures.applications:,}",
         "left out": f"{figures.left_out:,}",
         "cost": format_number(figures.cost),
         "worker time": hours(figures.worker_seconds),
+        "job time": hours(figures.job_seconds),
         "floor": hours(figures.floor),
         "waste": hours(figures.waste),
         "waiting": hours(figures.total_wait),

@@ -11,7 +11,7 @@ from slotwise.model.errors import InputError
 from slotwise.records.page import Saving, Use
 from slotwise.replay.logs import read_log
 from slotwise.replay.simulator import simulate
-from slotwise.replay.spark import assumptions
+from slotwise.replay.spark.clusters import assumptions
 
 
 def replayed_saving(folder: Path, configs: list[Path]) -> Saving | None:
@@ -32,14 +32,18 @@ def _saving(folder: Path, configs: list[Path]) -> Saving:
     if log.spark is None:
         raise InputError("no Spark executor has been recorded. Let the dry run watch some work first.")
     use = log.spark.without_task_pools()
-    log, recorded, replays = replace(log, jobs=(), left_out={}, spark=use), use.recorded(), []
+    log, recorded, replays = (
+        replace(log, jobs=(), left_out={}, spark=use),
+        use.recorded(next(iter(settings.values()))),
+        [],
+    )
     for name, each in settings.items():
         figures = simulate(log, each)
         replays.append(
-            Use(name, figures.worker_seconds, figures.cost, figures.total_wait, figures.left_out_reasons)
+            Use(name, figures.worker_seconds, figures.cost, figures.job_seconds, figures.left_out_reasons)
         )
     return Saving(
-        Use("recorded", recorded.worker_seconds, recorded.cost, recorded.total_wait, {}),
+        Use("recorded", recorded.worker_seconds or 0, recorded.cost or 0, recorded.job_seconds, {}),
         replays,
         assumptions(use, list(settings.values())),
     )

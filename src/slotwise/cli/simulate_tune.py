@@ -15,7 +15,8 @@ commands = typer.Typer()
 
 
 LogFile = Annotated[
-    Path, typer.Argument(metavar="LOG", help="A workload log, whose format is recognised, or a state folder.")
+    Path,
+    typer.Argument(metavar="LOG", help="A workload log, a folder of Spark event logs, or a state folder."),
 ]
 Limit = Annotated[int | None, typer.Option("--limit", metavar="N", help="Take only the log's first N rows.")]
 Arrive = Annotated[
@@ -54,9 +55,8 @@ def simulate(
     """Replay a log under a configuration, and show the cost and the waiting."""
     from slotwise.cli import comparison
     from slotwise.cli.logging import silence_logging
-    from slotwise.replay import simulator
-    from slotwise.replay.logs import read_log
-    from slotwise.replay.spark import assumptions, spark_use
+    from slotwise.cli.replaying import read, replay, spark_details
+    from slotwise.replay.spark.clusters import assumptions, for_spark
 
     silence_logging()
     files = [*configs] if configs else [configuration_file(None)]
@@ -65,17 +65,16 @@ def simulate(
     if plot:
         comparison.check_plot_file(plot)
     settings = [settings_in_force(file) for file in files]
-    jobs = read_log(log, limit=limit, arrive=arrive)
+    jobs = read(log, limit, arrive)
+    settings = [for_spark(jobs, each) for each in settings]
     # With no file, SLOTWISE_POOLS__ variables may still name other pools.
     is_this_machine = files == [None] and list(settings[0].pools) == ["local"]
     if is_this_machine:
         size = settings[0].pools["local"].size
         say(f"With no configuration, this replays on one worker like this machine ({size}). See -c.")
     names = ["this machine"] if is_this_machine else [str(file or "environment") for file in files]
-    results = [
-        (name, simulator.simulate(jobs, each, state)) for name, each in zip(names, settings, strict=True)
-    ]
-    recorded = jobs.spark.recorded() if jobs.spark else None
+    results = [(name, replay(jobs, each, name, state)) for name, each in zip(names, settings, strict=True)]
+    recorded = jobs.spark.recorded(settings[0]) if jobs.spark else None
     beside = {"recorded": asdict(recorded)} if recorded else {}
     if not as_json:
         show(comparison.figures_table(results, recorded))
@@ -84,12 +83,12 @@ def simulate(
     else:
         show_json([{"config": name} | asdict(figures) | beside for name, figures in results])
     comparison.tell_left_out([(name, figures.left_out_reasons) for name, figures in results])
-    for name, each in zip(names, settings, strict=True):
-        comparison.tell_if_shuffle_is_ignored(jobs, name, each)
-    if jobs.spark and (with_spark := [each for each in settings if spark_use(jobs, each)]):
-        say("\n- ".join(["\nThe replay assumes:", *assumptions(jobs.spark, with_spark)]))
     if plot:
         comparison.write_plot(plot, log, results)
+    if jobs.spark and any(figures.applications for _, figures in results):
+        for text in () if as_json else spark_details(jobs, settings[-1], *results[-1]):
+            show(f"\n{text}")
+        say("\n- ".join(["\nThe replay assumes:", *assumptions(jobs.spark, settings)]))
 
 
 @commands.command()
@@ -117,9 +116,9 @@ def tune(
 ) -> None:
     """Search for scaling settings that would have served a log better."""
     from slotwise.cli import tuning
-    from slotwise.cli.comparison import tell_if_shuffle_is_ignored, tell_left_out
+    from slotwise.cli.comparison import tell_left_out
     from slotwise.cli.logging import silence_logging
-    from slotwise.replay.logs import read_log
+    from slotwise.cli.replaying import read
     from slotwise.replay.tuning import search
     from slotwise.replay.tuning.goal import Goal
     from slotwise.replay.tuning.rewrite import ConfigurationFile
@@ -132,9 +131,8 @@ def tune(
     if (path := configuration_file(config)) is None:
         raise InputError("there is no slotwise.toml here to tune. Name a configuration with -c.")
     settings, file = settings_in_force(path), ConfigurationFile(path)
-    jobs = read_log(log, limit=limit, arrive=arrive)
+    jobs = read(log, limit, arrive)
     tell_left_out([("", jobs.left_out)])
-    tell_if_shuffle_is_ignored(jobs, str(path), settings)
     # A bound has more settings to search, and rules many candidates out.
     trials = trials or (10 if max_wait is None else 20)
     with tuning.progress(goal, trials) as on_trials:

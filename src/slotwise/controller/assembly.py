@@ -136,7 +136,7 @@ class Assembly:
     ) -> Pool:
         record = old.record if old else PoolRecord(self._store, name, self._clock.time())
         journal, roster = PoolJournal(self._store, name), self._roster.pools[name]
-        roster.price = settings.price
+        self._roster.set_price(name, settings.price, self._clock.time())
         last = old.status if old else record.last_status
         status = PoolStatus(name, settings.provider.kind, settings.workload, settings.price)
         pool = Pool(

@@ -41,15 +41,16 @@ def situation_of(pool: Pool, pools: Collection[Pool], budget: float | None, now:
         _as_last_planned(view, peer) for peer, view in views.items() if peer.workload is not pool.workload
     )
     backlog = pool.workload.backlog(peers)
-    peers = tuple(_with_spares(view, backlog.most_spares.get(view.name)) for view in peers)
+    peers = tuple(_with_spares(view, backlog) for view in peers)
     snapshot = Snapshot(now, peers, backlog.demand, backlog.waiting_apps, budget, others, backlog.next_change)
     return Situation(snapshot, own, backlog, len(pool.roster.by_job))
 
 
-def _with_spares(view: PoolView, most: int | None) -> PoolView:
-    if most is None or not isinstance(view.rule, DemandRule):
-        return view
-    return replace(view, rule=replace(view.rule, spare_workers=min(most, view.rule.spare_workers)))
+def _with_spares(view: PoolView, backlog: Backlog) -> PoolView:
+    rule, most, forecast = view.rule, backlog.most_spares.get(view.name), backlog.forecasts.get(view.name)
+    if most is not None and isinstance(rule, DemandRule):
+        rule = replace(rule, spare_workers=min(most, rule.spare_workers))
+    return view if rule is view.rule and forecast is None else replace(view, rule=rule, forecast=forecast)
 
 
 def _as_last_planned(view: PoolView, pool: Pool) -> PoolView:

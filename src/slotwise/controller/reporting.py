@@ -1,6 +1,7 @@
 """A tick's last step: tell what was decided and done, in the pool's status, the store and the log."""
 
 from dataclasses import replace
+from functools import cache
 
 import structlog
 
@@ -73,6 +74,8 @@ def describe(
     warnings = [reading.keeps_one_slot, *reading.warnings]
     if lift_limit and pool.settings.mode == "observe":
         warnings.append(limit_warning(view.slots, backlog.waiting_apps, lift_limit))
+    # Most workers stay for one of a few reasons.
+    words = cache(lambda reason: in_words([reason], planned=is_proposal))
     return PoolStatus(
         pool.name,
         pool.settings.provider.kind,
@@ -99,8 +102,8 @@ def describe(
         target=plan.target,
         reason=in_words(plan.reasons, planned=is_proposal),
         reason_codes=codes(plan.reasons),
-        kept={job: in_words([reason], planned=is_proposal) for job, reason in plan.kept.items()},
-        kept_codes={job: codes([reason])[0] for job, reason in plan.kept.items()},
+        kept={job: words(reason) for job, reason in plan.kept.items()},
+        kept_codes={job: reason.code for job, reason in plan.kept.items()},
         stale=pool.stale,
         last_good_tick=pool.status.last_good_tick if pool.stale else now,
         failed_readings=pool.failed_readings,

@@ -1,11 +1,11 @@
 """The record of what Spark applications used. Instants are epoch seconds. Each grows while it is watched."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from msgspec import Struct
 
-@dataclass(slots=True)
-class ApplicationRecord:
+
+class ApplicationRecord(Struct):
     """An application, or a driver in cluster mode, as one controller watched it."""
 
     id: str
@@ -19,11 +19,11 @@ class ApplicationRecord:
     migrates: bool = False
     first_job: float | None = None
     first_job_millicpus: int | None = None
-    """What its first job could use; 0 if it ran none. None unless it was watched from its start."""
+    """What its first jobs could use; 0 if it ran none. None unless it was watched from its start."""
+    first_job_core_seconds: float | None = None
 
 
-@dataclass(slots=True)
-class ExecutorRecord:
+class ExecutorRecord(Struct):
     id: str
     millicpus: int
     memory: int | None
@@ -38,20 +38,33 @@ class ExecutorRecord:
     shuffle_seconds: float = 0
     """The core-seconds that its shuffle output took to compute."""
     has_cached_data: bool = False
+    lost_its_worker: bool = False
 
 
-@dataclass(slots=True)
-class JobStretch:
+class JobStretch(Struct):
     """A time throughout which an application had a job running."""
 
     since: float
     until: float
     needs_shuffle: bool
+    core_seconds: float = 0
+    """The time for which its executors ran tasks, times their cores."""
+    least_seconds: float = 0
+    """How long it would have taken with all the executors that it could use."""
+
+
+class Burst(NamedTuple):
+    """Jobs that follow each other closely."""
+
+    millicpus: int
+    """The most that they could use at once."""
+    core_seconds: float
 
 
 class FirstJob(NamedTuple):
     name: str
     """The application's."""
+    started: float
     delay: float
     """From its start. Infinite if it ran none."""
-    millicpus: int
+    burst: Burst

@@ -109,6 +109,9 @@ class Why(Enum):
     IDLE = "idle for {seconds:duration}; `idle_timeout` is {timeout:duration}"
     IDLE_AUTO = "idle for {seconds:duration}; `idle_timeout` is auto, now {timeout:duration}"
     FLOOR = "idle, kept for {floor}"
+    EXPECTED_JOB = "the next job of application {application}, which is likely to come soon"
+    EXPECTED_RUN = "the next run of application {application}, which is due"
+    EXPECTED_ARRIVALS = "new applications, which have lately come often"
     AWAITS_REPLACEMENT = "about to expire, and kept until its replacement is up"
     LAST_SLOT = "it holds the slot that must stay"
     UNMATCHED = "not matched to a job of this pool, so only you can stop it"
@@ -173,6 +176,13 @@ class Reason:
     def __str__(self) -> str:
         return in_words([self])
 
+    @property
+    def code(self) -> str:
+        return self.why.name.lower()
+
+    def __hash__(self) -> int:
+        return hash((self.why.value, *self.values.values()))
+
 
 Reasons = tuple[Reason, ...]
 _MOVES = {
@@ -210,5 +220,5 @@ def codes(reasons: Iterable[Reason]) -> tuple[str, ...]:
     found: list[str] = []
     for reason in reasons:
         cause = reason.values.get("because")
-        found += [reason.why.name.lower(), *codes([cause] if isinstance(cause, Reason) else [])]
+        found += [reason.code, *codes([cause] if isinstance(cause, Reason) else [])]
     return tuple(found)

@@ -79,6 +79,14 @@ class ReleaseLimit(NamedTuple):
     rises_at: float
 
 
+class Forecast(NamedTuple):
+    """How many idle workers are worth starting, and keeping, for work that may come."""
+
+    start: int = 0
+    keep: int = 0
+    reason: Reason | None = None
+
+
 @dataclass(frozen=True, slots=True)
 class DemandRule:
     idle_timeout: float | None = None
@@ -122,6 +130,8 @@ class PoolView:
     """The operator's `scale` or `drain` that has set the bounds instead."""
     drained: bool = False
     release_limit: ReleaseLimit | None = None
+    forecast: Forecast | None = None
+    """Where the workload foresees its own work, that takes the place of learned idle timeouts."""
     boot_time: float = 60.0
     slots: int = 0
     running: int = 0
@@ -146,8 +156,7 @@ class PoolView:
     keeps_one_slot: bool = False
     """Its provider would end it for good at zero."""
     is_external: bool = False
-    """Its workload places its own work, as Spark does. So it lets go of a worker only after an idle time of
-    its own, and closing a busy worker would put that worker's work at risk."""
+    """Its workload places its own work, as Spark does, so closing a busy worker puts its work at risk."""
     policy_state: PolicyState = None
     """What its last plan left. After a reload, that may have been another policy's."""
 

@@ -59,7 +59,7 @@ class Topic(StrEnum):
     """What a note about a Spark application tells of."""
 
     WAITING = "waiting"
-    HEAD_START = "head_start"
+    HEAD_START = "head_start"  # Only in a status that version 0.2 stored.
     HELD_IDLE = "held_idle"
     OUT_OF_MEMORY = "out_of_memory"
     UNREADABLE_DRIVER = "unreadable_driver"

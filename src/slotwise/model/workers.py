@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from slotwise.model.resources import Resources
+from slotwise.model.units import HOUR
 
 
 @dataclass(slots=True, eq=False)
@@ -24,3 +25,8 @@ class Member:
     """An agent's; 0 for a Spark worker."""
     idle_since: float | None = None
     host: str | None = None
+    surcharge: float = 0
+    """What it has cost beyond its time at `price`, because its price was another before."""
+
+    def cost(self, now: float) -> float:
+        return self.surcharge + self.price * max(0, now - self.requested) / HOUR

@@ -24,7 +24,7 @@ from slotwise.model.tasks import MEMORY_KILL_STATUS, Cause
 from slotwise.model.version import VERSION
 from slotwise.providers.protocol import PoolContext, StillIdle
 from slotwise.replay.figures import Meter
-from slotwise.replay.spark_master import VirtualMaster
+from slotwise.replay.spark.master import VirtualMaster
 from slotwise.replay.tasks import ReplayedTask
 from slotwise.replay.timeline import Phase, Timeline
 
@@ -68,7 +68,11 @@ class VirtualCluster:
 
 
 class VirtualProvider:
-    """Never fails and always has room. A job is pending for `boot_time`, and then its worker is up."""
+    """Never fails and always has room. A job's worker is up after `boot_time`.
+
+    Until then a task pool's job is pending. A Spark pool's runs, and so cannot be withdrawn, because most
+    of its boot is the fetching and starting of Spark.
+    """
 
     def __init__(self, cluster: VirtualCluster, pool: str, settings: PoolSettings) -> None:
         self._cluster, self._pool, self._settings = cluster, pool, settings
@@ -77,15 +81,14 @@ class VirtualProvider:
         """None for a Spark worker, which its master keeps."""
 
     def observe(self, ask: Collection[str] = ()) -> Reading:
-        return Reading(
-            len(self._jobs), len(self._workers), jobs=tuple(self._jobs.values()), lists_all_jobs=True
-        )
+        running = len(self._jobs if self._is_spark else self._workers)
+        return Reading(len(self._jobs), running, jobs=tuple(self._jobs.values()), lists_all_jobs=True)
 
     def resize(self, slots: int, stop: Sequence[str], still_idle: StillIdle) -> list[str]:
         stopped = list(still_idle(stop))
         for job in stopped:
             self._remove(job)
-        if (excess := len(self._jobs) - slots - (len(stop) - len(stopped))) > 0:
+        if not self._is_spark and (excess := len(self._jobs) - slots - (len(stop) - len(stopped))) > 0:
             for job in [job for job in self._jobs if job not in self._workers][-excess:]:
                 self._remove(job)
         for _ in range(slots - len(self._jobs)):
@@ -104,9 +107,13 @@ class VirtualProvider:
     def close(self) -> None:
         """There is no connection."""
 
+    @property
+    def _is_spark(self) -> bool:
+        return self._pool in self._cluster.masters
+
     def _request(self) -> None:
         job, timeline = self._cluster.new_job_id(), self._cluster.timeline
-        self._jobs[job] = Job(job, JobState.PENDING)
+        self._jobs[job] = Job(job, JobState.RUNNING if self._is_spark else JobState.PENDING)
         self._cluster.meter.requested(job, self._settings.price, timeline.now)
         timeline.at(timeline.now + self._settings.first_boot_time, Phase.BOOT, partial(self._boot, job))
 

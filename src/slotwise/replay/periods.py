@@ -22,6 +22,10 @@ class Periods:
         self._earlier = [0.0, *accumulate(b - a for a, b in zip(self._starts, self._ends, strict=True))]
 
     @property
+    def start(self) -> float:
+        return self._starts[0]
+
+    @property
     def end(self) -> float:
         return self._ends[-1]
 

@@ -1,5 +1,6 @@
 """Replays a log through the real controller, on a virtual clock and a virtual cluster."""
 
+import itertools
 import math
 from dataclasses import replace
 from functools import partial
@@ -15,15 +16,15 @@ from slotwise.model.units import DAY
 from slotwise.providers.local.settings import LocalSettings
 from slotwise.replay.cluster import VirtualCluster
 from slotwise.replay.figures import Figures, Meter, tasks_served
-from slotwise.replay.logs import Log
+from slotwise.replay.logs import Log, OnProgress
 from slotwise.replay.periods import Periods
-from slotwise.replay.spark import SparkClusters, as_measured, spark_use
+from slotwise.replay.spark.clusters import LEAD, SparkClusters, as_measured, for_spark
 from slotwise.replay.state import replay_store
 from slotwise.replay.tasks import ReplayedJob, ReplayedJobs, ReplayedTask
 from slotwise.replay.ticks import Ticks
 from slotwise.replay.timeline import Phase, Timeline
 from slotwise.store.batches import Origin
-from slotwise.store.controllers import REPLAYS
+from slotwise.store.controllers import LEFT_OUT, REPLAYS
 from slotwise.store.database import Store
 from slotwise.workloads.tasks import Finished, Hooks
 
@@ -37,20 +38,25 @@ _MOST_FRUITLESS_STEPS = 20_000
 
 Schedules and lifetimes make new steps for ever, even on a cluster that will never start what waits.
 """
+_STEPS_A_REPORT = 5000  # Some tenths of a second.
 _COMMAND = Command("(replayed)", "")
 
 
-def simulate(log: Log, settings: Settings, state: Path | None = None) -> Figures:
+def simulate(
+    log: Log,
+    settings: Settings,
+    state: Path | None = None,
+    on_progress: OnProgress = lambda done, total: None,
+) -> Figures:
     """With `state`, go on from what earlier replays left in that folder, and leave this one's there too."""
     with replay_store(state) as store:
-        return Replay(log, settings, store).run()
+        return Replay(log, for_spark(log, settings), store).run(on_progress)
 
 
 class Replay:
     def __init__(self, log: Log, settings: Settings, store: Store) -> None:
-        use = spark_use(log, settings)
-        if use:
-            log = _for_task_pools(log.with_spark(use), settings)
+        log = _for_the_pools(log, settings)
+        use, self._total = log.spark, len(log.spark.applications) if log.spark else 0
         self._settings = _virtual(settings, with_spark=bool(use))
         self._store, self._source = store, log.format
         self._number = store.get(REPLAYS, 0) + 1
@@ -85,13 +91,18 @@ class Replay:
             self._spark.start(controller)
         self._jobs = ReplayedJobs(log, controller.tasks.queries.pools, controller.tasks.queries.allocation)
 
-    def run(self) -> Figures:
+    def run(self, on_progress: OnProgress) -> Figures:
         for job in self._jobs.all:
             if not job.blockers and not job.left_out:
                 self._expect(job)
         self._ticks.tick_when_due()
         tasks, spark, fruitless = self._controller.tasks, self._spark, 0
+        total, steps = self._total + self._jobs.unfinished, itertools.count()
         while self._is_unfinished and fruitless < _MOST_FRUITLESS_STEPS and self._timeline.step():
+            if not next(steps) % _STEPS_A_REPORT:
+                on_progress(
+                    total - self._total - self._jobs.unfinished + (spark.ended if spark else 0), total
+                )
             if self._arriving:
                 self._submit()
             self._cluster.exchange()
@@ -100,11 +111,14 @@ class Replay:
             goes_on = tasks.queries.running or self._jobs_due or (spark and spark.in_progress)
             fruitless = 0 if goes_on else fruitless + 1
         paid_for = spark.paid_periods(self._last_end) if spark else [(0.0, self._last_end)]
-        executors = [spark.served()] if spark else []
+        applications = [spark.served()] if spark else []
         tasks.intake.give_up_waiting()
         self._shut_down()
-        served = [tasks_served(self._jobs), *executors]
-        return self._meter.figures(served, _wait_price(self._settings), Periods(paid_for))
+        served = [tasks_served(self._jobs), *applications]
+        figures = self._meter.figures(served, _wait_price(self._settings), Periods(paid_for))
+        self._store.put(LEFT_OUT, self._store.get(LEFT_OUT, 0) + figures.left_out)
+        self._store.commit()
+        return figures
 
     @property
     def _is_unfinished(self) -> bool:
@@ -156,10 +170,19 @@ class Replay:
         store.commit()
 
 
-def _for_task_pools(log: Log, settings: Settings) -> Log:
-    if not log.jobs or any(pool.peak_workers for pool in settings.task_pools.values()):
+def _for_the_pools(log: Log, settings: Settings) -> Log:
+    """Returns the part of a log with Spark's applications that some pool is there to run."""
+    if not (use := log.spark):
         return log
-    return replace(log, jobs=(), left_out={**log.left_out, "no pool runs tasks": len(log.jobs)})
+    if not any(pool.spark for pool in settings.pools.values()):
+        return replace(
+            log, spark=None, left_out={**log.left_out, "no pool runs Spark": len(use.applications)}
+        )
+    log = log.with_spark(use)
+    if log.jobs and not any(pool.peak_workers for pool in settings.task_pools.values()):
+        log = replace(log, jobs=(), left_out={**log.left_out, "no pool runs tasks": len(log.jobs)})
+    jobs = tuple(replace(job, arrival=job.arrival + LEAD) for job in log.jobs)
+    return replace(log, jobs=jobs, start=use.start - LEAD)
 
 
 def _virtual(settings: Settings, *, with_spark: bool) -> Settings:
@@ -167,7 +190,7 @@ def _virtual(settings: Settings, *, with_spark: bool) -> Settings:
     plain = {"spark": None, "provider": LocalSettings()}
     pools = {
         name: pool.model_copy(
-            update={"mode": "active", "boot_time": pool.first_boot_time}
+            update={"mode": "active", "boot_time": pool.first_boot_time, "connect_timeout": math.inf}
             | ({} if with_spark and pool.spark else plain)
         )
         for name, pool in settings.pools.items()

@@ -52,6 +52,7 @@ class ReplayedJobs:
         if log.jobs and not sizes:
             raise InputError("no pool has `max_workers` above 0, so nothing would run. Raise it.")
         self.widest = max((size.millicpus for size in sizes), default=CPU)
+        self._most_gpus = max((size.gpus for size in sizes), default=0)
         self._counts_memory = any(size.memory is not None for size in sizes)
         if sum(job.cpus for job in log.jobs) * CPU / self.widest > MOST_TASKS:
             raise InputError(
@@ -94,11 +95,15 @@ class ReplayedJobs:
                 doomed += job.children
 
     def _split(self, job: ReplayedJob) -> Iterator[ReplayedTask]:
-        """Whole workers, and one task for the rest. Memory is shared out with the CPUs."""
+        """Whole workers, and one task for the rest. Memory and GPUs are shared out with the CPUs."""
         logged = job.logged
         width = max(1, round(logged.cpus * CPU))
         whole, rest = divmod(width, self.widest)
-        for millicpus, count in ((self.widest, whole), (rest, rest > 0)):
+        parts = [(self.widest, whole), (rest, int(rest > 0))]
+        if logged.gpus > self._most_gpus > 0:
+            pieces = max(whole + (rest > 0), -(-logged.gpus // self._most_gpus))
+            parts = [(-(-width // pieces), pieces)]
+        for millicpus, count in parts:
             memory, peak = (
                 max(1, amount * millicpus // width) if amount and self._counts_memory else None
                 for amount in (logged.memory, logged.need)
@@ -109,6 +114,7 @@ class ReplayedJobs:
                 # The job did end, so one that runs out of memory here is retried with twice as much.
                 Growth((memory,), times=2) if memory else None,
                 time=Growth((logged.time,)) if logged.time else None,
+                gpus=min(-(-logged.gpus * millicpus // width), self._most_gpus or logged.gpus),
             )
             yield from (ReplayedTask(job, request, millicpus, peak) for _ in range(count))
 
@@ -119,4 +125,6 @@ class ReplayedJobs:
             return ""
         if any(size.holds(need._replace(time=None)) for size in sizes):
             return "asks for more time than a worker's `lifetime` allows"
+        if any(size.holds(need._replace(time=None, gpus=0)) for size in sizes):
+            return "asks for GPUs, and no pool that fits it has them"
         return "asks for more memory than any worker with its CPUs has"

@@ -4,10 +4,9 @@ import math
 from collections.abc import Mapping
 from functools import partial
 
-from slotwise.controller.cadence import REMOTE_GAP, WATCH_SECONDS, watched
+from slotwise.controller.cadence import REMOTE_GAP, WATCH_SECONDS
 from slotwise.controller.controller import Controller
-from slotwise.model.plans import Plan
-from slotwise.replay.spark_master import VirtualMaster
+from slotwise.replay.spark.master import VirtualMaster
 from slotwise.replay.timeline import Phase, Timeline
 from slotwise.scaling.schedules import next_firing
 
@@ -19,7 +18,6 @@ class Ticks:
         self, controller: Controller, timeline: Timeline, masters: Mapping[str, VirtualMaster]
     ) -> None:
         self._controller, self._timeline, self._masters = controller, timeline, masters
-        self._watches: set[tuple[str, float]] = set()
         self._last: dict[str, float] = {}
         self._next: dict[str, float] = {}
 
@@ -28,32 +26,12 @@ class Ticks:
         for name in self._controller.pools:
             self._periodic(name, self._timeline.now)
 
-    def spark_changed(self, name: str) -> None:
-        """The master of this pool has something new to show."""
+    def spark_changed(self, name: str, is_urgent: bool) -> None:
+        """The master of this pool has something new to show. A service reads it between ticks too."""
         for peer in self._masters[name].pools:
             self._periodic(peer, self._timeline.now)
-        self._watch_from(name, self._timeline.now)
-
-    def _watch_from(self, name: str, earliest: float) -> None:
-        when = math.ceil(earliest / WATCH_SECONDS) * WATCH_SECONDS
-        for peer in watched(self._controller.pools[each] for each in self._masters[name].pools):
-            if (peer, when) not in self._watches:
-                self._watches.add((peer, when))
-                self._timeline.at(when, Phase.TICK, partial(self._watch, peer, when))
-
-    def _watch(self, name: str, due: float) -> None:
-        self._watches.remove((name, due))
-        self._controller.watch(name)
-        self._follow_spark(name, self._controller.preview(self._controller.pools[name])[0])
-
-    def _follow_spark(self, name: str, plan: Plan) -> None:
-        timeline, pool = self._timeline, self._controller.pools[name]
-        if plan.next_change is not None:
-            self._watch_from(name, max(plan.next_change - timeline.epoch, timeline.now) + _ROUNDING)
-        # A head start lapses, and a worker near the end of its life is replaced, at times that no plan names.
-        has_head_start = plan.outlooks and not self._masters[name].has_waiting
-        if has_head_start or (pool.settings.lifetime and pool.status.busy):
-            self._periodic(name, timeline.now)
+            if is_urgent and self._controller.pools[peer].ticks_early:
+                self._no_later(peer, max(self._timeline.now + WATCH_SECONDS, self._last[peer] + REMOTE_GAP))
 
     def wake(self, name: str) -> None:
         now, period = self._timeline.now, self._controller.pools[name].period
@@ -86,7 +64,7 @@ class Ticks:
         for when in (plan.next_change, next_firing(schedules, timeline.time())):
             if when is not None:
                 self._periodic(name, when - timeline.epoch)
-        if name in self._masters:
-            self._follow_spark(name, plan)
+        if name in self._masters and self._masters[name].moves_unseen:
+            self._periodic(name, timeline.now)
         if pool.health.back_off:
             self._periodic(name, pool.health.rest_until)

@@ -4,7 +4,7 @@ import math
 
 from slotwise.model.plans import PoolPlan, Stop
 from slotwise.model.reasons import Reason, Why
-from slotwise.model.snapshots import DemandRule, PoolView, WorkerView
+from slotwise.model.snapshots import DemandRule, Forecast, PoolView, WorkerView
 from slotwise.scaling.history import expect
 from slotwise.scaling.packing import Load, Packing
 from slotwise.scaling.release import Release, at_its_maximum, most_workers
@@ -31,7 +31,8 @@ class _Move:
         self._release = Release(pool)
         self._target = pool.slots
         self._reasons: list[Reason] = []
-        self._surplus, self._floor = self._above_floor()
+        self._forecast = pool.forecast or Forecast()
+        self._spare, self._surplus, self._floor = self._above_floor()
         self._replacing = bool(load.booting)
         """A worker is on its way, so one that is about to expire is kept until then."""
         self._floor_is_over_budget = False
@@ -57,10 +58,17 @@ class _Move:
             packing.budget -= extra * self._pool.price
             self._replacing = True
             self._step(extra, Why.START_FOR_FLOOR, floor=self._floor)
+        lacking = self._forecast.start - self._spare - (load.booting - load.booting_used) - extra
+        is_crowded = any(other.crowded_out for other in packing.loads.values())
+        if not is_crowded and (ahead := min(lacking, allowed - extra)) > 0:
+            packing.budget -= ahead * self._pool.price
+            self._step(ahead, Why.START_FOR_FLOOR, floor=self._forecast.reason)
 
     def withdraw(self) -> None:
         load, pool = self._load, self._pool
-        unwanted = load.booting - load.booting_used - max(0, -self._surplus)
+        unwanted = (
+            load.booting - load.booting_used - max(0, -self._surplus, self._forecast.keep - self._spare)
+        )
         excess = max(unwanted, self._target - self._most, load.booting - 1 if pool.probing else 0)
         self._step(-self._release.withdraw(excess), Why.WITHDRAW)
 
@@ -71,6 +79,7 @@ class _Move:
         unneeded = [worker.id for worker in reversed(release.idle) if worker.id not in load.needed]
         timeouts = {worker: self._expected.idle_timeout(nth) for nth, worker in enumerate(unneeded, 1)}
         in_the_way, why = (excess, self._bound) if excess > 0 else _in_the_way(load, self._packing)
+        expected = Why.FLOOR(floor=self._forecast.reason)
         early: list[WorkerView] = []
         expiring: list[WorkerView] = []
         overdue: list[WorkerView] = []
@@ -91,6 +100,8 @@ class _Move:
                 expiring.append(worker)
             elif surplus <= 0:
                 release.keep([worker], Why.FLOOR(floor=self._floor))
+            elif 0 < self._spare - len(overdue) - len(early) <= self._forecast.keep:
+                release.keep([worker], expected)
             elif idle < (timeout := timeouts[worker.id]):
                 release.keep([worker], within_timeout(seconds=idle, timeout=timeout))
                 self.next_change = min(self.next_change, now + timeout - idle)
@@ -128,13 +139,13 @@ class _Move:
             self._target += slots
             self._reasons.append(why(n=abs(slots), **values))
 
-    def _above_floor(self) -> tuple[int, str]:
-        """How many workers could go before a floor binds, and which. Only those that will last count."""
+    def _above_floor(self) -> tuple[int, int, str]:
+        """Returns the lasting spare workers, how many could go before a floor binds, and which."""
         load, pool = self._load, self._pool
         lasting = [w for w in pool.workers if not w.closed and not _is_expiring(w, pool, self._now)]
         own = pool.unlisted + sum(worker.job is not None for worker in lasting) + load.booting_used + load.new
         spare = sum(worker.idle_since is not None and worker.id not in load.needed for worker in lasting)
-        return min(
+        return spare, *min(
             (own - pool.min_workers, pool.setting("min_workers")),
             (spare - self._rule.spare_workers, pool.setting("spare_workers")),
             key=lambda floor: floor[0],

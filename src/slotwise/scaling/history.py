@@ -58,7 +58,7 @@ class Expectation:
 def expect(load: Load, rule: DemandRule, now: float) -> Expectation:
     """Learns from this tick, and returns the pool's idle timeouts with the state to keep."""
     pool = load.pool
-    if rule.idle_timeout is not None or not pool.boot_time:
+    if rule.idle_timeout is not None or pool.forecast is not None or not pool.boot_time:
         return Expectation(pool.policy_state, rule.idle_timeout or 0)
 
     busy = [worker for worker in pool.workers if worker.idle_since is None]
@@ -81,5 +81,5 @@ def expect(load: Load, rule: DemandRule, now: float) -> Expectation:
     if timeouts := lulls.timeouts(break_even):
         # More idle workers than any lull has had are unlikely to be needed soon.
         return Expectation(history, 0, timeouts)
-    # No lull has been seen yet. Where the workload has already waited one out, it is not paid for twice.
-    return Expectation(history, 0 if pool.is_external else pool.boot_time * (1 + rule.wait_price))
+    # No lull has been seen yet.
+    return Expectation(history, pool.boot_time * (1 + rule.wait_price))

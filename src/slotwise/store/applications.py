@@ -2,10 +2,11 @@
 
 import math
 from collections import defaultdict
-from dataclasses import astuple
 from typing import NamedTuple
 
-from slotwise.model.applications import ApplicationRecord, ExecutorRecord, FirstJob, JobStretch
+from msgspec.structs import astuple
+
+from slotwise.model.applications import ApplicationRecord, Burst, ExecutorRecord, FirstJob, JobStretch
 from slotwise.store.database import Store
 
 
@@ -48,12 +49,17 @@ class ApplicationLedger:
     def first_jobs(self, most: int) -> list[FirstJob]:
         """Returns the first jobs of the latest applications, oldest first."""
         rows = self._store.rows(
-            "SELECT name, first_job - since, first_job_millicpus FROM applications"
-            " WHERE cluster = ? AND first_job_millicpus IS NOT NULL ORDER BY until DESC LIMIT ?",
+            # Where the work was not recorded, it is taken to be a minute's.
+            "SELECT name, since, first_job - since, first_job_millicpus,"
+            " coalesce(first_job_core_seconds, first_job_millicpus * 60 / 1000) FROM applications"
+            " WHERE cluster = ? AND first_job_millicpus IS NOT NULL ORDER BY since DESC LIMIT ?",
             self._cluster,
             most,
         )
-        jobs = [FirstJob(name, math.inf if delay is None else delay, cpus) for name, delay, cpus in rows]
+        jobs = [
+            FirstJob(name, since, math.inf if delay is None else delay, Burst(*burst))
+            for name, since, delay, *burst in rows
+        ]
         return jobs[::-1]
 
     def _replace(self, table: str, *row: object) -> None:

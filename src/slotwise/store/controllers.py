@@ -7,6 +7,8 @@ from slotwise.store.database import Store
 
 REPLAYS = "replays"
 """This key of the store counts the controllers that were replays."""
+LEFT_OUT = "left_out"
+"""This one counts what those replays left out of their logs."""
 
 
 class ControllerEnd(NamedTuple):

@@ -39,7 +39,7 @@ class PoolRoster:
 
     def cost(self, now: float) -> float:
         live = (*self.requests, *self.members.values())
-        return self.spent + sum(member.price * max(0, now - member.requested) for member in live) / HOUR
+        return self.spent + sum(member.cost(now) for member in live)
 
 
 class Roster:
@@ -50,11 +50,12 @@ class Roster:
         self.pools: defaultdict[str, PoolRoster] = defaultdict(PoolRoster)
         for key, spent in store.rows("SELECT key, value FROM meta WHERE key GLOB 'spent:*'"):
             self.pools[key.partition(":")[2]].spent = spent
-        for *fields, identity, size, expires, lease, idle_since, host in store.rows(
+        for *fields, identity, size, expires, lease, idle_since, host, surcharge in store.rows(
             "SELECT id, pool, price, requested, ready, closed, job, identity, size, expires, lease,"
-            " idle_since, host FROM workers WHERE stopped IS NULL ORDER BY rowid"
+            " idle_since, host, surcharge FROM workers WHERE stopped IS NULL ORDER BY rowid"
         ):
             member = Member(*fields)
+            member.surcharge = surcharge
             if member.ready is None:
                 self.pools[member.pool].requests.append(member)
                 continue
@@ -62,6 +63,16 @@ class Roster:
             member.expires, member.lease, member.idle_since = expires, lease, idle_since
             member.host = host
             self._list(member)
+
+    def set_price(self, pool: str, price: float, now: float) -> None:
+        """Live workers cost the new price from now on."""
+        roster = self.pools[pool]
+        roster.price = price
+        for member in (*roster.requests, *roster.members.values()):
+            if member.price != price:
+                member.surcharge += (member.price - price) * max(0, now - member.requested) / HOUR
+                member.price = price
+                self._update(member, price=price, surcharge=member.surcharge)
 
     def expect(self, pool: str, booting: int, now: float) -> None:
         """Make the open requests as many as the slots that have no worker."""
@@ -123,7 +134,7 @@ class Roster:
         self._idle_as_stored.pop(member, None)
         if member.job and roster.by_job.get(member.job) is member:
             del roster.by_job[member.job]
-        roster.spent += member.price * max(0, now - member.requested) / HOUR
+        roster.spent += member.cost(now)
         self._store.put(f"spent:{member.pool}", roster.spent)
         self._update(member, stopped=now, reason=reason)
         self._store.emit(Event.WORKER_STOPPED, member.id, now, reason)

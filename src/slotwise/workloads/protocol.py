@@ -13,7 +13,7 @@ from typing import Protocol
 from slotwise.config.pools import PoolSettings
 from slotwise.model.jobs import Launch, Reading
 from slotwise.model.plans import Plan, PoolPlan
-from slotwise.model.snapshots import Demand, PoolView, WorkerView
+from slotwise.model.snapshots import Demand, Forecast, PoolView, WorkerView
 from slotwise.model.status import ApplicationNote
 from slotwise.providers.protocol import StillIdle
 
@@ -30,6 +30,8 @@ class Backlog:
     """Executors that wait, and that no worker is started for. By the pool that shows them."""
     most_spares: Mapping[str, int] = field(default_factory=dict)
     """By pool: a bound on `spare_workers`, while something would only take them and keep them."""
+    forecasts: Mapping[str, Forecast] = field(default_factory=dict)
+    """By pool."""
     notes: tuple[ApplicationNote, ...] = ()
     """What the user should know of applications, whatever is planned."""
     next_change: float = math.inf

@@ -60,26 +60,58 @@ def executor(name, second, **info):
     )
 
 
-SPARK = "\n".join(
-    [
-        event("LogStart"),
-        event(
-            "EnvironmentUpdate",
-            Spark_Properties={"spark.executor.memory": "4g", "spark.dynamicAllocation.enabled": "true"},
-        ),
-        event("ApplicationStart", App_Name="etl", Timestamp=at(0)),
-        executor("1", 10),
-        event("StageSubmitted", Stage_Info={"Stage ID": 0, "Number of Tasks": 2, "Submission Time": at(20)}),
-        event("TaskEnd", Stage_ID=0, Task_Info={"Finish Time": at(25)}),
-        event("StageSubmitted", Stage_Info={"Stage ID": 1, "Number of Tasks": 1, "Submission Time": at(26)}),
-        event("StageSubmitted", Stage_Info={"Stage ID": 2, "Number of Tasks": 4, "Submission Time": at(30)}),
-        event("SomethingNew", Timestamp="soon"),
-        executor("2", 45),
-        executor("3", 50, **{"Request Time": at(33)}),
-        event("ExecutorRemoved", Timestamp=at(70), Executor_ID="2"),
-        event("ApplicationEnd", Timestamp=at(100)),
-        "",
+def job_start(number, second, *stages, query=None):
+    """Each stage is its id, its RDD, its count of tasks, and its parents' ids."""
+    infos = [
+        {"Stage ID": id, "Number of Tasks": tasks, "RDD Info": [{"RDD ID": rdd}], "Parent IDs": parents}
+        for id, rdd, tasks, parents in stages
     ]
+    properties = {"spark.sql.execution.id": query} if query else {}
+    return event(
+        "JobStart", Job_ID=number, Submission_Time=at(second), Stage_Infos=infos, Properties=properties
+    )
+
+
+def task(stage, launch, finish, kind="Result", **info):
+    times = {"Launch Time": at(launch), "Finish Time": at(finish)}
+    return event(
+        "TaskEnd", Stage_ID=stage, Task_Type=f"{kind}Task", Task_Info={"Executor ID": "1"} | times | info
+    )
+
+
+def job_end(number, second):
+    return event("JobEnd", Job_ID=number, Completion_Time=at(second))
+
+
+def spark_log(*events, **properties):
+    conf = {"master": "spark://head:7077", "executor.cores": "2", "executor.memory": "4g"} | properties
+    environment = {f"spark.{key}": value for key, value in conf.items() if value is not None}
+    return "\n".join(
+        [
+            event("LogStart"),
+            event("EnvironmentUpdate", Spark_Properties=environment),
+            event("ApplicationStart", App_Name="etl", App_ID="app-1", Timestamp=at(0)),
+            *events,
+            event("ApplicationEnd", Timestamp=at(100)),
+            "",
+        ]
+    )
+
+
+# The second job reads the first one's shuffle output again.
+SPARK = spark_log(
+    executor("1", 10, **{"Request Time": at(6)}),
+    job_start(0, 20, (0, 1, 2, []), (1, 2, 1, [0])),
+    task(0, 20, 22, "ShuffleMap", Failed=True),
+    task(0, 20, 25, "ShuffleMap"),
+    task(0, 22, 30, "ShuffleMap"),
+    event("SomethingNew", Timestamp="soon"),
+    task(1, 30, 32),
+    job_end(0, 32),
+    job_start(1, 60, (2, 1, 2, []), (3, 3, 1, [2])),
+    task(3, 60, 63),
+    job_end(1, 63),
+    **{"dynamicAllocation.enabled": "true"},
 )
 
 ALL = {"swf": SWF, "nextflow": NEXTFLOW, "sacct": SACCT, "wfformat": WFFORMAT, "spark": SPARK}

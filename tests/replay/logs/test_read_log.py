@@ -71,7 +71,7 @@ def test_what_is_not_a_log_is_refused_with_the_file_and_the_cause(read, content,
 def test_a_missing_file_and_a_folder_are_refused(tmp_path):
     with pytest.raises(InputError, match="No such file"):
         read_log(tmp_path / "absent")
-    with pytest.raises(InputError, match="a folder with no slotwise state"):
+    with pytest.raises(InputError, match="no Spark application to replay"):
         read_log(tmp_path)
 
 
@@ -85,9 +85,13 @@ def test_a_damaged_log_gives_sound_jobs_or_an_input_error(read, text, chance, da
         place = chance.randrange(len(text))
         text = text[:place] + piece + text[place + chance.randrange(6) :]
     try:
-        jobs = read(text).jobs
+        log = read(text)
     except InputError:
         return
+    if log.spark:
+        assert all(app.since <= app.until and app.slots > 0 for app in log.spark.applications)
+        return
+    jobs = log.jobs
     assert jobs[0].arrival == 0
     assert [job.arrival for job in jobs] == sorted(job.arrival for job in jobs)
     for index, job in enumerate(jobs):
@@ -113,7 +117,6 @@ def test_a_damaged_log_gives_sound_jobs_or_an_input_error(read, text, chance, da
         ("wfformat/epigenomics-chameleon-hep-3seq-50k-001.json.gz", 445, 0, 8, 550),
         ("wfformat/montage-chameleon-2mass-015d-001.json.gz", 310, 0, 8, 798),
         ("wfformat/taxprofiler-dirt02-001.json.gz", 127, 0, 41, 246),
-        ("spark/dynamic-allocation.jsonl.gz", 15, 0, 1, 0),
         ("sacct/slurm2sql-steps.psv", 2, 0, 1, 0),
         ("sacct/xdmod-phillips.psv.gz", 4024, 261, 4, 0),
     ],

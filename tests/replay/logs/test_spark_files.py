@@ -7,7 +7,7 @@ import pytest
 import xxhash
 
 from slotwise.model.errors import InputError
-from slotwise.model.units import GB, MB
+from slotwise.model.units import MB
 from slotwise.replay.logs import read_log
 from slotwise.replay.logs.decompression import zstd
 from tests.replay.logs.samples import SPARK
@@ -44,15 +44,16 @@ def roll(folder):
 @pytest.mark.parametrize("name", ["eventlog_v2_app-1", "app-2.zstd", "app-3.lz4"])
 @pytest.mark.skipif(not CASES.exists(), reason="needs ../shared")
 def test_sparks_default_forms_are_read(name):
-    assert len(read_log(CASES / name).jobs) == 2
+    [app] = read_log(CASES / name).spark.applications
+    assert app.max_millicpus == 2 * app.executor.millicpus
 
 
 @pytest.mark.parametrize("pack", [zstd.compress, spark_lz4])
 def test_a_compressed_log_may_be_cut_short_only_while_it_is_written(read, tmp_path, pack):
-    jobs = read(SPARK).jobs
-    assert read_log(saved(tmp_path / "app", pack(DATA[:300]) + pack(DATA[300:]))).jobs == jobs
+    use = read(SPARK).spark
+    assert read_log(saved(tmp_path / "app", pack(DATA[:300]) + pack(DATA[300:]))).spark == use
     cut = pack(DATA) + pack(DATA)[:25]
-    assert read_log(saved(tmp_path / "app.inprogress", cut)).jobs == jobs
+    assert read_log(saved(tmp_path / "app.inprogress", cut)).spark == use
     with pytest.raises(InputError, match="cut short"):
         read_log(saved(tmp_path / "app", cut))
 
@@ -60,12 +61,11 @@ def test_a_compressed_log_may_be_cut_short_only_while_it_is_written(read, tmp_pa
 def test_a_rolled_log_is_read_in_order_and_only_whole(read, tmp_path):
     folder = tmp_path / "eventlog_v2_app"
     folder.mkdir()
-    assert read_log(roll(folder)).jobs == read(SPARK).jobs
-    with pytest.raises(InputError, match="name one application's"):
-        read_log(tmp_path)
+    assert read_log(roll(folder)).spark == read(SPARK).spark
+    assert read_log(tmp_path).spark == read(SPARK).spark
     saved(folder / "events_13_app.zstd", zstd.compress(DATA)[:25])
     saved(folder / "appstatus_app.inprogress", b"")
-    assert read_log(folder).jobs == read(SPARK).jobs
+    assert read_log(folder).spark == read(SPARK).spark
     (folder / "events_10_app.zstd").unlink()
     with pytest.raises(InputError, match="part 10 is missing"):
         read_log(folder)
@@ -91,10 +91,22 @@ def test_what_cannot_be_unpacked_is_named(tmp_path, data, words):
         read_log(saved(tmp_path / "app", data()))
 
 
-@pytest.mark.parametrize(
-    ("enabled", "size", "more"), [("true", "2g", 2 * GB), ("true", str(GB), GB), ("false", "2g", 0)]
-)
-def test_off_heap_memory_counts_where_it_is_enabled(read, enabled, size, more):
-    keys = f'"spark.memory.offHeap.enabled": "{enabled}", "spark.memory.offHeap.size": "{size}", '
-    log = read(SPARK.replace('"spark.executor.memory"', keys + '"spark.executor.memory"'))
-    assert log.jobs[0].memory == 4 * GB + more
+def test_a_history_servers_folder_is_read_as_it_lies_and_a_damaged_log_is_named(tmp_path):
+    def log(number):
+        return DATA.replace(b"app-1", b"app-%d" % number).replace(b"1700000", b"170000%d" % number)
+
+    (rolled := tmp_path / "eventlog_v2_app-0").mkdir()
+    roll(rolled)
+    saved(tmp_path / "app-2.lz4", spark_lz4(log(2)))
+    saved(tmp_path / "app-2", log(2))
+    saved(tmp_path / "app-3.inprogress", log(3)[:-20])
+    saved(tmp_path / "app-4.zstd", zstd.compress(log(4))[:-9])
+    saved(tmp_path / "app-5", b"garbage\n")
+    saved(tmp_path / "app-6.inprogress", b"")
+    saved(tmp_path / ".app-2.crc", b"\0\1")
+    saved(tmp_path / "README", b"Our logs.\n")
+    found = read_log(tmp_path)
+    assert [app.id for app in found.spark.applications] == ["app-1", "app-2", "app-3"]
+    assert [reason.partition(":")[0] for reason in found.left_out] == ["app-4.zstd", "app-5"]
+    assert ("app-3" in found.notes[0], "README" in found.notes[1]) == (True, True)
+    assert len(read_log(tmp_path, limit=1).spark.applications) == 1

@@ -47,19 +47,23 @@ def run_application(site, name, delay):
     site.tick(after=delay)
     app.tasks = 6
     site.tick()
+    for worker in site.boot(site.jobs["main"].booting):
+        site.master.run_executor(app, worker).running_tasks = 2
+    site.tick(after=3)
+    site.tick(after=30)
     site.master.end_application(app)
     site.tick()
     return ahead
 
 
-def test_workers_start_with_an_application_only_where_that_has_paid(site):
+def test_workers_start_with_an_application_only_where_that_has_paid_and_a_restart_remembers(site):
     site.configure(scaling=AUTO)
     site.tick()
     assert [run_application(site, "batch", delay=3) for _ in range(2)] == [0, 3]
     assert [run_application(site, "notebook", delay=300) for _ in range(2)] == [3, 0]
     site.restart()
     site.tick()
-    assert (run_application(site, "notebook", delay=300), run_application(site, "batch", delay=3)) == (0, 3)
+    assert (run_application(site, "notebook", delay=500), run_application(site, "batch", delay=3)) == (0, 3)
 
 
 def test_a_head_start_that_no_job_follows_is_withdrawn(site):
@@ -68,8 +72,9 @@ def test_a_head_start_that_no_job_follows_is_withdrawn(site):
     run_application(site, "batch", delay=3)
     site.master.add_application("batch", max_executors=0)
     site.tick()
-    assert "ahead of its first job" in site.notes()
-    site.tick(after=2 * BOOT)
+    assert site.pool().reason_codes == ("start_for_floor",)
+    assert "next job of application batch" in site.pool().reason
+    site.tick(after=20 * BOOT)
     assert site.pool().slots == 0
 
 

@@ -5,6 +5,7 @@ import pytest
 from slotwise.controller import operator
 from slotwise.model.overrides import Action, Override
 from slotwise.model.status import ChangeOutcome
+from slotwise.records.page.usage import read_bills
 from slotwise.scaling.planner import plan
 from slotwise.workloads.spark.holds import SHORTEST_HOLD
 
@@ -239,18 +240,16 @@ def test_nothing_is_reclaimed_from_a_driver_that_has_stopped_answering(site):
     assert [worker.state for worker in site.alive()] == ["ALIVE"]
 
 
-def test_auto_releases_at_once_until_demand_has_been_seen_to_come_back_soon(site):
-    site.configure(scaling={"idle_timeout": "auto"})
-    kept = []
-    for _ in range(2):
-        app = site.master.add_application(max_cores=2)
-        site.tick()
-        site.master.run_executor(app, *site.boot())
-        site.tick(after=30)
-        site.master.end_application(app)
-        site.tick()
-        kept.append(len(site.alive()))
-    assert kept == [0, 1]
+def test_a_reloaded_price_counts_from_then_on_even_for_a_worker_with_no_job_id(site):
+    site.configure(price=1)
+    site.master.add_worker(None, cores=2)
+    site.tick()
+    site.tick(after=3600)
+    site.configure(price=3)
+    site.tick(after=3600)
+    site.restart()
+    [bill] = read_bills(site.controller.store, site.clock.time())
+    assert (site.pool().cost, bill.cost, bill.workers) == (pytest.approx(4), pytest.approx(4), 1)
 
 
 @pytest.mark.parametrize(("max_workers", "stays"), [(1, False), (2, True)])

@@ -16,7 +16,7 @@ from slotwise.records.page.tasks import read_failures, read_listing
 from slotwise.records.page.timeline import read_timeline
 from slotwise.records.page.usage import Kind, read_bills, read_kinds
 from slotwise.records.page.view import LISTED, WINDOWS, View
-from slotwise.store.controllers import REPLAYS, last_alive
+from slotwise.store.controllers import LEFT_OUT, REPLAYS, last_alive
 from slotwise.store.database import Store
 
 _LIVE_SAMPLES, _LIVE_ATTEMPTS, _LIVE_DECISIONS = 30_000, 10_000, 100  # They bound the cost of a refresh.
@@ -85,6 +85,7 @@ def report_page(store: Store, status: ServiceStatus, now: float, saving: Saving 
         live=False,
         title="slotwise report of a simulation" if is_simulation else "slotwise report",
         is_simulation=is_simulation,
+        left_out=store.get(LEFT_OUT, 0),
         failures=read_failures(store),
         bills=bills,
         saving=saving,

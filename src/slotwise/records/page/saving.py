@@ -8,9 +8,9 @@ class Use(NamedTuple):
     name: str
     worker_seconds: float
     cost: float
-    total_wait: float
+    job_seconds: float
     left_out: Mapping[str, int]
-    """Executors that it would not have run, by reason. With any, a lower cost is no saving."""
+    """Applications that it would not have run, by reason. With any, a lower cost is no saving."""
 
 
 class Saving(NamedTuple):

@@ -30,7 +30,13 @@ class _Label:
         return abs(self.y - other.y) < _LINE_HEIGHT and left < other_right and other_left < right
 
 
-def scatter_page(title: str, points: Sequence[tuple[str, float, float]], x_label: str, y_label: str) -> str:
+def scatter_page(
+    title: str,
+    points: Sequence[tuple[str, float, float]],
+    x_label: str,
+    y_label: str,
+    notices: Sequence[str] = (),
+) -> str:
     """Points are (label, x, y). Where labels crowd, the earlier are drawn; a table below has them all."""
     drawn = [point for point in points if math.isfinite(point[1]) and math.isfinite(point[2])]
     across, up = _around([x for _, x, _ in drawn]), _around([y for _, _, y in drawn])
@@ -44,6 +50,7 @@ def scatter_page(title: str, points: Sequence[tuple[str, float, float]], x_label
         "scatter.html",
         title=title,
         points=points,
+        notices=notices,
         dots=dots,
         labels=labels,
         across=across,

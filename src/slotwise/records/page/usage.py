@@ -88,7 +88,7 @@ class Bill(NamedTuple):
 def read_bills(store: Store, now: float) -> list[Bill]:
     rows = store.rows(
         "SELECT pool, count(*), count(ready), sum(ready IS NULL AND stopped IS NOT NULL),"
-        " total(paid), total(coalesce(ready - requested, paid)), total(paid * price) / 3600"
+        " total(paid), total(coalesce(ready - requested, paid)), total(surcharge + paid * price / 3600)"
         " FROM (SELECT *, max(0, coalesce(stopped, ?) - requested) AS paid FROM workers)"
         " GROUP BY pool ORDER BY pool",
         now,

@@ -154,7 +154,7 @@ _TASKS = f"""
 _ATTEMPT, _GIVEN, _GROWN_FROM, _EARLIER_REQUEST = slice(15, 26), slice(26, 31), 31, 32
 _WORKERS = f"""
     SELECT rowid, id, pool, requested, ready, stopped, closed, reason, job, host, price,
-        price * max(0, stopped - requested) / 3600
+        surcharge + price * max(0, stopped - requested) / 3600
     FROM workers WHERE rowid > ? ORDER BY rowid LIMIT {PAGE}
 """
 

@@ -78,6 +78,8 @@ def _whole_lines(blocks: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def _decoded(run: bytes, number: int, file: Path) -> str:
+    if run.isascii() and b"\r" not in run and b"\0" not in run:
+        return run.decode()  # Spark's logs run to gigabytes, nearly all of them like this.
     # Many people's job names meet in one log, each in its owner's encoding.
     pieces = run.splitlines(keepends=True) if encoding_of(run) == "cp1252" else [run]
     return "".join(decode(piece, f"from line {at}", str(file)) for at, piece in enumerate(pieces, number))

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Literal, NamedTuple
 
 from slotwise.model.errors import InputError
+from slotwise.model.units import counted
 from slotwise.replay.logs.spark_use import SparkUse
 
 Arrive = Literal["submit", "start"]
@@ -40,6 +41,10 @@ class LoggedJob:
     """Indexes of earlier jobs in the log."""
     granted: int | None = None
     """The memory that it ended with, where a retry or growth made that more than its request."""
+    gpus: int = 0
+    """For the whole job."""
+    unreplayed: tuple[str, ...] = ()
+    """The other resources that it had, such as licences."""
     is_spark_demand: bool = False
     """The job stands for CPUs that a Spark pool was asked for."""
 
@@ -59,7 +64,8 @@ class Log:
     start: float | None = None
     """The epoch second of time 0."""
     spark: SparkUse | None = None
-    """A state folder's applications. Among `jobs` they are also there as plain demand."""
+    notes: tuple[str, ...] = ()
+    """What a user should know of how it was read."""
 
     def with_spark(self, spark: SparkUse) -> "Log":
         """Returns the log with this part of its Spark record, and only the tasks of that time."""
@@ -68,7 +74,7 @@ class Log:
         places: dict[int, int] = {}
         for number, job in enumerate(self.jobs):
             arrival = round(job.arrival + shift, 3)
-            if job.is_spark_demand or arrival > spark.end - spark.start:
+            if arrival > spark.end - spark.start:
                 continue
             if arrival + job.run_time < 0:
                 left_out["from before the record of Spark's applications"] += 1
@@ -76,7 +82,7 @@ class Log:
             places[number] = len(jobs)
             parents = tuple(places[parent] for parent in job.parents if parent in places)
             jobs.append(replace(job, arrival=max(0, arrival), parents=parents))
-        return Log(self.format, tuple(jobs), dict(left_out), spark.start, spark)
+        return Log(self.format, tuple(jobs), dict(left_out), spark.start, spark, self.notes)
 
 
 class Rows(NamedTuple):
@@ -102,9 +108,10 @@ def assemble(reading: Rows, limit: int | None) -> Log:
         else:
             jobs[number] = row
     if spark and limit:
-        # Its rows are its executors.
-        last = sorted(executor.until for executor in spark.executors)[limit - 1 : -1]
-        spark = spark.between(spark.start, last[0] if last else math.inf)
+        # Its rows are its applications.
+        spark = spark.between(
+            spark.start, min([math.inf, *(app.since for app in spark.applications[limit:])])
+        )
     if spark and not jobs:
         return Log(reading.format, (), dict(left_out), spark.start, spark)
     if not jobs:
@@ -123,4 +130,8 @@ def assemble(reading: Rows, limit: int | None) -> Log:
         places[number] = len(ordered)
         ordered.append(replace(job, arrival=round(job.arrival - first, 3), parents=parents))
     start = None if reading.epoch is None else reading.epoch + first
-    return Log(reading.format, tuple(ordered), dict(left_out), start, spark)
+    unreplayed = Counter(name for job in ordered for name in job.unreplayed)
+    notes = (
+        f"{name} is not replayed, and {counted(n, 'job')} had some." for name, n in unreplayed.most_common(9)
+    )
+    return Log(reading.format, tuple(ordered), dict(left_out), start, spark, tuple(notes))

@@ -76,6 +76,8 @@ def _job(row: Row, arrive: Arrive) -> LoggedJob | str:
         # 0 means that the task ended before it could be measured.
         peak=row.value("peakrss", cells.size) or None,
         input_size=row.value("inputsize", cells.size),
+        gpus=round(row.value("accelerator", cells.number) or 0),
+        unreplayed=("disk",) if row.value("disk", cells.size) else (),
     )
 
 

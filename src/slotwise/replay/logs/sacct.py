@@ -26,6 +26,8 @@ _COMMAND = (
 _UNFINISHED = ("PENDING", "RUNNING", "SUSPENDED")
 _STEP_NAMES = ("batch", "extern")
 _NO_LIMIT = ("unlimited", "partition_limit", "invalid")
+_GPU_GRES = re.compile(r"gpu(?::[^:,]+)?:([0-9]{1,6})\b")
+_OTHER_TRES = re.compile(r"(?:^|,)((?:license|bb|gres(?!/gpu))/[^=,]{1,60})=", re.IGNORECASE)
 _PER_CPU_FLAG = 2**31 * MB
 """Some versions of Slurm leave this bit in a size for each CPU, and call it a size for each node."""
 
@@ -94,6 +96,8 @@ def _job(row: Row, arrive: Arrive) -> LoggedJob | str:
         memory=round(memory) or None,
         time=row.value("timelimit", _time_limit) or row.value("timelimitraw", _time_limit) or None,
         peak=_peak(row),
+        gpus=_gpus(row, nodes),
+        unreplayed=_other_resources(row),
     )
 
 
@@ -130,6 +134,19 @@ def _tres(row: Row, name: str) -> int:
         return cells.size(found[1], unit=MB if name == "mem" else 1) if found else 0
 
     return next(filter(None, (row.value(column, amount) for column in _TRES)), 0)
+
+
+def _gpus(row: Row, nodes: float) -> int:
+    """TRES count a job's GPUs in all and by type. Older versions of Slurm have GRES, for each node."""
+    if total := _tres(row, "gres/gpu") or _tres(row, "gres/gpu:[^=,]+"):
+        return total
+    found = _GPU_GRES.search(row.text("allocgres") or row.text("reqgres"))
+    return round(int(found[1]) * nodes) if found else 0
+
+
+def _other_resources(row: Row) -> tuple[str, ...]:
+    names = _OTHER_TRES.findall(row.text("alloctres") or row.text("reqtres"))
+    return tuple(map(sys.intern, names))
 
 
 def _peak(row: Row) -> int | None:

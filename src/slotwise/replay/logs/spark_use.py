@@ -1,21 +1,23 @@
-"""What a state folder recorded of its Spark applications, and what its pools cost meanwhile."""
+"""A record of Spark applications, and what a state folder says that its pools cost meanwhile."""
 
 import math
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
 import msgspec
 
-from slotwise.model.applications import ExecutorRecord
+from slotwise.config.settings import Settings
 from slotwise.model.resources import Resources
 from slotwise.model.units import HOUR
+from slotwise.replay.logs.programs import Program
+from slotwise.replay.logs.spark_record import program_of
 from slotwise.replay.periods import Period, Periods
-from slotwise.store.applications import RecordedApplication, read_applications
+from slotwise.store.applications import read_applications
 from slotwise.store.controllers import endings
 from slotwise.store.database import Store
 from slotwise.store.pools import pool_statuses
@@ -24,35 +26,42 @@ from slotwise.store.pools import pool_statuses
 class Paid(NamedTuple):
     """A pool's workers, booting ones too, from one sample to the next."""
 
+    pool: str
     since: float
     until: float
     workers: int
     price: float
-    is_spark: bool
 
 
 @dataclass(frozen=True, slots=True)
 class Recorded:
-    """What was really used. Times are in seconds."""
+    """What was really used. Times are in seconds. Event logs do not tell of workers."""
 
-    worker_seconds: float
-    cost: float
-    total_wait: float
-    mean_wait: float
+    worker_seconds: float | None
+    cost: float | None
+    total_wait: float | None
+    mean_wait: float | None
+    job_seconds: float
 
 
 @dataclass(frozen=True, slots=True)
 class SparkUse:
-    """A state folder's record of Spark applications and workers. Instants are epoch seconds."""
+    """A record of Spark's applications and, in a state folder, of workers. Instants are epoch seconds."""
 
     watched: tuple[Period, ...]
     """When controllers ran, in order. Of the time between, nothing is known."""
-    applications: tuple[RecordedApplication, ...]
-    paid: tuple[Paid, ...]
-    task_waits: tuple[Period, ...]
+    applications: tuple[Program, ...]
+    aftermath: float = 0
+    """The seconds that are paid for after the last application."""
+    spreads_out: bool = True
+    """The master's `spark.deploy.spreadOut`."""
+    paid: tuple[Paid, ...] | None = None
+    spark_pools: frozenset[str] = frozenset()
+    executor_waits: tuple[Period, ...] = ()
+    task_waits: tuple[Period, ...] = ()
     """The waits of the folder's own tasks, from when each could start until it did."""
-    boot_times: Mapping[str, float]
-    worker_sizes: Mapping[str, Resources]
+    boot_times: Mapping[str, float] = field(default_factory=dict)
+    worker_sizes: Mapping[str, Resources] = field(default_factory=dict)
     """`boot_times` and `worker_sizes` are by pool, as measured."""
 
     @property
@@ -63,43 +72,51 @@ class SparkUse:
     def end(self) -> float:
         return self.watched[-1][1]
 
-    @property
-    def executors(self) -> list[ExecutorRecord]:
-        return [executor for app in self.applications for executor in app.executors]
-
-    def recorded(self) -> Recorded:
+    def recorded(self, settings: Settings) -> Recorded:
+        """Workers are priced as the settings price theirs, so that a new price is not taken for a saving."""
+        job_seconds = round(math.fsum(app.job_seconds for app in self.applications), 3)
+        if self.paid is None:
+            return Recorded(None, None, None, None, job_seconds)
         watched = Periods(self.watched)
-        paid = [(each.price, each.workers * watched.within(each.since, each.until)) for each in self.paid]
-        waits = [executor.since - executor.wanted for executor in self.executors]
-        waits += [until - since for since, until in self.task_waits]
+        paid = [(each, each.workers * watched.within(each.since, each.until)) for each in self.paid]
+        waits = [until - since for since, until in (*self.executor_waits, *self.task_waits)]
         return Recorded(
             worker_seconds=round(math.fsum(seconds for _, seconds in paid), 3),
-            cost=round(math.fsum(price * seconds for price, seconds in paid) / HOUR, 6),
+            cost=round(math.fsum(self._price(each, settings) * seconds for each, seconds in paid) / HOUR, 6),
             total_wait=round(math.fsum(waits), 3),
             mean_wait=round(math.fsum(waits) / len(waits), 3) if waits else 0,
+            job_seconds=job_seconds,
         )
 
     def without_task_pools(self) -> "SparkUse":
-        return replace(self, paid=tuple(each for each in self.paid if each.is_spark), task_waits=())
+        paid = tuple(each for each in self.paid or () if each.pool in self.spark_pools)
+        return replace(self, paid=paid, task_waits=())
 
     def between(self, low: float, high: float) -> "SparkUse":
         """Returns this record as if nothing had been watched before `low` or after `high`."""
+        watched = tuple((max(a, low), min(b, high)) for a, b in self.watched if a <= high and b >= low)
         return replace(
             self,
-            watched=tuple((max(a, low), min(b, high)) for a, b in self.watched if a <= high and b >= low),
+            watched=watched or ((low, low),),
             applications=tuple(
-                _between(app, low, high)
-                for app in self.applications
-                if app.record.since < high and app.record.until > low
+                app.between(low, high) for app in self.applications if app.since < high and app.until > low
             ),
+            executor_waits=tuple(wait for wait in self.executor_waits if low <= wait[1] < high),
             task_waits=tuple(wait for wait in self.task_waits if low <= wait[1] < high),
         )
 
+    def _price(self, paid: Paid, settings: Settings) -> float:
+        stand_ins = (pool for pool in settings.pools.values() if pool.spark and paid.pool in self.spark_pools)
+        if (pool := settings.pools.get(paid.pool) or next(stand_ins, None)) is None:
+            return paid.price
+        size = self.worker_sizes.get(paid.pool)
+        return pool.price * size.cpus / pool.cpus if size and "cpus" in pool.model_fields_set else pool.price
+
 
 def read_spark_use(store: Store, task_waits: tuple[Period, ...]) -> SparkUse | None:
-    """Returns the store's record of Spark, or None if no application was recorded."""
+    """Returns the store's record of Spark, or None if no application was seen to get an executor."""
     applications = read_applications(store)
-    if not applications or not (watched := _watched(store)):
+    if not any(app.executors for app in applications) or not (watched := _watched(store)):
         return None
     boots: defaultdict[str, list[float]] = defaultdict(list)
     sizes = {}
@@ -110,13 +127,16 @@ def read_spark_use(store: Store, task_waits: tuple[Period, ...]) -> SparkUse | N
         # One that was up when first seen tells nothing of how long it took.
         if boot > 0:
             boots[pool].append(boot)
+    pools = store.rows("SELECT DISTINCT pool FROM samples WHERE workload = 'spark'")
     use = SparkUse(
         watched,
-        tuple(applications),
-        tuple(_paid(store, watched[-1][1])),
-        task_waits,
-        {pool: median(seconds) for pool, seconds in boots.items()},
-        {pool: msgspec.json.decode(size, type=Resources) for pool, size in sizes.items()},
+        tuple(map(program_of, applications)),
+        paid=tuple(_paid(store, watched[-1][1])),
+        spark_pools=frozenset(pool for (pool,) in pools),
+        executor_waits=tuple((each.wanted, each.since) for app in applications for each in app.executors),
+        task_waits=task_waits,
+        boot_times={pool: median(seconds) for pool, seconds in boots.items()},
+        worker_sizes={pool: msgspec.json.decode(size, type=Resources) for pool, size in sizes.items()},
     )
     return use.between(use.start, use.end)
 
@@ -125,16 +145,6 @@ def controller_starts(store: Store) -> list[float]:
     """Returns the times at which controllers started, in order."""
     marks = "SELECT time FROM events WHERE entity = 'controller' AND event = 'started' ORDER BY time"
     return [time for (time,) in store.rows(marks)]
-
-
-def _between(app: RecordedApplication, low: float, high: float) -> RecordedApplication:
-    executors = tuple(
-        replace(each, wanted=max(each.wanted, low), since=max(each.since, low), until=min(each.until, high))
-        for each in app.executors
-        if each.since < high and each.until >= low
-    )
-    record = replace(app.record, since=max(app.record.since, low), until=min(app.record.until, high))
-    return app._replace(record=record, executors=executors)
 
 
 def _watched(store: Store) -> tuple[Period, ...]:
@@ -169,9 +179,9 @@ def _paid(store: Store, end: float) -> Iterator[Paid]:
     ends = dict(store.rows("SELECT pool, max(time) FROM samples GROUP BY pool"))
     for status in pool_statuses(store):
         prices[status.name], ends[status.name] = status.price, end
-    for pool, since, until, workers, is_spark in store.rows(
-        "SELECT pool, time, lead(time) OVER (PARTITION BY pool ORDER BY rowid), max(slots, workers),"
-        " workload = 'spark' FROM samples"
+    for pool, since, until, workers in store.rows(
+        "SELECT pool, time, lead(time) OVER (PARTITION BY pool ORDER BY rowid), max(slots, workers)"
+        " FROM samples"
     ):
         if workers:
-            yield Paid(since, until or ends[pool], workers, prices.get(pool, 1.0), bool(is_spark))
+            yield Paid(pool, since, until or ends[pool], workers, prices.get(pool, 1.0))

@@ -17,7 +17,7 @@ from slotwise.replay.logs.demand import spark_jobs
 from slotwise.replay.logs.log import NO_RUN_TIME, Arrive, LoggedJob, Rows
 from slotwise.replay.logs.spark_use import read_spark_use
 from slotwise.replay.periods import Period
-from slotwise.store.database import DATABASE_FILE, Store
+from slotwise.store.database import Store
 
 EDGES_A_TASK = 16
 """A gate between M tasks and N others becomes at most this many times M + N edges, not M x N."""
@@ -61,17 +61,12 @@ class _Task(NamedTuple):
 
 
 def read(folder: Path, arrive: Arrive, limit: int | None) -> Rows:
-    if not (folder / DATABASE_FILE).is_file():
-        raise InputError("this is a folder with no slotwise state in it; name a log, or a state folder")
     with closing(Store.read_only(folder)) as store:
         # One moment's records, however the service goes on meanwhile.
         store.row("BEGIN")
         tasks = [_Task(*row) for row in store.rows(_TASKS, min(limit or _ALL_ROWS, _ALL_ROWS))]
-        demand = spark_jobs(store)
         spark = read_spark_use(store, tuple(_waits(tasks)))
-    if demand and spark and not spark.executors:
-        # None was ever granted, so the demand is all that there is to replay.
-        spark = None
+        demand = [] if spark else spark_jobs(store)
     if not (tasks or demand or spark):
         raise InputError(
             "this state folder has recorded no task and no demand on a Spark pool; "
@@ -114,6 +109,7 @@ def _jobs(tasks: list[_Task], demand: list[LoggedJob], arrive: Arrive) -> Iterat
                 cpus=request.cpus.rungs[0] / CPU,
                 memory=int(request.memory.rungs[0]) if request.memory else None,
                 time=request.time.rungs[0] if request.time else None,
+                gpus=request.gpus,
                 peak=row.peak or None,
                 granted=row.granted,
                 input_size=row.input_size,

@@ -42,5 +42,5 @@ class Goal:
 
 def at_price(figures: Figures, wait_price: float) -> Figures:
     """Returns the figures with the loss counted at another price of waiting."""
-    loss = round(figures.waste + wait_price * figures.total_wait, 3)
+    loss = round(figures.waste + wait_price * figures.priced_seconds, 3)
     return replace(figures, loss=loss, wait_price=wait_price)

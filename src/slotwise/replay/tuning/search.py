@@ -1,6 +1,7 @@
 """Searches on the earlier half of a log, and tries what it found on the later half."""
 
 import logging
+import math
 import multiprocessing
 import os
 import signal
@@ -10,7 +11,7 @@ from concurrent.futures import Executor, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from statistics import median
+from statistics import median_high
 from typing import TYPE_CHECKING
 
 import structlog
@@ -21,7 +22,6 @@ from slotwise.replay.figures import Figures
 from slotwise.replay.logs import Log
 from slotwise.replay.logs.spark_use import SparkUse
 from slotwise.replay.simulator import simulate
-from slotwise.replay.spark import spark_use
 from slotwise.replay.tuning.goal import Goal, at_price
 from slotwise.replay.tuning.space import Changes, first_guesses, suggest, with_changes
 
@@ -63,7 +63,7 @@ class Tuning:
 
 
 def tune(log: Log, settings: Settings, goal: Goal, trials: int, on_trials: OnTrials) -> Tuning:
-    earlier, later = _spark_halves(log, use) if (use := spark_use(log, settings)) else halves(log)
+    earlier, later = _spark_halves(log, log.spark) if log.spark else halves(log)
     study = _study()
     for guess in first_guesses(settings):
         study.enqueue_trial(guess)
@@ -99,13 +99,18 @@ def halves(log: Log) -> tuple[Log, Log]:
 
 
 def _spark_halves(log: Log, use: SparkUse) -> tuple[Log, Log]:
-    """Splits a Spark log at its executors' median time, since one application may last throughout."""
-    if not use.executors:
-        raise InputError("no application had an executor, so there is nothing to tune for. Watch for longer.")
-    cut = median((executor.since + executor.until) / 2 for executor in use.executors)
+    """Splits a Spark log at its middle job, since one application may last throughout."""
+    submitted = [job.submitted for app in use.applications for job in app.jobs]
+    if len(submitted) < 2:
+        raise InputError(
+            "tuning needs an earlier and a later Spark job, and the log lacks them. Use a longer log."
+        )
+    cut = median_high(submitted)
+    # An application that has only just connected belongs with its jobs.
+    cut = min([cut, *(app.since for app in use.applications if app.jobs and app.jobs[0].submitted == cut)])
     earlier = log.with_spark(use.between(use.start, cut))
     # A task that was running at the cut is in both.
-    return replace(earlier, left_out={}), replace(log.with_spark(use.between(cut, use.end)), left_out={})
+    return replace(earlier, left_out={}), replace(log.with_spark(use.between(cut, math.inf)), left_out={})
 
 
 class _Search:

@@ -33,8 +33,7 @@ class Placed(NamedTuple):
 class Holds:
     """Removing any worker makes Spark forget the shuffle output of its whole host, so that goes by host."""
 
-    def __init__(self, reading: ClusterReading, now: float) -> None:
-        self._now = now
+    def __init__(self, reading: ClusterReading) -> None:
         self._closed = sum(worker.closed for worker in reading.workers)
         self._unknown = next((app for app in reading.applications if not app.is_known), None)
         hosts = {worker.id: worker.host for worker in reading.workers}
@@ -43,11 +42,15 @@ class Holds:
         """Live executors only."""
         for app in reading.applications:
             for executor in app.executors if app.allocation is not Allocation.DRIVER else ():
+                placed = Placed(app, executor)
                 if executor.worker in hosts:
-                    self._on_host[hosts[executor.worker]].append(Placed(app, executor))
+                    self._on_host[hosts[executor.worker]].append(placed)
                 if executor.alive:
-                    self._on_worker[executor.worker].append(Placed(app, executor))
+                    self._on_worker[executor.worker].append(placed)
         self._idle_millicpus: defaultdict[str, int] = defaultdict(int)
+        self._no_task_since = {
+            w.id: self._last_task_on(w) for w in reading.workers if w.id in self._on_worker
+        }
         for worker in reading.workers:
             if not worker.busy or self.no_task_since(worker) is not None:
                 self._idle_millicpus[worker.host] += worker.size.millicpus
@@ -57,18 +60,22 @@ class Holds:
 
     def no_task_since(self, worker: SparkWorker) -> float | None:
         """For a worker that Spark holds and does not use: since when. None if it may be in use."""
+        return self._no_task_since.get(worker.id)
+
+    def _last_task_on(self, worker: SparkWorker) -> float | None:
         placed = self.executors_on(worker)
+        # A closed worker gets no more tasks, however many wait.
+        for app, executor in placed:
+            if executor.idle_since is None or (_lacks_slots(app) and not worker.closed):
+                return None
         # The master may know of an executor that is newer than its application's page.
         used = worker.size.millicpus - worker.free.millicpus
         is_whole = worker.closed or sum(executor.size.millicpus for _, executor in placed) >= used
         if worker.runs_driver or not placed or not is_whole:
             return None
-        # A closed worker gets no more tasks, however many wait.
-        if any(each.idle_since is None or (_lacks_slots(app) and not worker.closed) for app, each in placed):
-            return None
         return max(executor.idle_since or 0 for _, executor in placed)
 
-    def reclaimable_since(self, worker: SparkWorker, rules: Rules) -> float | None:
+    def reclaimable_since(self, worker: SparkWorker, rules: Rules, now: float) -> float | None:
         """For a busy worker that may go all the same: since when it has run no task."""
         since, placed = self.no_task_since(worker), self.executors_on(worker)
         if since is None:
@@ -76,7 +83,7 @@ class Holds:
         if worker.closed:
             # Executors that migrate their blocks leave by themselves. Others sit there for good.
             return None if any(app.migrates for app, _ in placed) else since
-        if rules.reclaim_after is None or self._now - since < rules.reclaim_after:
+        if rules.reclaim_after is None or now - since < rules.reclaim_after:
             return None
         return None if self.why_not_reclaimed(worker, rules) else since
 
@@ -90,13 +97,15 @@ class Holds:
 
     def task_hold(self, worker: SparkWorker) -> Hold | None:
         """A decommissioned worker counts as idle after its deadline, but stays while tasks run on it."""
+        if not worker.is_overdue:
+            return None
         app = _first_app(
             self.executors_on(worker),
             lambda each: each.app.driver_answers and each.executor.idle_since is None,
         )
-        return Hold(Why.TASKS_RUN_ON(application=app.name)) if app and worker.is_overdue else None
+        return Hold(Why.TASKS_RUN_ON(application=app.name)) if app else None
 
-    def shuffle_hold(self, worker: SparkWorker, idle_since: float, rules: Rules) -> Hold | None:
+    def shuffle_hold(self, worker: SparkWorker, idle_since: float, rules: Rules, now: float) -> Hold | None:
         keep, placed = rules.keep_shuffle, self._on_host.get(worker.host, [])
         # Closed workers that fill the pool leave no room for one that could read their output.
         if keep is False or (worker.closed and self._closed >= rules.max_workers):
@@ -121,7 +130,7 @@ class Holds:
             min(app.shuffle_last_needed or 0, each.unneeded_since or inf) for app, each in holders
         )
         until = max(idle_since + seconds, shuffle_last_needed + max(seconds, SHORTEST_HOLD))
-        if self._now >= until:
+        if now >= until:
             return None
         return Hold(why(application=app.name, seconds=seconds), until)
 

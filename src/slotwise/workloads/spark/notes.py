@@ -1,7 +1,7 @@
 """A sentence for each application that waits, wastes workers, or needs a setting changed."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
 from slotwise.model.plans import Outlook
 from slotwise.model.reasons import Reason, Why, in_words
@@ -25,9 +25,6 @@ def waiting_note(want: Want, outlook: Outlook | None) -> ApplicationNote:
     demand = want.demand
     noun = "driver" if want.app.allocation is Allocation.DRIVER else "executor"
     size = f"a whole worker, {format_size(demand.need.memory or 0)}" if demand.alone else demand.need
-    if want.is_early:
-        what = f"gets {counted(demand.count, 'worker')} ahead of its first job, as that has paid before"
-        return _note(want.app, Topic.HEAD_START, what, demand.count)
     if want.withheld:
         why = str(want.withheld)
     elif outlook and outlook.unmet:
@@ -92,9 +89,11 @@ def held_but_idle(worker: SparkWorker, holds: Holds, rules: Rules) -> Reason | N
     return why_not(held=reason) if why_not else reason
 
 
-def idle_notes(prices: Mapping[SparkWorker, float], holds: Holds, now: float) -> Iterator[ApplicationNote]:
+def idle_notes(
+    prices: Iterable[tuple[SparkWorker, float]], holds: Holds, now: float
+) -> Iterator[ApplicationNote]:
     held: defaultdict[str, list[tuple[Placed, float, float]]] = defaultdict(list)
-    for worker, price in prices.items():
+    for worker, price in prices:
         since = holds.no_task_since(worker)
         if since is not None and now - since >= _IDLE_WORTH_TELLING:
             placed = holds.executors_on(worker)[0]

@@ -65,7 +65,7 @@ class Uncapped:
             return _whole_workers(app, self._for_barrier(boot, most))
         if app.silence and app.backlog is None:
             return _whole_workers(app, self._unseen(app, boot, most))
-        return tuple(_at_most(demand, self._worth_feeding(app, boot, worker), worker) for demand in app.wants)
+        return tuple(at_most(demand, self._worth_feeding(app, boot, worker), worker) for demand in app.wants)
 
     def _worth_feeding(self, app: Application, boot: float, worker: int) -> float:
         """Returns the millicpus to add, such that the work left when they come still lasts a boot."""
@@ -100,6 +100,6 @@ def _whole_workers(app: Application, workers: int) -> tuple[Demand, ...]:
     return (Demand(app.executor_size, max(0, workers - workers_of(app)), app.name, alone=True),)
 
 
-def _at_most(demand: Demand, millicpus: float, worker: int) -> Demand:
+def at_most(demand: Demand, millicpus: float, worker: int) -> Demand:
     each = worker if demand.alone else demand.need.millicpus
     return replace(demand, count=max(0, min(demand.count, ceil(millicpus / each))))

@@ -4,17 +4,20 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import repeat
+from math import inf
 
-from slotwise.model.applications import ApplicationRecord, ExecutorRecord, FirstJob, JobStretch
-from slotwise.model.resources import Resources
+from slotwise.model.applications import ApplicationRecord, Burst, ExecutorRecord, FirstJob, JobStretch
+from slotwise.model.resources import CPU, Resources
 from slotwise.model.workers import Member
 from slotwise.store.applications import ApplicationLedger
-from slotwise.workloads.spark.head_start import HeadStart
+from slotwise.workloads.spark.habits import Habits, Rhythm
 from slotwise.workloads.spark.holds import SHORTEST_HOLD
 from slotwise.workloads.spark.reading import Allocation, Application, millicpus
 
 _SAVE_SECONDS = 30
 """What a crash can lose of the time of executors that run on."""
+_SHORTEST_STRETCH = 10
+"""Seconds. After that a stretch ends when its jobs grow or shrink twofold, to record their shape."""
 _MOST_WANTED = 10_000
 """Of one application. No pool grants more, and a target may be any number."""
 
@@ -28,13 +31,16 @@ class _Followed:
     executors: dict[str, tuple[ExecutorRecord, str]] = field(default_factory=dict)
     """The live ones, each with its worker."""
     stretch: JobStretch | None = None
+    rhythm: Rhythm = field(default_factory=Rhythm)
+    last_job: tuple[float, int, int] | None = None
+    """If a job ran at the last reading: when that was, and the millicpus that it used and could have used."""
 
 
 class Usage:
     """`follow` only remembers, and `save` writes."""
 
-    def __init__(self, ledger: ApplicationLedger, head_start: HeadStart) -> None:
-        self._ledger, self._head_start = ledger, head_start
+    def __init__(self, ledger: ApplicationLedger, habits: Habits) -> None:
+        self._ledger, self._habits = ledger, habits
         self._followed: dict[str, _Followed] = {}
         self._unwritten: list[tuple[ApplicationRecord, ExecutorRecord | JobStretch | None]] = []
         self._watching_since: float | None = None
@@ -61,6 +67,7 @@ class Usage:
             self._follow_jobs(followed, app, largest_worker, now)
         for id in before.keys() - self._followed.keys():
             self._end(before[id], now)
+        self._habits.rhythms = {id: followed.rhythm for id, followed in self._followed.items()}
 
     def save(self, now: float, *, everything: bool = False) -> None:
         """Needs the store's lock."""
@@ -100,6 +107,7 @@ class Usage:
                 record.pool, record.price = member.pool, member.price
                 record.share = _share(executor.size, member.size)
             if not executor.alive:
+                record.lost_its_worker = record.pool is not None and member_of(worker) is None
                 self._unwritten.append((followed.record, followed.executors.pop(executor.id)[0]))
         lacking = min(
             _MOST_WANTED, max(sum(d.count for d in each) for each in (app.wants, app.backlog or ()))
@@ -111,31 +119,58 @@ class Usage:
     def _follow_jobs(
         self, followed: _Followed, app: Application, largest_worker: Resources, now: float
     ) -> None:
-        record, stretch = followed.record, followed.stretch
+        record, rhythm, was_running = followed.record, followed.rhythm, followed.last_job is not None
+        if not was_running and rhythm.bursts and rhythm.is_resting(now):
+            self._note_first_jobs(followed)
+        self._credit(followed, now)
         if not app.runs_job:
             return
-        if stretch and now - stretch.until <= SHORTEST_HOLD and stretch.needs_shuffle >= app.needs_shuffle:
-            stretch.until = now
-        else:
-            if stretch:
-                self._unwritten.append((record, stretch))
-            followed.stretch = JobStretch(now, now, app.needs_shuffle)
-        if followed.seen_from_start and record.first_job_millicpus is None and app.backlog is not None:
+        used = sum(each.size.millicpus for each in app.executors if each.alive and each.idle_since is None)
+        usable = used + millicpus(app.wants if app.backlog is None else app.backlog, largest_worker)
+        followed.last_job = now, used, usable
+        rhythm.follow(usable, 0, now, was_running=was_running)
+        if followed.seen_from_start and record.first_job is None:
             record.first_job = now
-            record.first_job_millicpus = app.held_millicpus + millicpus(app.backlog, largest_worker)
-            self._head_start.history.append(
-                FirstJob(app.name, now - record.since, record.first_job_millicpus)
-            )
+        if (stretch := followed.stretch) and _goes_on(stretch, app, usable, now):
+            stretch.least_seconds, stretch.until = stretch.least_seconds + now - stretch.until, now
+        else:
+            self._unwritten += [(record, stretch)] if stretch else []
+            followed.stretch = JobStretch(now, now, app.needs_shuffle)
+
+    def _credit(self, followed: _Followed, now: float) -> None:
+        """What the last reading showed of a job is taken to have held until now."""
+        if followed.last_job and (stretch := followed.stretch):
+            (since, used, usable), followed.last_job = followed.last_job, None
+            seconds = max(0, now - since)
+            stretch.until = now
+            stretch.core_seconds += seconds * used / CPU
+            stretch.least_seconds += seconds * used / usable if usable else seconds
+            followed.rhythm.follow(usable, seconds * used / CPU, now, was_running=True)
+
+    def _note_first_jobs(self, followed: _Followed) -> None:
+        record = followed.record
+        if followed.seen_from_start and record.first_job_millicpus is None:
+            burst = next(iter(followed.rhythm.bursts), Burst(0, 0))
+            record.first_job_millicpus, record.first_job_core_seconds = burst
+            delay = inf if record.first_job is None else record.first_job - record.since
+            self._habits.remember(FirstJob(record.name, record.since, delay, burst))
 
     def _end(self, followed: _Followed, now: float) -> None:
         record = followed.record
         record.until = now
         for executor, _ in followed.executors.values():
             executor.until = now
-        if followed.seen_from_start and followed.stretch is None:
-            record.first_job_millicpus = 0
-            self._head_start.history.append(FirstJob(record.name, float("inf"), 0))
+        self._credit(followed, now)
+        self._note_first_jobs(followed)
         self._unwritten += zip(repeat(record), _parts(followed))
+
+
+def _goes_on(stretch: JobStretch, app: Application, usable: int, now: float) -> bool:
+    if now - stretch.until > SHORTEST_HOLD or app.needs_shuffle > stretch.needs_shuffle:
+        return False
+    if stretch.until - stretch.since < _SHORTEST_STRETCH or not stretch.core_seconds:
+        return True
+    return 1 / 2 <= usable / CPU * stretch.least_seconds / stretch.core_seconds <= 2
 
 
 def _parts(followed: _Followed) -> Iterable[ExecutorRecord | JobStretch | None]:

@@ -1,29 +1,32 @@
 """Which of the applications' wants are worth workers, given the pools and each other."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from math import ceil, inf
 
 from slotwise.model.reasons import Reason, Why
 from slotwise.model.resources import Resources
-from slotwise.model.snapshots import Demand, PoolView
-from slotwise.workloads.spark.head_start import HeadStart
+from slotwise.model.snapshots import Demand, Forecast, PoolView
+from slotwise.workloads.spark.forecast import forecast, job_price, learns, worth_having
+from slotwise.workloads.spark.habits import Habits
 from slotwise.workloads.spark.reading import Allocation, Application, ClusterReading, millicpus
-from slotwise.workloads.spark.uncapped import Uncapped, workers_of
+from slotwise.workloads.spark.uncapped import Uncapped, at_most, workers_of
+
+_LOOK_AGAIN = 0.5  # Boots. A forecast changes little in less.
 
 
 @dataclass(frozen=True, slots=True)
 class Want:
     app: Application
     demand: Demand
-    is_early: bool = False
-    """The application has not asked yet."""
     withheld: Reason | None = None
     """Why no worker is started for it."""
 
 
 class Waiting:
-    def __init__(self, head_start: HeadStart) -> None:
-        self._head_start = head_start
+    def __init__(self, habits: Habits) -> None:
+        self._habits = habits
         self._last = ClusterReading()
         self._uncapped: dict[str, Uncapped] = {}
         self._takes_all: dict[str, bool] = {}
@@ -71,29 +74,80 @@ class Waiting:
         reading: ClusterReading,
         pools: Sequence[PoolView],
         limits: Mapping[str, int],
-        now: float,
         *,
         reclaims: bool,
     ) -> list[Want]:
         """`limits` are the pools' `max_workers_per_application`, where set."""
         wants: list[Want] = []
         ahead: list[Application] = []
+        free = sum(worker.free.millicpus for worker in reading.workers if not worker.closed)
         for app in reading.applications:
             uncapped = self._uncapped.get(app.id)
-            demands = uncapped.demand(app, pools) if uncapped else _worth_workers(app, pools, reclaims)
+            demands = (
+                uncapped.demand(app, pools) if uncapped else self._worth_workers(app, pools, free, reclaims)
+            )
             own = [Want(app, demand) for demand in demands if demand.count]
-            if not (own or app.executors or app.runs_job or app.allocation is Allocation.DRIVER):
-                fitting = (pool for pool in pools if pool.size.holds(app.executor_size))
-                early = next(
-                    filter(None, (self._head_start.demand(app, pool, now) for pool in fitting)), None
-                )
-                own = [Want(app, early, is_early=True)] if early else []
             wants += [
                 part for want in own for part in _within(limits, self._behind(ahead, want, pools), pools)
             ]
             if app.allocation is Allocation.GREEDY and self._takes_all.get(app.id, True):
                 ahead.append(app)
         return wants
+
+    def forecasts(
+        self, reading: ClusterReading, pools: Sequence[PoolView], wants: Sequence[Want], now: float
+    ) -> tuple[dict[str, Forecast], float]:
+        """Returns each learning pool's forecast, and when time alone may change them.
+
+        The pool with the cheapest CPUs starts workers ahead. Room that is free anywhere else counts for it.
+        """
+        learning = [pool for pool in pools if learns(pool) and pool.max_workers]
+        forecasts = {pool.name: Forecast() for pool in learning}
+        if (price := job_price(pools)) is None or not learning:
+            return forecasts, inf
+        best = min(
+            learning,
+            key=lambda pool: (bool(pool.back_off or pool.sold_out), pool.price / pool.size.millicpus),
+        )
+        if self.taker_of_spares(reading, best):
+            return forecasts, inf
+        given, worker, boot = Counter[str](), best.size.millicpus, max(1, best.boot_time)
+        for want in wants:
+            given[want.app.id] += millicpus([want.demand], best.size)
+        apps = [
+            (app, app.held_millicpus + given[app.id])
+            for app in reading.applications
+            if best.size.holds(app.executor_size)
+        ]
+        start, keep, reason = forecast(self._habits.prospects(apps, boot, now), best, price)
+        next_change = self._habits.next_change(boot, now)
+        if keep:
+            next_change = min(next_change, now + _LOOK_AGAIN * boot)
+        room = max(0, sum(each.free.millicpus for each in reading.workers if each.busy) - given.total())
+        for pool in sorted(learning, key=lambda pool: pool is best):
+            kept = max(0, ceil((keep * worker - room) / pool.size.millicpus))
+            forecasts[pool.name] = Forecast(max(0, start - room // worker) * (pool is best), kept, reason)
+            room += pool.size.millicpus * min(kept, sum(each.idle_since is not None for each in pool.workers))
+        return forecasts, next_change
+
+    def _worth_workers(
+        self, app: Application, pools: Sequence[PoolView], free: int, reclaims: bool
+    ) -> tuple[Demand, ...]:
+        if app.backlog is None:
+            return app.wants
+        pool = max(pools, key=lambda pool: pool.size.millicpus)
+        backlog, wanted = millicpus(app.backlog, pool.size), millicpus(app.wants, pool.size)
+        if reclaims and app.executors and backlog < wanted:
+            # What was reclaimed is not bought back until tasks wait.
+            return app.backlog
+        if app.allocation is Allocation.CAPPED or not (backlog and app.runs_job):
+            return app.wants
+        # Spark's own target doubles its way up to the backlog, and each step would cost a worker its delay.
+        rhythm, price, held = self._habits.rhythms.get(app.id), job_price(pools), app.held_millicpus
+        if price is None or not (rhythm and rhythm.bursts):
+            return app.wants if app.backlog_seconds <= min(each.boot_time for each in pools) else app.backlog
+        more = worth_having(app, self._habits.bursts_of(app), held + free, pool, price) - held
+        return tuple(at_most(demand, more, pool.size.millicpus) for demand in app.backlog)
 
     def _behind(self, ahead: Sequence[Application], want: Want, pools: Sequence[PoolView]) -> Want:
         """Spark offers each new worker to its applications in the order in which they came."""
@@ -132,21 +186,6 @@ def _within(limits: Mapping[str, int], want: Want, pools: Sequence[PoolView]) ->
         replace(want, demand=replace(demand, count=demand.count - count), withheld=limit),
     )
     return [part for part in parts if part.demand.count]
-
-
-def _worth_workers(app: Application, pools: Sequence[PoolView], reclaims: bool) -> tuple[Demand, ...]:
-    if app.backlog is None:
-        return app.wants
-    largest = max((pool.size for pool in pools), key=lambda size: size.millicpus)
-    if reclaims and app.executors and millicpus(app.backlog, largest) < millicpus(app.wants, largest):
-        # What was reclaimed is not bought back until tasks wait.
-        return app.backlog
-    if app.allocation is Allocation.CAPPED:
-        return app.wants
-    if app.backlog_seconds <= min(pool.boot_time for pool in pools):
-        return app.wants
-    # Spark's own target doubles its way up to this, and each step would cost a later worker its delay.
-    return max(app.wants, app.backlog, key=lambda demand: millicpus(demand, largest))
 
 
 def _taker(ahead: Sequence[Application], size: Resources, need: Resources) -> Application | None:

@@ -20,7 +20,7 @@ from slotwise.store.applications import ApplicationLedger
 from slotwise.store.database import Store
 from slotwise.store.roster import Roster
 from slotwise.workloads.protocol import Backlog, Resizer, Workload
-from slotwise.workloads.spark.head_start import REMEMBERED, HeadStart
+from slotwise.workloads.spark.habits import REMEMBERED, Habits
 from slotwise.workloads.spark.holds import Holds, Rules
 from slotwise.workloads.spark.launch import spark_launch
 from slotwise.workloads.spark.notes import advice, held_but_idle, idle_notes, spares_note, waiting_note
@@ -41,10 +41,11 @@ class SparkWorkload(Workload):
         self.pools = pools
         self._cluster, self._lock, self._roster, self._clock = cluster, store.lock, roster, clock
         ledger = ApplicationLedger(store, next(iter(pools)))
-        head_start = HeadStart(ledger.first_jobs(REMEMBERED))
-        self._usage, self._waiting = Usage(ledger, head_start), Waiting(head_start)
+        habits = Habits(ledger.first_jobs(REMEMBERED))
+        self._usage, self._waiting = Usage(ledger, habits), Waiting(habits)
         self._cluster_lock = threading.Lock()
         self._seen = ClusterReading()
+        self._holds = Holds(self._seen)
         self._first_seen: dict[str, float] = {}
         self._freed: dict[str, float] = {}
         """By worker: when it was first seen idle after it had been busy. Readings outnumber ticks."""
@@ -74,7 +75,7 @@ class SparkWorkload(Workload):
             self._freed |= {worker.id: now for worker in self._seen.workers if worker.busy}
             self._freed = {w.id: min(self._freed[w.id], now) for w in seen.workers if w.id in self._freed}
             self._first_seen = {w.id: self._first_seen.get(w.id, now) for w in seen.workers}
-            self._seen = seen
+            self._seen, self._holds = seen, Holds(seen)
             self._waiting.follow(seen, self._clock.monotonic())
             self._usage.follow(seen.applications, self._member, self._largest_worker, now)
 
@@ -94,7 +95,7 @@ class SparkWorkload(Workload):
                 self._roster.stop(member, "released" if member.closed else "it left the Spark cluster", now)
         for id, worker in ours.items():
             member = roster.members.get(id) or self._join(pool, worker, now)
-            member.idle_since = self._idle_since(worker, now)
+            member.idle_since = self._idle_since(worker, member, now)
             self._roster.save_idle(member)
             if worker.closed:
                 self._roster.close(member, now)
@@ -104,12 +105,10 @@ class SparkWorkload(Workload):
     def workers(self, pool: str) -> list[WorkerView]:
         """Workers of no pool are counted with the first."""
         views, now, members = [], self._clock.time(), self._roster.pools[pool].members
-        is_first, holds, rules = pool == next(iter(self.pools)), Holds(self._seen, now), self._rules(pool)
+        is_first, holds, rules = pool == next(iter(self.pools)), self._holds, self._rules(pool)
         for worker in self._seen.workers:
             if member := members.get(worker.id):
-                views.append(
-                    replace(self._view(worker, holds, rules, now), id=member.id, expires=member.expires)
-                )
+                views.append(self._view(worker, member, holds, rules, now))
             elif is_first and worker.job not in self._gone and not self._member(worker.id):
                 views.append(
                     WorkerView(worker.id, None, worker.free, None if worker.busy else now, worker.closed)
@@ -123,7 +122,8 @@ class SparkWorkload(Workload):
             for name, pool in self.pools.items()
             if (limit := pool.spark and pool.spark.max_workers_per_application)
         }
-        wants = self._waiting.wants(self._seen, pools, limits, self._clock.time(), reclaims=reclaims)
+        wants = self._waiting.wants(self._seen, pools, limits, reclaims=reclaims)
+        forecasts, next_change = self._waiting.forecasts(self._seen, pools, wants, self._clock.time())
         demand = [replace(want.demand, source=want) for want in wants if not want.withheld]
         unserved = sum(
             want.demand.count
@@ -145,17 +145,19 @@ class SparkWorkload(Workload):
             demand=(*demand, *filter(None, map(self._replacements, self.pools))),
             waiting_apps=self._seen.waiting_apps,
             longest_wait=self._seen.longest_wait,
-            waiting_executors=sum(want.demand.count for want in wants if not want.is_early),
+            waiting_executors=sum(want.demand.count for want in wants),
             unserved={pools[0].name: unserved},
             most_spares=most_spares,
+            forecasts=forecasts,
             notes=tuple(notes),
+            next_change=next_change,
         )
 
     def notes(self, pool: str, backlog: Backlog, plan: Plan) -> tuple[ApplicationNote, ...]:
         """Those about the cluster as a whole stand with its first pool."""
         now, members = self._clock.time(), self._roster.pools[pool].members
-        prices = {worker: members[worker.id].price for worker in self._seen.workers if worker.id in members}
-        own = tuple(idle_notes(prices, Holds(self._seen, now), now))
+        prices = [(worker, members[worker.id].price) for worker in self._seen.workers if worker.id in members]
+        own = tuple(idle_notes(prices, self._holds, now))
         if pool != next(iter(self.pools)):
             return own
         waiting = (waiting_note(outlook.source, outlook) for outlook in plan.outlooks if outlook.source)
@@ -170,6 +172,7 @@ class SparkWorkload(Workload):
                 # What waits there may be another cluster's.
                 with self._lock:
                     self._seen = ClusterReading(self._seen.workers)
+                    self._holds = Holds(self._seen)
                 raise
         # Decommissioning cannot be undone, so idleness is checked before it as well as after.
         up = {worker.job for worker in self._seen.workers if not worker.closed}.intersection(jobs)
@@ -191,8 +194,8 @@ class SparkWorkload(Workload):
                 asked, self._largest_worker, with_applications=with_applications
             )
         now, forced = self._clock.time(), {job for job in asked if plan.stop[job] is Stop.FORCED}
-        holds = Holds(seen, now)
-        views = [self._view(worker, holds, rules, now) for worker in seen.workers if worker.job in asked]
+        holds = Holds(seen)
+        views = [self._view(w, self._member(w.id), holds, rules, now) for w in seen.workers if w.job in asked]
         return asked - {v.job for v in views if v.idle_since is None or (v.hold and v.job not in forced)}
 
     def stopped(self, plan: PoolPlan, jobs: Collection[str]) -> None:
@@ -214,22 +217,28 @@ class SparkWorkload(Workload):
     def _largest_worker(self) -> Resources:
         return max((settings.size for settings in self.pools.values()), key=lambda size: size.millicpus)
 
-    def _view(self, worker: SparkWorker, holds: Holds, rules: Rules, now: float) -> WorkerView:
-        closed = worker.closed or bool((member := self._member(worker.id)) and member.closed is not None)
+    def _view(
+        self, worker: SparkWorker, member: Member | None, holds: Holds, rules: Rules, now: float
+    ) -> WorkerView:
+        id, expires = (member.id, member.expires) if member else (worker.id, None)
+        closed = worker.closed or bool(member and member.closed is not None)
         if closed and not worker.closed:
             # An operator has drained it, and it takes no signal. So it goes at a moment when it runs no task.
             rules = replace(rules, reclaim_after=0)
-        idle_since = holds.reclaimable_since(worker, rules) if worker.busy else self._idle_since(worker, now)
+        idle_since = (
+            holds.reclaimable_since(worker, rules, now)
+            if worker.busy
+            else self._idle_since(worker, member, now)
+        )
         if idle_since is None:
             keep = Why.RUNS_DRIVER() if worker.runs_driver else held_but_idle(worker, holds, rules)
-            return WorkerView(worker.id, worker.job, worker.free, None, closed, keep)
-        hold = holds.task_hold(worker) or holds.shuffle_hold(worker, idle_since, rules)
-        return WorkerView(worker.id, worker.job, worker.free, idle_since, closed, hold=hold)
+            return WorkerView(id, worker.job, worker.free, None, closed, keep, expires)
+        hold = holds.task_hold(worker) or holds.shuffle_hold(worker, idle_since, rules, now)
+        return WorkerView(id, worker.job, worker.free, idle_since, closed, expires=expires, hold=hold)
 
-    def _idle_since(self, worker: SparkWorker, now: float) -> float | None:
+    def _idle_since(self, worker: SparkWorker, member: Member | None, now: float) -> float | None:
         if worker.busy:
             return None
-        member = self._member(worker.id)
         since = max((member and member.idle_since) or 0, self._freed.get(worker.id, 0))
         # Never later than now, since the clock may have been set back.
         return min(since, now) if since else now
@@ -259,14 +268,18 @@ class SparkWorkload(Workload):
             job for job, state in states.items() if state in (JobState.STOPPING, JobState.ENDED)
         )
         tagged = [worker for worker in self._seen.workers if worker.job and worker.job not in self._gone]
+        # A worker with no job id is never removed, but it is paid for like any other.
+        untagged = [w for w in self._seen.workers if not w.job] if pool == next(iter(self.pools)) else []
         if reading.lists_all_jobs:
-            return [worker for worker in tagged if worker.job in states]
+            return untagged + [worker for worker in tagged if worker.job in states]
         self._is_ours.update(((pool, job), state is not JobState.FOREIGN) for job, state in states.items())
         if len(tagged) > reading.running:
             self._pools_to_verify.add(pool)
         # Alone on its master, a pool takes a job id at its word; the provider checks it before any stop.
         members, alone = self._roster.pools[pool].members, len(self.pools) == 1
-        return [w for w in tagged if self._is_ours.get((pool, w.job or ""), alone or w.id in members)]
+        return untagged + [
+            w for w in tagged if self._is_ours.get((pool, w.job or ""), alone or w.id in members)
+        ]
 
     def _member(self, worker: str) -> Member | None:
         return next(filter(None, (self._roster.pools[name].members.get(worker) for name in self.pools)), None)
