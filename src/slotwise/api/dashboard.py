@@ -26,14 +26,13 @@ def dashboard(request: Request, service: TheService, bearer: Watcher, store: Rea
         view = View.of(request.query_params)
     except InputError as error:
         return HTMLResponse(error_page(str(error)), 422, _HEADERS)
+    is_full, why = bearer.role is Role.FULL, service.controller.tasks.queries.why
     if view.task:
-        is_full = bearer.role is Role.FULL
-        page = task_page(
-            store, view, time.time(), service.controller.tasks.queries.why, has_full_token=is_full
-        )
+        page = task_page(store, view, time.time(), why, has_full_token=is_full)
         missing = f"There is no task {view.task}. Old tasks are deleted after `records.keep`."
         return HTMLResponse(page or error_page(missing), 200 if page else 404, _HEADERS)
-    page = request.app.state.dashboard.page(store, operator.status(service.controller), time.time(), view)
+    status = operator.status(service.controller)
+    page = request.app.state.dashboard.page(store, status, time.time(), view, why, has_full_token=is_full)
     return HTMLResponse(page, headers=_HEADERS)
 
 

@@ -23,7 +23,11 @@ def status(state: State = None, url: Url = None, as_json: Json = False, config: 
     from slotwise.cli.source import Source
 
     found = Source(state, url).ask(Source.status)
-    show_json(found) if as_json else show(f"{pools_text(found)}\n\n{tasks_text(found)}")
+    is_only_spark = {pool["workload"] for pool in found["pools"]} == {"spark"} and not any(
+        found["tasks"].values()
+    )
+    text = pools_text(found) + ("" if is_only_spark else f"\n\n{tasks_text(found)}")
+    show_json(found) if as_json else show(text)
 
 
 @commands.command()

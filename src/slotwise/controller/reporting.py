@@ -31,7 +31,7 @@ def report_plan(
         pool.change = Change(status.reason, ChangeOutcome.PLANNED) if plan.changes else None
         status = replace(status, change=pool.change)
     pool.status = status
-    pool.record.ticked(status, pool.policy_state, now)
+    pool.record.ticked(_with_brief_work(status, pool, before.last_good_tick), pool.policy_state, now)
     if pool.observes and pool.observes != observed:
         log.info("only observing", pool=pool.name, reason=status.observing)
     for warning in set(status.warnings).difference(before.warnings):
@@ -42,6 +42,13 @@ def report_plan(
         if is_new or not pool.failure:
             verb = "resizing" if acts else "would resize"
             log.info(verb, pool=pool.name, slots=plan.slots, target=plan.target, reason=status.reason)
+
+
+def _with_brief_work(status: PoolStatus, pool: Pool, last_tick: float | None) -> PoolStatus:
+    """Returns the status for the record, in which a worker that has worked since the last tick is busy."""
+    idle = ((each.idle_since, each.ready) for each in pool.roster.members.values() if each.idle_since)
+    worked = sum(since > max(ready or 0, last_tick or since) for since, ready in idle)
+    return replace(status, busy=min(status.workers, status.busy + worked)) if worked else status
 
 
 def report_change(pool: Pool, now: float) -> None:

@@ -81,6 +81,8 @@ class ApplicationNote:
     code: Topic = Topic.WAITING
     count: int = 1
     """The executors or workers that it is about."""
+    is_stuck: bool = False
+    """It has no executor, and none will come until someone changes something."""
 
 
 @dataclass(frozen=True, slots=True)

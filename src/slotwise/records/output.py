@@ -1,16 +1,19 @@
 """What tasks printed, as far as it was kept."""
 
+import re
 from base64 import b64encode
 from typing import Any
 
 from slotwise.client.logs import cut_mark
 from slotwise.model.errors import InputError
-from slotwise.model.units import MB, counted
+from slotwise.model.units import KB, MB, clipped, counted
 from slotwise.store.database import Store
 
 _PAGE_BYTES = 4 * MB  # Bounds what one request holds in memory.
-_TAIL_PIECES = 50  # Each has half a second of output, so these nearly always hold its lines.
-_TAIL_BYTES, _TAIL_LINES = 4096, 10  # Enough for the end of a traceback.
+_TAIL_PIECES = 200  # Each has half a second of output, so these nearly always hold its lines.
+_TAIL_BYTES = 32 * KB  # Enough for a Java exception with its causes.
+_TAIL_LINES, _LONGEST_LINE = 10, 400  # What a terminal shows of each failure.
+_TERMINAL_CODE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\))")
 
 
 def page(store: Store, task: int, attempt: int | None, after: int) -> dict[str, Any]:
@@ -48,20 +51,28 @@ def page(store: Store, task: int, attempt: int | None, after: int) -> dict[str, 
 
 def tail(store: Store, task: int) -> str:
     """Returns the last lines of the last attempt: of standard output, and then of standard error."""
-    texts = (_stream_tail(store, task, stream)[-_TAIL_BYTES:].decode(errors="replace") for stream in (1, 2))
-    return "\n".join(line for text in texts for line in text.splitlines()[-_TAIL_LINES:])
+    (attempt,) = store.row("SELECT max(attempt) FROM attempts WHERE task = ?", task)
+    ends = (last_lines(store, task, attempt, stream)[-_TAIL_LINES:] for stream in (1, 2))
+    return "\n".join(clipped(line, _LONGEST_LINE) for lines in ends for line in lines)
 
 
-def _stream_tail(store: Store, task: int, stream: int) -> bytes:
+def last_lines(store: Store, task: int, attempt: int, stream: int) -> list[str]:
+    """Returns the end of a stream as a terminal would have left it: a progress bar once, and no colours."""
+    text = _stream_tail(store, task, attempt, stream)[-_TAIL_BYTES:].decode(errors="replace")
+    lines = _TERMINAL_CODE.sub("", text).removesuffix("\n").split("\n") if text else []
+    return [line.rstrip("\r").rpartition("\r")[2] for line in lines]
+
+
+def _stream_tail(store: Store, task: int, attempt: int, stream: int) -> bytes:
     pieces = list(
         store.rows(
             "SELECT position, length(data), substr(data, -?3) FROM output WHERE task = ?1 AND stream = ?2"
-            " AND attempt = (SELECT max(attempt) FROM attempts WHERE task = ?1)"
-            " ORDER BY position DESC LIMIT ?4",
+            " AND attempt = ?5 ORDER BY position DESC LIMIT ?4",
             task,
             stream,
             _TAIL_BYTES,
             _TAIL_PIECES,
+            attempt,
         )
     )
     text, end = b"", pieces[-1][0] if len(pieces) == _TAIL_PIECES else 0

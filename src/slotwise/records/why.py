@@ -25,12 +25,12 @@ _IN_GENERAL = {Why.RETRY_IN: Why.DELAYED(), Why.ASSIGNED_TO: Why.ASSIGNED()}
 """What a group says in place of a reason that is about one task."""
 
 
-def _no_service(tasks: Iterable[int]) -> dict[int, tuple[Reasons, int]]:
+def no_service(tasks: Iterable[int]) -> dict[int, tuple[Reasons, int]]:
     return dict.fromkeys(tasks, ((Why.NO_SERVICE(),), 0))
 
 
 def explain(
-    store: Store, selection: Selection, limit: int, live: Live = _no_service, *, evidence: bool = True
+    store: Store, selection: Selection, limit: int, live: Live = no_service, *, evidence: bool = True
 ) -> list[dict[str, Any]]:
     """A sentence for each of the first tasks selected. `evidence` may quote what a task printed."""
     selection.check(store)
@@ -38,7 +38,7 @@ def explain(
 
 
 def described(
-    store: Store, selection: Selection, limit: int, live: Live = _no_service, *, evidence: bool = True
+    store: Store, selection: Selection, limit: int, live: Live = no_service, *, evidence: bool = True
 ) -> list[dict[str, Any]]:
     """As `explain`, where a name may match nothing."""
     condition, parameters = selection.condition()
@@ -69,7 +69,7 @@ def described(
             why = in_words(reasons) + (f" ({counted(ahead, 'task')} like it ahead)" if ahead else "")
             why += f". Attempt {attempt} {reason}" if attempt and reason else ""
         elif status == Status.FAILED:
-            why = reason
+            why = reason or ""
             if evidence and proof and not proof.startswith("exit status"):
                 why += f" ({proof})"
         else:
@@ -97,7 +97,7 @@ class _Group:
     first: list[int] = field(default_factory=list)
 
 
-def grouped(store: Store, selection: Selection, live: Live = _no_service) -> list[dict[str, Any]]:
+def grouped(store: Store, selection: Selection, live: Live = no_service) -> list[dict[str, Any]]:
     """All the tasks selected, in groups with one reason: failures first, and then the largest."""
     selection.check(store)
     condition, parameters = selection.condition()

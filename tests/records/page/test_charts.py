@@ -80,3 +80,18 @@ def test_a_scatter_plot_draws_each_point_and_keeps_labels_as_text():
     assert "&lt;b&gt;" in page
     assert not any(tag in page for tag in ("<i>", "<b>", "<u>"))
     assert "<circle" not in scatter_page("empty", [], "cost", "wait")
+
+
+def test_an_outage_is_shaded_and_a_removed_pool_stops_idling():
+    records = Records()
+    records.pool()
+    records.store.insert("pools", name="removed")
+    records.sample(0, 2, 2, 0)
+    records.sample(0, 2, 2, 0, pool="removed")
+    records.sample(50, 3, 3, 0, pool="removed")
+    records.event(100, "controller", "stopped")
+    records.sample(400, 2, 2, 0)
+    records.store.commit()
+    histories = read_histories(records.store, time_axis(START, START + 600))
+    assert histories["main"].paths["unwatched"] == "M100 100V0h300V100"
+    assert histories["removed"].idle_seconds == pytest.approx(100)

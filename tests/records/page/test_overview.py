@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 
+from slotwise.model.status import ApplicationNote
 from slotwise.model.units import DAY, GB, HOUR, MB
 from slotwise.records.page import Dashboard, View, overview
 from slotwise.records.page.html import shortened
@@ -201,3 +202,21 @@ def test_long_names_stay_apart_wherever_they_differ():
     names = [shortened("x" * place + "y" + "x" * (199 - place)) for place in range(200)]
     assert len(set(names)) == 200
     assert max(map(len, names)) == 80
+
+
+def test_the_banner_has_a_suspended_pool_and_a_stuck_application_and_a_shared_warning_is_told_once():
+    records = Records()
+    stuck = ApplicationNote("app-1", "huge", "me", "waits for 1 executor: no pool fits it", is_stuck=True)
+    for number in range(12):
+        records.pool(f"quiet-{number}", warnings=("it keeps one slot",))
+    records.pool("y", suspended_since=START)
+    records.pool(
+        "z", applications=(stuck,), waiting=1, reason="nothing waits", reason_codes=("nothing_waits",)
+    )
+    page = dashboard(records)
+    assert text_of(page, "trouble") == "Pool y : suspended. Pool z : an application cannot start."
+    assert (page.count("it keeps one slot"), "12 quiet pools" in page, "nothing waits" in page) == (
+        1,
+        True,
+        False,
+    )

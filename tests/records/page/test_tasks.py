@@ -5,9 +5,11 @@ from dataclasses import replace
 import pytest
 
 from slotwise.model.errors import InputError
+from slotwise.model.reasons import Why
 from slotwise.model.units import GB
-from slotwise.records.page import Dashboard, View, tasks
+from slotwise.records.page import Dashboard, View, task_page, tasks
 from slotwise.records.page.tasks import PAGE, read_listing
+from slotwise.records.why import no_service
 from slotwise.store.batches import count_new
 from tests.records.page.records import START, Records, text_of
 
@@ -55,6 +57,59 @@ def test_a_batch_that_is_not_accepted_yet_is_not_listed():
     assert read_listing(records.store, "waiting") == tasks.Listing("waiting", [], False, [])
 
 
+def test_the_list_gives_the_reason_that_why_gives_and_its_evidence_only_to_the_full_token():
+    records = Records()
+    records.task(
+        "align", {"cause": "exit", "exit": 0, "evidence": "it left no output a.bam"}, reason="failed"
+    )
+    records.task("huge", status="waiting")
+    status = replace(records.status(), running=True)
+
+    def row(id, listed, **options):
+        live = lambda ids: dict.fromkeys(ids, ((Why.NO_POOL(misfit="no pool has 9 TB"),), 0))  # noqa: E731
+        page = Dashboard().page(records.store, status, START, View(status=listed), live, **options)
+        return text_of(page, f"task-{id}")
+
+    assert "no pool has 9 TB" in row(2, "waiting")
+    assert ["a.bam" in row(1, "failed", has_full_token=full) for full in (False, True)] == [False, True]
+
+
+def test_successes_are_listed_latest_first_and_failures_of_a_replaced_run_apart():
+    records = Records()
+    records.store.write("UPDATE batches SET run_file = 'tasks.toml'")
+    records.store.insert(
+        "batches", id=2, source="", submitted=START, fail_fast=0, accepted=1, run_file="tasks.toml"
+    )
+    records.task("align", FAILS)
+    for ending in range(1, PAGE + 3):
+        records.task("align", FAILS, {}, batch=2, ending=ending)
+    records.store.write("UPDATE tallies SET count = 0 WHERE batch = 1 AND status = 'succeeded'")
+    page = dashboard(records)
+    assert ("Failed in earlier runs 1" in page, 'class="value bad"' in page) == (True, False)
+    first = read_listing(records.store, "succeeded")
+    rest = read_listing(records.store, "succeeded", after=first.tasks[-1].id)
+    assert [task.id for task in first.tasks + rest.tasks] == list(range(PAGE + 3, 1, -1))
+    assert [len(read_listing(records.store, each).tasks) for each in ("failed", "earlier")] == [0, 1]
+
+
+def test_a_tasks_page_has_any_attempts_output_as_a_terminal_left_it():
+    records = Records()
+    command = '{"run": "true", "workdir": "/work", "setup": "module load java", "stdout": "out.txt"}'
+    records.task("align", FAILS, FAILS, reason="failed " * 200 + "at last", command=command)
+    trace = "10%\r50%\r100%\n\x1b[31mjava.lang.IllegalStateException\x1b[0m\n" + "\tat Some.frame\n" * 150
+    records.store.insert("output", task=1, attempt=1, stream=2, position=0, data=trace.encode())
+    records.store.commit()
+    first, last = (
+        task_page(records.store, View(task=1, attempt=attempt), START, no_service, has_full_token=True)
+        for attempt in (1, 0)
+    )
+    assert "<pre>100%\njava.lang.IllegalStateException\n" in first
+    assert "IllegalStateException" not in last
+    assert all(
+        words in last for words in ("at last", "module load java", "/work", "out.txt", "<title>Task 1")
+    )
+
+
 def with_many(count):
     """In turn: waiting, failed and succeeded, of two kinds."""
     records = Records()
@@ -97,7 +152,7 @@ def test_the_report_counts_every_failure_and_names_a_rare_one_among_a_flood(monk
 
 
 @pytest.mark.parametrize(
-    "query", [{"last": "century"}, {"last": ""}, {"status": "succeeded"}, {"after": "-1"}, {"task": "9" * 30}]
+    "query", [{"last": "century"}, {"last": ""}, {"status": "done"}, {"after": "-1"}, {"task": "9" * 30}]
 )
 def test_a_bad_address_names_its_key(query):
     with pytest.raises(InputError, match=f"`{next(iter(query))}` is"):

@@ -169,3 +169,28 @@ def test_slow_readings_are_spaced_out_but_one_alone_is_not(site, monkeypatch):
         site.controller.watch("main")
         readings.append(site.master.requests.count("/json/"))
     assert readings == [2, 3, 3]
+
+
+def test_after_a_restart_with_the_master_down_the_workers_stand_as_they_were(site):
+    site.configure(min_workers=4)
+    site.boot(4)
+    site.tick()
+    site.master.status = "STANDBY"
+    site.restart()
+    site.tick()
+    assert (bool(site.pool().stale), site.pool().workers, site.pool().booting) == (True, 4, 0)
+
+
+def test_a_worker_that_worked_between_two_ticks_is_recorded_as_busy(site):
+    site.configure(min_workers=1)
+    [worker] = site.boot()
+    site.tick()
+    site.tick()
+    executor = site.master.run_executor(site.master.add_application(max_cores=2), worker)
+    for _ in range(2):
+        site.clock.sleep(1)
+        site.controller.watch("main")
+        site.master.applications and site.master.end_application(executor.app)
+    site.tick()
+    site.tick()
+    assert [busy for (busy,) in site.controller.store.rows("SELECT busy FROM samples")][-3:] == [0, 1, 0]

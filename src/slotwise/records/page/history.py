@@ -21,7 +21,7 @@ _NOTHING = (0, 0, 0, 0)
 @dataclass(frozen=True, slots=True)
 class PoolHistory:
     paths: dict[str, str]
-    """The SVG paths of slots, workers, busy and demand."""
+    """The SVG paths of slots, workers, busy, demand, and the time that was unwatched."""
     workers_axis: Axis
     demand_axis: Axis
     most_workers: int
@@ -61,6 +61,9 @@ def read_histories(store: Store, period: Axis, after: int = 0) -> dict[str, Pool
         store.rows(f"{samples} WHERE rowid > ? ORDER BY rowid", after),
     ):
         tracks[pool].change(time, figures)
+    for (pool,) in store.rows("SELECT name FROM pools WHERE status IS NULL"):
+        if pool in tracks:
+            tracks[pool].end()
     return {pool: track.history() for pool, track in tracks.items()}
 
 
@@ -72,14 +75,22 @@ class _Track:
         self._period, self._outages = period, outages
         self._noticed, self._began = outages[0]
         self._series = [ColumnMeans(period, COLUMNS) for _ in _FIGURES]
+        self._unwatched = ColumnMeans(period, COLUMNS)
         self._figures: Row = _NOTHING
         self._time, self._most_workers = 0.0, 0
 
     def change(self, time: float, figures: Row) -> None:
         if time > self._noticed:
+            if self._time:
+                self._unwatched.add(max(self._time, self._began), time)
             self._step(self._began, _NOTHING)
             self._noticed, self._began = self._outages[bisect_left(self._outages, (time,))]
         self._step(time, figures)
+
+    def end(self) -> None:
+        """Nothing is known of a pool once it has left the configuration."""
+        self._step(self._time, _NOTHING)
+        self._noticed = math.inf
 
     def _step(self, time: float, figures: Row) -> None:
         # The clock may have been set back.
@@ -101,6 +112,7 @@ class _Track:
             # A line, which must not seem to fall where the chart ends.
             "slots": outline(slots, up.high).removesuffix("V100" if slots[-1] else ""),
             "demand": outline(demand, demand_axis.high),
+            "unwatched": outline([round(share) for share in self._unwatched.means()], 1),
         }
         seconds = (period.high - period.low) / COLUMNS
         idle = max(0, sum(workers) - sum(busy)) * seconds

@@ -11,6 +11,7 @@ from markupsafe import Markup, escape
 
 from slotwise.model.units import DAY, HOUR, clipped, counted, format_duration, format_number, format_size
 from slotwise.records.page.tasks import CAUSE_TEXT, sizes_tried
+from slotwise.store.database import Store
 
 _LONGEST_SENTENCE = 600  # A provider's error may run to pages.
 _LONGEST_NAME = 80  # Three lines of a table's cell.
@@ -39,6 +40,11 @@ def render(template: str, *, live: bool = False, **values: object) -> str:
     return _environment.get_template(template).render(values, live=live, policy=policy)
 
 
+def project_of(store: Store) -> str:
+    """Returns the name of the folder that the state folder is in, which tells one tab from another."""
+    return store.path.absolute().parent.parent.name if store.path else ""
+
+
 def error_page(problem: str) -> str:
     return render("error.html", title="slotwise", problem=problem)
 
@@ -57,9 +63,9 @@ def _hours(seconds: float) -> str:
     return format_duration(seconds) if seconds < DAY else f"{seconds / HOUR:,.0f}h"
 
 
-def _sentence(text: str) -> Markup:
+def _sentence(text: str, longest: int = _LONGEST_SENTENCE) -> Markup:
     """Returns a reason as HTML, with the settings that it has in backticks set as code."""
-    return Markup(_SETTING.sub(r"<code>\1</code>", str(escape(clipped(text, _LONGEST_SENTENCE)))))
+    return Markup(_SETTING.sub(r"<code>\1</code>", str(escape(clipped(text, longest)))))
 
 
 def _moment(instant: float, form: str = "%d %b %Y, %H:%M:%S") -> str:

@@ -2,20 +2,21 @@
 
 import threading
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from slotwise.model.status import ServiceStatus
 from slotwise.records.page.advice import advise_on_kind, advise_on_pools, advise_on_starts
 from slotwise.records.page.axes import Axis, time_axis
 from slotwise.records.page.history import COLUMNS, Decision, PoolHistory, read_decisions, read_histories
-from slotwise.records.page.html import render
+from slotwise.records.page.html import project_of, render
 from slotwise.records.page.pools import arrange
 from slotwise.records.page.saving import Saving
 from slotwise.records.page.shares import read_shares
-from slotwise.records.page.tasks import read_failures, read_listing
+from slotwise.records.page.tasks import counts_to_list, explained, read_failures, read_listing
 from slotwise.records.page.timeline import read_timeline
 from slotwise.records.page.usage import Kind, read_bills, read_kinds
 from slotwise.records.page.view import LISTED, WINDOWS, View
+from slotwise.records.why import Live, no_service
 from slotwise.store.controllers import LEFT_OUT, REPLAYS, last_alive
 from slotwise.store.database import Store
 
@@ -43,7 +44,17 @@ class Dashboard:
         self._reading = threading.Lock()
         self._kept: dict[str, tuple[float, _Records]] = {}
 
-    def page(self, store: Store, status: ServiceStatus, now: float, view: View) -> str:
+    def page(
+        self,
+        store: Store,
+        status: ServiceStatus,
+        now: float,
+        view: View,
+        live: Live = no_service,
+        *,
+        has_full_token: bool = False,
+    ) -> str:
+        """`live` is as for `explain`."""
         window = view.last
         with self._reading:
             began = time.monotonic()
@@ -51,17 +62,22 @@ class Dashboard:
                 records = _latest_records(store, now - WINDOWS[window], now)
                 self._kept[window] = began + _REST_PER_READ * (time.monotonic() - began), records
             records = self._kept[window][1]
-        listed = view.status or next((each.value for each in LISTED if status.tasks[each]), "")
+        counts = counts_to_list(store, status.tasks)
+        listed = view.status or next((each for each in LISTED if counts[each]), "")
+        if listing := read_listing(store, listed, view.kind, view.after) if listed else None:
+            listing = replace(listing, tasks=explained(store, listing.tasks, live, evidence=has_full_token))
         return _page(
             status,
             records,
             now,
             live=True,
             title="slotwise",
+            project=project_of(store),
             view=view,
             windows=WINDOWS,
-            listed=[each.value for each in LISTED],
-            listing=read_listing(store, listed, view.kind, view.after) if listed else None,
+            counts=counts,
+            listed=LISTED,
+            listing=listing,
         )
 
 
@@ -84,8 +100,10 @@ def report_page(store: Store, status: ServiceStatus, now: float, saving: Saving 
         now,
         live=False,
         title="slotwise report of a simulation" if is_simulation else "slotwise report",
+        project=project_of(store),
         is_simulation=is_simulation,
         left_out=store.get(LEFT_OUT, 0),
+        counts=counts_to_list(store, status.tasks),
         failures=read_failures(store),
         bills=bills,
         saving=saving,

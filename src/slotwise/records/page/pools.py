@@ -10,6 +10,7 @@ from slotwise.model.status import ChangeOutcome, PoolStatus, ServiceStatus
 from slotwise.records.page.history import PoolHistory
 
 _MOST_UNFOLDED = 4  # Two rows of a wide window.
+_LEAST_SHARING = 3  # A warning of so many pools is shown once, above them.
 _OVERRIDES = {
     Action.SCALE: "scaled",
     Action.PAUSE: "paused",
@@ -29,6 +30,7 @@ class Card:
     badges: list[Badge]
     kept: list[tuple[str, list[str]]]
     """Each reason with its workers, the commonest first."""
+    warnings: list[str]
 
     @property
     def is_in_trouble(self) -> bool:
@@ -36,17 +38,27 @@ class Card:
 
     @property
     def needs_attention(self) -> bool:
-        return bool(self.pool.warnings) or any(badge.style != "dry" for badge in self.badges)
+        return bool(self.warnings) or any(badge.style != "dry" for badge in self.badges)
 
 
 class Cards(NamedTuple):
     shown: list[Card]
     folded: list[Card]
+    shared_warnings: dict[str, list[str]]
+    """Each with its pools."""
 
 
 def arrange(status: ServiceStatus, histories: Mapping[str, PoolHistory], *, live: bool) -> Cards:
-    arranged = Cards([], [])
-    cards = [Card(pool, list(_badges(pool)), _kept(pool)) for pool in status.pools]
+    warned = defaultdict(list)
+    for pool in status.pools:
+        for warning in pool.warnings:
+            warned[warning].append(pool.name)
+    shared = {warning: pools for warning, pools in warned.items() if len(pools) >= _LEAST_SHARING}
+    arranged = Cards([], [], shared)
+    cards = [
+        Card(pool, list(_badges(pool)), _kept(pool), [each for each in pool.warnings if each not in shared])
+        for pool in status.pools
+    ]
     for card in sorted(cards, key=lambda card: (not card.is_in_trouble, not card.needs_attention)):
         history = histories.get(card.pool.name)
         # A report is about the past, so it shows every pool that has had a worker.
@@ -69,7 +81,8 @@ def _badges(pool: PoolStatus) -> Iterator[Badge]:
         (pool.change and pool.change.outcome is ChangeOutcome.FAILED, "changes fail", "bad"),
         (pool.start_failure, "workers fail to start", "bad"),
         (pool.rival, "rival", "bad"),
-        (pool.suspended_since is not None, "suspended", "warning"),
+        (pool.suspended_since is not None, "suspended", "bad"),
+        (any(note.is_stuck for note in pool.applications), "an application cannot start", "bad"),
         *(
             (action in actions, f"would be {text}" if is_dry_run else text, "warning")
             for action, text in _OVERRIDES.items()

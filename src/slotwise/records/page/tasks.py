@@ -1,7 +1,7 @@
 """Tasks with their attempts: a page of them for the dashboard, and the failures for the report."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -10,8 +10,11 @@ import msgspec
 from slotwise.model.resources import CPU
 from slotwise.model.tasks import Status
 from slotwise.model.units import counted, format_duration, format_size
+from slotwise.records.page.view import EARLIER
+from slotwise.records.why import Live, described
+from slotwise.store.batches import tally
 from slotwise.store.database import Store
-from slotwise.store.selection import REPLACED
+from slotwise.store.selection import REPLACED, Selection
 
 PAGE = 20  # About a screen.
 _MOST_KINDS = 8  # Their links fit a few lines of a phone.
@@ -27,9 +30,16 @@ CAUSE_TEXT = {
 """The words for how an attempt ended, by its cause."""
 
 _ACCEPTED = "batch NOT IN (SELECT id FROM batches WHERE NOT accepted)"
-_WITH_STATUS = (
-    f"FROM tasks INDEXED BY tasks_by_status WHERE status != 'succeeded' AND status = ? AND {_ACCEPTED}"
-)
+
+
+def _listed(status: str) -> str:
+    """Returns the SQL for the tasks that are listed under a status."""
+    of_run = {Status.FAILED.value: f"AND batch NOT IN ({REPLACED})", EARLIER: f"AND batch IN ({REPLACED})"}
+    stored = Status.FAILED if status == EARLIER else Status(status)
+    return (
+        f"FROM tasks INDEXED BY tasks_by_status WHERE status != 'succeeded' AND status = '{stored}'"
+        f" AND {_ACCEPTED} {of_run.get(status, '')}"
+    )
 
 
 class Attempt(NamedTuple):
@@ -62,9 +72,8 @@ class Task:
     kind: str
     label: str
     status: str
-    reason: str | None
-    """Why it last failed, or was skipped or cancelled."""
-    is_blocked: bool
+    reason: str
+    """Why it stands where it does."""
     is_replaced: bool
     attempts: Sequence[Attempt]
 
@@ -85,12 +94,12 @@ def _steps(sizes: Iterable[float | None], spell: Callable[[float], str]) -> str:
 
 def read_task(store: Store, id: int) -> Task | None:
     row = store.row(
-        f"SELECT batch, name, each_values, status, reason, blocked FROM tasks WHERE id = ? AND {_ACCEPTED}",
+        f"SELECT batch, name, each_values, status, reason FROM tasks WHERE id = ? AND {_ACCEPTED}",
         id,
     )
     if row is None:
         return None
-    batch, kind, each, status, reason, blocked = row
+    batch, kind, each, status, reason = row
     columns = ", ".join(Attempt._fields)
     attempts = store.rows(f"SELECT {columns} FROM attempts WHERE task = ? ORDER BY attempt", id)
     return Task(
@@ -99,8 +108,7 @@ def read_task(store: Store, id: int) -> Task | None:
         kind=kind,
         label=":".join([kind, *list(msgspec.json.decode(each or "{}").values())[:1]]),
         status=status,
-        reason=reason,
-        is_blocked=bool(blocked),
+        reason=reason or "",
         is_replaced=bool(store.row(f"SELECT ? IN ({REPLACED})", batch)[0]),
         attempts=[Attempt(*attempt) for attempt in attempts],
     )
@@ -109,6 +117,20 @@ def read_task(store: Store, id: int) -> Task | None:
 def _read_tasks(store: Store, ids: Iterable[int]) -> list[Task]:
     """Returns the tasks, without those that retention has deleted meanwhile."""
     return [task for id in ids if (task := read_task(store, id))]
+
+
+def explained(store: Store, tasks: Sequence[Task], live: Live, *, evidence: bool) -> list[Task]:
+    """Returns the tasks with the reasons that `slotwise why` gives."""
+    ids = Selection([str(task.id) for task in tasks])
+    found = described(store, ids, len(tasks), live, evidence=evidence) if tasks else []
+    reasons = {each["task_id"]: each["reason"] for each in found}
+    return [replace(task, reason=reasons.get(task.id, task.reason)) for task in tasks]
+
+
+def counts_to_list(store: Store, counts: Mapping[str, int]) -> dict[str, int]:
+    """Returns the counts by status, with the failures of replaced runs apart."""
+    earlier = tally(store, [batch for (batch,) in store.rows(REPLACED)])[Status.FAILED]
+    return {**counts, Status.FAILED: max(0, counts[Status.FAILED] - earlier), EARLIER: earlier}
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,22 +144,36 @@ class Listing:
 
 def read_listing(store: Store, status: str, kind: str = "", after: int = 0) -> Listing:
     """Returns a page of tasks by kind and id. That is the index's order, so all pages cost the same."""
+    if status == Status.SUCCEEDED:
+        return _latest_successes(store, after)
     (first_kind,) = store.row("SELECT name FROM tasks WHERE id = ?", after) or ("",)
     # Two queries, because SQLite does not seek by the id in `(name, id) > (?, ?)`.
-    rest_of_kind = f"SELECT id {_WITH_STATUS} AND name = ? AND id > ? ORDER BY id LIMIT {PAGE + 1}"
-    ids = [id for (id,) in store.rows(rest_of_kind, status, kind or first_kind, after)]
+    rest_of_kind = f"SELECT id {_listed(status)} AND name = ? AND id > ? ORDER BY id LIMIT {PAGE + 1}"
+    ids = [id for (id,) in store.rows(rest_of_kind, kind or first_kind, after)]
     if not kind:
-        later_kinds = f"SELECT id {_WITH_STATUS} AND name > ? ORDER BY name, id LIMIT {PAGE + 1}"
-        ids += [id for (id,) in store.rows(later_kinds, status, first_kind)]
+        later_kinds = f"SELECT id {_listed(status)} AND name > ? ORDER BY name, id LIMIT {PAGE + 1}"
+        ids += [id for (id,) in store.rows(later_kinds, first_kind)]
     tasks = _read_tasks(store, ids[:PAGE])
     kinds = {*_first_kinds(store, status), *(task.kind for task in tasks), kind} - {""}
     return Listing(status, tasks, len(ids) > PAGE, sorted(kinds))
 
 
+def _latest_successes(store: Store, after: int) -> Listing:
+    """Successes are in no index by kind, so they are listed by their end, the latest first."""
+    (before,) = store.row("SELECT ending FROM tasks WHERE id = ?", after) or (None,)
+    rows = store.rows(
+        "SELECT id FROM tasks INDEXED BY tasks_by_ending WHERE ending < ? AND status = 'succeeded'"
+        f" AND {_ACCEPTED} ORDER BY ending DESC LIMIT {PAGE + 1}",
+        before or 2**62,
+    )
+    ids = [id for (id,) in rows]
+    return Listing(Status.SUCCEEDED, _read_tasks(store, ids[:PAGE]), len(ids) > PAGE, [])
+
+
 def _first_kinds(store: Store, status: str) -> list[str]:
     kinds: list[str] = []
-    following = f"SELECT name {_WITH_STATUS} AND name > ? ORDER BY name LIMIT 1"
-    while len(kinds) < _MOST_KINDS and (row := store.row(following, status, kinds[-1] if kinds else "")):
+    following = f"SELECT name {_listed(status)} AND name > ? ORDER BY name LIMIT 1"
+    while len(kinds) < _MOST_KINDS and (row := store.row(following, kinds[-1] if kinds else "")):
         kinds.append(row[0])
     return kinds
 
@@ -159,7 +195,7 @@ class Failures(NamedTuple):
 
 
 _FAILED = f"""
-    SELECT id, name, cause, exit FROM (SELECT id, name {_WITH_STATUS})
+    SELECT id, name, cause, exit FROM (SELECT id, name {_listed(Status.FAILED)})
     LEFT JOIN attempts ON task = id AND attempt = (SELECT max(attempt) FROM attempts WHERE task = id)
 """
 
@@ -169,11 +205,9 @@ def read_failures(store: Store) -> Failures:
     groups = store.rows(
         f"SELECT name, cause, exit, count(*) AS tasks FROM ({_FAILED}) GROUP BY name, cause, exit"
         " ORDER BY tasks DESC, min(id)",
-        Status.FAILED.value,
     )
     named = store.rows(
         f"SELECT id, row_number() OVER (PARTITION BY name, cause, exit ORDER BY id) AS turn FROM ({_FAILED})"
         f" ORDER BY turn, id LIMIT {MOST_FAILURES}",
-        Status.FAILED.value,
     )
     return Failures([FailureGroup(*row) for row in groups], _read_tasks(store, sorted(id for id, _ in named)))

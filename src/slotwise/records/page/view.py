@@ -10,8 +10,10 @@ from slotwise.model.units import DAY, HOUR, clipped
 from slotwise.store.selection import is_id
 
 WINDOWS = {"hour": HOUR, "day": DAY, "week": 7 * DAY}
-LISTED = (Status.FAILED, Status.RUNNING, Status.WAITING, Status.HELD, Status.SKIPPED, Status.CANCELLED)
-"""The statuses whose tasks can be listed, most urgent first."""
+EARLIER = "earlier"
+"""The failed tasks of a run that a later run of its file has replaced. They do not count as failed."""
+_URGENT_FIRST = Status.FAILED, Status.RUNNING, Status.WAITING, Status.HELD, Status.SKIPPED, Status.CANCELLED
+LISTED = (*(each.value for each in (*_URGENT_FIRST, Status.SUCCEEDED)), EARLIER)
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,21 +26,24 @@ class View:
     """The task that ended the list's previous page."""
     task: int = 0
     """The task whose own page is open."""
+    attempt: int = 0
+    """The attempt whose output it shows, if not the last."""
 
     @classmethod
     def of(cls, query: Mapping[str, str]) -> "View":
         for key, choices in (("last", WINDOWS), ("status", LISTED)):
             if key in query and query[key] not in choices:
                 raise InputError(f'`{key}` is "{clipped(query[key])}". Choose from {", ".join(choices)}.')
-        for key in ("after", "task"):
+        for key in ("after", "task", "attempt"):
             if key in query and not (is_id(query[key]) and int(query[key])):
-                raise InputError(f'`{key}` is "{clipped(query[key])}", which is not the id of a task.')
+                raise InputError(f'`{key}` is "{clipped(query[key])}", which is not a number above 0.')
         return cls(
             last=query.get("last", cls().last),
             status=query.get("status", ""),
             kind=query.get("kind", ""),
             after=int(query.get("after", 0)),
             task=int(query.get("task", 0)),
+            attempt=int(query.get("attempt", 0)),
         )
 
     def link(self, **changes: object) -> str:

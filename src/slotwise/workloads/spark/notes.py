@@ -1,7 +1,8 @@
 """A sentence for each application that waits, wastes workers, or needs a setting changed."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 
 from slotwise.model.plans import Outlook
 from slotwise.model.reasons import Reason, Why, in_words
@@ -21,21 +22,27 @@ _CURES = {
 }
 
 
-def waiting_note(want: Want, outlook: Outlook | None) -> ApplicationNote:
-    demand = want.demand
+def waiting_note(want: Want, outlook: Outlook | None, suspended: Collection[str] = ()) -> ApplicationNote:
+    """`suspended` are the pools in which no job starts."""
+    demand, is_stuck = want.demand, False
     noun = "driver" if want.app.allocation is Allocation.DRIVER else "executor"
     size = f"a whole worker, {format_size(demand.need.memory or 0)}" if demand.alone else demand.need
     if want.withheld:
-        why = str(want.withheld)
+        why, is_stuck = str(want.withheld), True
     elif outlook and outlook.unmet:
-        why = in_words(outlook.obstacles)
+        why, is_stuck = (
+            in_words(outlook.obstacles),
+            any(each.why is Why.TOO_LARGE for each in outlook.obstacles),
+        )
+    elif outlook and outlook.booting and outlook.pool in suspended:
+        why, is_stuck = f'pool "{outlook.pool}" starts no worker until its operation is resumed', True
     elif outlook and outlook.booting:
         why = f'workers are starting in pool "{outlook.pool}"'
     else:
         why = "there is room, and Spark is about to grant it"
-    return _note(
-        want.app, Topic.WAITING, f"waits for {counted(demand.count, noun)} ({size}): {why}", demand.count
-    )
+    text = f"waits for {counted(demand.count, noun)} ({size}): {why}"
+    note = _note(want.app, Topic.WAITING, text, demand.count)
+    return replace(note, is_stuck=is_stuck and not want.app.live_executors)
 
 
 def advice(app: Application) -> Iterator[ApplicationNote]:

@@ -45,7 +45,7 @@ class SparkWorkload(Workload):
         self._usage, self._waiting = Usage(ledger, habits), Waiting(habits)
         self._cluster_lock = threading.Lock()
         self._seen = ClusterReading()
-        self._holds = Holds(self._seen)
+        self._holds, self._has_been_read = Holds(self._seen), False
         self._first_seen: dict[str, float] = {}
         self._freed: dict[str, float] = {}
         """By worker: when it was first seen idle after it had been busy. Readings outnumber ticks."""
@@ -75,7 +75,7 @@ class SparkWorkload(Workload):
             self._freed |= {worker.id: now for worker in self._seen.workers if worker.busy}
             self._freed = {w.id: min(self._freed[w.id], now) for w in seen.workers if w.id in self._freed}
             self._first_seen = {w.id: self._first_seen.get(w.id, now) for w in seen.workers}
-            self._seen, self._holds = seen, Holds(seen)
+            self._seen, self._holds, self._has_been_read = seen, Holds(seen), True
             self._waiting.follow(seen, self._clock.monotonic())
             self._usage.follow(seen.applications, self._member, self._largest_worker, now)
 
@@ -105,6 +105,9 @@ class SparkWorkload(Workload):
     def workers(self, pool: str) -> list[WorkerView]:
         """Workers of no pool are counted with the first."""
         views, now, members = [], self._clock.time(), self._roster.pools[pool].members
+        if not self._has_been_read:
+            # Unknown is not zero, so they stand as the last controller left them.
+            return [WorkerView(each.id, each.job, Resources(0), each.idle_since) for each in members.values()]
         is_first, holds, rules = pool == next(iter(self.pools)), self._holds, self._rules(pool)
         for worker in self._seen.workers:
             if member := members.get(worker.id):
@@ -160,7 +163,10 @@ class SparkWorkload(Workload):
         own = tuple(idle_notes(prices, self._holds, now))
         if pool != next(iter(self.pools)):
             return own
-        waiting = (waiting_note(outlook.source, outlook) for outlook in plan.outlooks if outlook.source)
+        suspended = [each.name for each in plan.pools if Why.SUSPENDED() in each.reasons]
+        waiting = (
+            waiting_note(outlook.source, outlook, suspended) for outlook in plan.outlooks if outlook.source
+        )
         return (*waiting, *backlog.notes, *own)
 
     def resize(self, plan: PoolPlan, provider: Resizer) -> list[str]:

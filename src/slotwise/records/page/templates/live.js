@@ -45,6 +45,7 @@ async function load() {
   if (!answer) return "The service does not answer.";
   if (!answer.ok) return `The service answers with status ${answer.status}.`;
   const fresh = new DOMParser().parseFromString(await answer.text(), "text/html");
+  document.title = fresh.title;
   patch(document.querySelector("main"), fresh.querySelector("main"));
   return "";
 }
