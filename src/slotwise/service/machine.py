@@ -52,7 +52,7 @@ def oversize_warning(settings: Settings) -> str:
     )
     if have.holds(want):
         return ""
-    return f"at their largest the local pools promise {want}, and this machine has {have}; their work will share it"
+    return f"at their largest the local pools promise {want}, and this machine has {have}; work will share it"
 
 
 def _with_one_worker(settings: Settings, size: Resources) -> Settings:

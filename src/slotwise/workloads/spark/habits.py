@@ -25,7 +25,8 @@ _WEIGHT_OF_PRIOR = 2  # That rule counts as much as this many of its own pauses.
 _KEEP_AHEAD, _START_AHEAD = 2.0, 1.2
 """In boots. Releasing a worker that is needed within two saves nothing, and a start needs just over one."""
 _ARRIVALS_FADE = 1800  # Seconds. The rate of new applications follows the time of day.
-_PUNCTUAL = 0.05  # Runs whose gaps agree to this share come from a schedule.
+_PUNCTUAL, _JITTER = 0.05, 30
+"""Runs come from a schedule if their gaps agree to this share, plus the seconds by which a start varies."""
 _ARRIVALS = Why.EXPECTED_ARRIVALS()
 _NUMBER = re.compile(r"\d+")
 
@@ -167,7 +168,7 @@ def _timetable(runs: Sequence[FirstJob]) -> _Timetable | None:
     if len(gaps) < 2 or not (last := latest[-1]).burst.millicpus:
         return None
     gap, spread = median(gaps), max(gaps) - min(gaps)
-    if spread > _PUNCTUAL * gap:
+    if spread > min(_PUNCTUAL * gap + _JITTER, gap / 2):
         return None
     return _Timetable(last.name, last.started + gap + last.delay, spread / 2, last.burst)
 
