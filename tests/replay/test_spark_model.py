@@ -111,7 +111,7 @@ def test_a_notebook_keeps_workers_through_short_pauses_but_not_through_long_ones
 
 
 def test_a_job_on_a_timetable_finds_its_workers_up():
-    runs = [application((2, (16, 10)), start=run * 300 + run % 3 * 9, name=f"load-{run}") for run in range(6)]
+    runs = [application((2, (16, 10)), start=run * 300 + run % 2 * 9, name=f"load-{run}") for run in range(6)]
     figures = replay(*runs)
     assert [app.job_seconds > BOOT for app in figures.by_application] == [True] * 3 + [False] * 3
     assert figures.worker_seconds < 6 * 8 * (BOOT + 70)
