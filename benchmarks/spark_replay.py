@@ -31,7 +31,7 @@ from tests.project import SLOTWISE
 WORKERS, HOURS = 100, 4
 SEED = 100
 """The policy's constants were chosen on seeds below this."""
-WEEK = Character(notebooks=2, ad_hoc=3, scheduled=3, tracking=0.3)
+WEEK = Character(notebooks=2, ad_hoc=4, scheduled=3, tracking=0.3)
 # A real task's end has about 2 KB of metrics, and its start has the same description.
 _METRICS = {f"Metric {number}": number * 1234567 for number in range(80)}
 
