@@ -17,7 +17,7 @@ spec:
     seccompProfile: {type: RuntimeDefault}
   containers:
     - name: worker
-      image: registry.example/slotwise:0.2.0
+      image: registry.example/slotwise:0.3.0
       securityContext:
         allowPrivilegeEscalation: false
         capabilities: {drop: [ALL]}

@@ -15,7 +15,7 @@ data:
     cpus = 2
     memory = "4GB"
     max_workers = 10
-    provider = { kind = "kubernetes", image = "registry.example/slotwise:0.2.0" }
+    provider = { kind = "kubernetes", image = "registry.example/slotwise:0.3.0" }
 ---
 apiVersion: v1
 kind: Service
@@ -74,7 +74,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: controller
-          image: registry.example/slotwise:0.2.0
+          image: registry.example/slotwise:0.3.0
           args: [serve, -c, /etc/slotwise/slotwise.toml, --state, /var/lib/slotwise/state]
           ports:
             - name: https

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.e2e.failed_starts import failed_start_round_trip
 from tests.e2e.round_trips import attempts, configure, spark_round_trip
 from tests.e2e.sold_out import long_queue_round_trip
 from tests.kubernetes_cluster import kubernetes_cluster
@@ -91,3 +92,7 @@ def test_a_spark_job_goes_from_no_pods_to_several_and_back(project, namespace, t
     with RealSpark(tmp_path) as spark:
         spark_round_trip(project, spark, namespace.provider)
         wait_until(lambda: not namespace.pods(), "the pods to go")
+
+
+def test_a_failed_start_is_explained_without_the_workers_token(project, namespace):
+    failed_start_round_trip(project, namespace.provider)

@@ -8,6 +8,7 @@ import tomllib
 import pytest
 import tomlkit
 
+from tests.e2e.failed_starts import failed_start_round_trip
 from tests.e2e.round_trips import attempts, configure, spark_round_trip
 from tests.hosts import hosts
 from tests.project import SLOTWISE, is_alive, until
@@ -115,3 +116,8 @@ def test_a_worker_that_goes_loses_its_task_without_failing_it_and_its_machine_is
     wait_until(lambda: project.trace("work")[0]["status"] == "succeeded", "the second attempt")
     assert attempts(project, "work") == [("vms", "lost"), ("vms", None)]
     assert first in machines.calls("stop")
+
+
+def test_a_failed_start_is_explained_without_the_workers_token(project):
+    provider = Machines(project / "cloud").settings()
+    failed_start_round_trip(project, provider, "brought up no worker", connect_timeout=5)

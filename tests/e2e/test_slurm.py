@@ -8,6 +8,7 @@ import tomllib
 import pytest
 
 from slotwise import Executor
+from tests.e2e.failed_starts import failed_start_round_trip
 from tests.e2e.files_table import ROWS
 from tests.e2e.round_trips import attempts, configure, spark_round_trip
 from tests.e2e.snakefiles import growing_workflow
@@ -150,3 +151,7 @@ def test_a_local_pool_inside_a_step_runs_its_tasks_steps_side_by_side(project):
 def test_no_file_is_lost(project, row):
     configure(project, main={"provider": "slurm", "cpus": 2, "memory": "1GB"})
     row(project)
+
+
+def test_a_failed_start_is_explained_without_the_workers_token(project):
+    failed_start_round_trip(project, "slurm")

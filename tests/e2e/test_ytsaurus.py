@@ -10,6 +10,7 @@ from slotwise.config.spark import SparkSettings
 from slotwise.model.resources import CPU, Resources
 from slotwise.model.units import GB
 from slotwise.workloads.spark.launch import spark_launch
+from tests.e2e.failed_starts import failed_start_round_trip
 from tests.e2e.round_trips import attempts, configure, spark_round_trip
 from tests.project import SLOTWISE, eat, until
 from tests.spark_cluster import RealSpark
@@ -130,3 +131,7 @@ def test_a_run_ends_without_a_warning_and_leaves_the_slot_that_must_stay(project
     configure(project, main={"provider": {"kind": "ytsaurus", "proxy": yt.url, "operation": operation.id}})
     assert "could not release" not in project.slotwise("run", project.tasks({"command": "true"})).stderr
     assert (operation.state, operation.user_slots) == ("running", 1)
+
+
+def test_a_failed_start_is_explained_without_the_workers_token(project, yt):
+    failed_start_round_trip(project, {"kind": "ytsaurus", "proxy": yt.url, "start": {}}, "exited with code 3")

@@ -21,6 +21,7 @@ from tests.support import wait_until
 
 
 def surface(project):
+    project.configure("[pools.local]\n")
     project.serve()
     url = json.loads((project.state / "owner.json").read_text())["local_url"]
     headers = {"Authorization": f"Bearer {(project.state / 'token').read_text().strip()}"}

@@ -1,13 +1,14 @@
 """A tick's first step: read a pool's workload and provider, and learn from them."""
 
 from collections.abc import Callable, Collection
+from dataclasses import replace
 
 import structlog
 
 from slotwise.controller.pool import Pool
 from slotwise.model.clock import Clock
 from slotwise.model.errors import UnreachableError
-from slotwise.model.jobs import Reading
+from slotwise.model.jobs import Reading, masked
 from slotwise.store.database import Store
 from slotwise.store.roster import Roster
 from slotwise.workloads.tasks import declared_size
@@ -30,7 +31,7 @@ def observe(
             recover(pool)
         with store.lock:
             asked = workload.jobs_to_look_up(pool.name)
-        reading = pool.provider.observe(asked)
+        reading = _without_secrets(pool.provider.observe(asked), pool)
         if problems and reading.if_workload_unreachable:
             problems.append(UnreachableError(reading.if_workload_unreachable))
     except UnreachableError as error:
@@ -45,6 +46,13 @@ def observe(
         # The counts may just have cast doubt on whose some jobs are. No plan is made before that is known.
         is_in_doubt = not (asked or reading.lists_all_jobs) and workload.jobs_to_look_up(pool.name)
     return observe(pool, store, roster, clock, recover=None) if is_in_doubt else []
+
+
+def _without_secrets(reading: Reading, pool: Pool) -> Reading:
+    """A failed job's last lines are logged and shown to the read-only token, and may quote its secrets."""
+    secrets = pool.workload.secrets(pool.settings).values()
+    jobs = (replace(job, detail=masked(job.detail, secrets)) if job.detail else job for job in reading.jobs)
+    return replace(reading, jobs=tuple(jobs))
 
 
 def _note_problems(pool: Pool, problems: list[UnreachableError]) -> None:

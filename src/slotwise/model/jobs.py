@@ -1,6 +1,7 @@
 """A provider's side of a pool: what it launches and what it reports."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -17,6 +18,14 @@ class Launch:
     environment: Mapping[str, str] = field(default_factory=dict)
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
     """More of the environment, which must reach no command line, log or listing."""
+
+
+def masked(text: str, secrets: Collection[str]) -> str:
+    """Returns the text without a launch's secrets, even if they have been quoted or split into lines."""
+    pieces = {piece for secret in secrets for piece in re.split(r"""['"\\\n]""", secret) if piece}
+    for piece in sorted(pieces, key=len, reverse=True):
+        text = text.replace(piece, "***")
+    return text
 
 
 class JobState(StrEnum):

@@ -62,6 +62,8 @@ class Outlook:
     unmet: int = 0
     obstacles: Reasons = ()
     """Why no worker is started for the rest, and the setting that would change it."""
+    failed_start: Reason | None = None
+    """Why the workers of `pool` may not come."""
 
 
 @dataclass(frozen=True, slots=True)

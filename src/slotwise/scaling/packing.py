@@ -58,7 +58,8 @@ class Load:
         if pool.price and budget < math.inf:
             bounds.append((affordable(budget, pool), Why.BUDGET()))
         if pool.probing:
-            bounds.append((1 - self.booting - self.new, pool.probing))
+            # It comes first, so that a bound which is reached as well does not hide the failure.
+            bounds.insert(0, (1 - self.booting - self.new, pool.probing))
         count, obstacle = min(bounds, key=lambda bound: bound[0])
         return max(0, count), obstacle
 
@@ -145,9 +146,9 @@ class Packing:
             for load in with_room:
                 load.deferred += left
             return Outlook(demand.source, live + left, booting, pool, 0, (Why.ROOM_SOON(),))
-        return Outlook(
-            demand.source, live, booting, pool, left, self._hold_back(fitting, demand, left, queued)
-        )
+        obstacles = self._hold_back(fitting, demand, left, queued)
+        failed_start = self.loads[pool].pool.probing if pool else None
+        return Outlook(demand.source, live, booting, pool, left, obstacles, failed_start)
 
     def _start(self, groups: list[_Bins], load: Load, count: int, demand: Demand, left: int) -> int:
         """Add `count` new workers to `groups`, and say how many of `left` they take."""

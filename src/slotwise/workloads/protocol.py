@@ -53,6 +53,10 @@ class Workload(ABC):
     def launch(self, name: str, pool: PoolSettings) -> Launch:
         """Returns what a job of the pool runs. Blocks."""
 
+    @abstractmethod
+    def secrets(self, pool: PoolSettings) -> Mapping[str, str]:
+        """Returns the `secrets` of the pool's launches."""
+
     def read(self) -> None:
         """Bring an external workload's workers and demand up to date. Blocks, and raises UnreachableError."""
 

@@ -14,7 +14,7 @@ import structlog
 
 from slotwise.model.jobs import Ending, Job, JobState, Launch
 from slotwise.model.units import MB, clipped
-from slotwise.providers.command.scripts import Call, masked, worker_script
+from slotwise.providers.command.scripts import Call, safe_to_show, worker_script
 from slotwise.providers.command.settings import CommandSettings
 from slotwise.providers.protocol import OverQuotaError, PoolContext, RefusedError, StillIdle, UnavailableError
 from slotwise.providers.single_jobs import JOB_ID, SOLD_OUT_SECONDS, Listing, SingleJobs, pool_label
@@ -204,7 +204,7 @@ class CommandEngine:
         for line in filter(None, map(str.strip, call.output().splitlines())):
             if not (match := _LINE.fullmatch(line)):
                 raise UnavailableError(
-                    f"`list` printed {clipped(masked(line, self._secrets), 200)!r}. "
+                    f"`list` printed {clipped(safe_to_show(line, self._secrets), 200)!r}. "
                     "Each line must be a name, and optionally `pending`, `running` or `stopping`."
                 )
             if match[1].startswith(self._prefix):

@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping
 from tempfile import TemporaryFile
 from typing import IO
 
-from slotwise.model.jobs import Launch
+from slotwise.model.jobs import Launch, masked
 from slotwise.model.units import format_duration
 from slotwise.providers.command.settings import CommandSettings
 from slotwise.providers.protocol import RefusedError
@@ -64,7 +64,7 @@ class Call:
         late = f"gave no answer in {format_duration(self._timeout)}"
         cause = late if status == -signal.SIGKILL else f"exited with status {status}"
         said = _text_of(self._errors) or self.output()
-        return described(f"`{self.script}` {cause}.", last_lines(masked(said, secrets)))
+        return described(f"`{self.script}` {cause}.", last_lines(safe_to_show(said, secrets)))
 
 
 def worker_script(job: str, launch: Launch) -> str:
@@ -75,10 +75,8 @@ def worker_script(job: str, launch: Launch) -> str:
     return f"#!/bin/sh\nset +vx\n{{\n{exports}exec {shlex.join(launch.command)} </dev/null\n}}\n"
 
 
-def masked(text: str, secrets: Collection[str]) -> str:
-    """Returns the text without the secrets, even if they have been quoted or split into lines."""
-    pieces = {piece for secret in secrets for piece in re.split(r"""['"\\\n]""", secret) if piece}
-    return re.sub("|".join([_BASE64, *map(re.escape, sorted(pieces, key=len, reverse=True))]), "***", text)
+def safe_to_show(text: str, secrets: Collection[str]) -> str:
+    return masked(re.sub(_BASE64, "***", text), secrets)
 
 
 def _text_of(file: IO[bytes]) -> str:

@@ -61,9 +61,12 @@ def spark_launch(settings: SparkSettings, size: Resources, master_url: str, *, l
     if size.memory is not None:
         options += ["--memory", f"{max(1, size.memory // MB)}m"]
     script = ("sh", "-c", _SCRIPT, "spark-worker", _properties(WORKER_CONF), RESOURCES_FILE)
-    # Properties can hold passwords, such as spark.authenticate.secret.
-    secrets = {"SLOTWISE_SPARK_CONF": _properties(settings.conf)} if settings.conf else {}
-    return Launch((*script, *options, master_url), size, environment, secrets)
+    return Launch((*script, *options, master_url), size, environment, spark_secrets(settings))
+
+
+def spark_secrets(settings: SparkSettings) -> dict[str, str]:
+    """Returns the workers' properties, which can hold passwords such as spark.authenticate.secret."""
+    return {"SLOTWISE_SPARK_CONF": _properties(settings.conf)} if settings.conf else {}
 
 
 def _properties(conf: Mapping[str, str]) -> str:

@@ -36,6 +36,8 @@ def waiting_note(want: Want, outlook: Outlook | None, suspended: Collection[str]
         )
     elif outlook and outlook.booting and outlook.pool in suspended:
         why, is_stuck = f'pool "{outlook.pool}" starts no worker until its operation is resumed', True
+    elif outlook and outlook.failed_start:
+        why, is_stuck = f'in pool "{outlook.pool}", {outlook.failed_start}', True
     elif outlook and outlook.booting:
         why = f'workers are starting in pool "{outlook.pool}"'
     else:

@@ -22,7 +22,7 @@ from slotwise.store.roster import Roster
 from slotwise.workloads.protocol import Backlog, Resizer, Workload
 from slotwise.workloads.spark.habits import REMEMBERED, Habits
 from slotwise.workloads.spark.holds import Holds, Rules
-from slotwise.workloads.spark.launch import spark_launch
+from slotwise.workloads.spark.launch import spark_launch, spark_secrets
 from slotwise.workloads.spark.notes import advice, held_but_idle, idle_notes, spares_note, waiting_note
 from slotwise.workloads.spark.reading import Cluster, ClusterReading, SparkWorker
 from slotwise.workloads.spark.usage import Usage
@@ -64,6 +64,10 @@ class SparkWorkload(Workload):
             return spark_launch(pool.spark, pool.size, master, local=pool.traits.is_on_this_machine)
         except InputError as error:
             raise RefusedError(str(error)) from error
+
+    def secrets(self, pool: PoolSettings) -> Mapping[str, str]:
+        assert pool.spark
+        return spark_secrets(pool.spark)
 
     def read(self) -> None:
         with self._cluster_lock:

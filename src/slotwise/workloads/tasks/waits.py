@@ -124,7 +124,7 @@ def _stretches(dispatcher: Dispatcher, group: Group) -> Iterator[tuple[int, Reas
     allowed = placement.allowance(queue, group.tasks)
     outlook = dispatcher.outlooks.get(group.key, Outlook())
     booting = min(allowed, outlook.booting)
-    yield booting, (Why.BOOTING(pool=outlook.pool),)
+    yield booting, (Why.BOOTING(pool=outlook.pool), *filter(None, [outlook.failed_start]))
     supervisor = queue.shape.request.supervisor
     need = f"{'' if group.is_queue else 'about '}{group.need}"
     need += ", on a worker of its own" if queue.shape.alone else ""

@@ -131,8 +131,11 @@ class Tasks(Workload):
             pool.size,
             ({"SLOTWISE_AUTHORITY": dial.authority} if dial.authority else {})
             | ({INHERITED: checksums(os.environ)} if traits.has_our_python else {}),
-            {"SLOTWISE_AGENT_TOKEN": dial.token},
+            self.secrets(pool),
         )
+
+    def secrets(self, pool: PoolSettings) -> Mapping[str, str]:
+        return {"SLOTWISE_AGENT_TOKEN": self._dispatcher.hooks.dial.token}
 
     def jobs_to_look_up(self, pool: str) -> Collection[str]:
         sessions = [session for session in self._sessions(pool) if session.member.job]
