@@ -1,4 +1,4 @@
-"""Prints the tables of docs/replay-results.md: python -m benchmarks.replay TRACES [--tables ...]"""
+"""Prints the tables of docs/results.md: python -m benchmarks.replay TRACES [--tables ...]"""
 
 import argparse
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,4 @@
-"""The default policy beside SPYT's rule, on real Spark. See docs/spark-results.md.
+"""The default policy beside SPYT's rule, on real Spark. See docs/results.md.
 
 `python -m benchmarks.spark [SCRIPT]...` runs the named scripts, or all. `SCRIPT POLICY FOLDER` is one run.
 """

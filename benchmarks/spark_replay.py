@@ -1,6 +1,6 @@
 """The default policy beside SPYT's rule in replay, on made-up days, and how long a week's logs take.
 
-`python -m benchmarks.spark_replay [tuned | prices | week]...`. See docs/spark-results.md.
+`python -m benchmarks.spark_replay [tuned | prices | week]...`. See docs/results.md.
 """
 
 import json

@@ -301,3 +301,12 @@ def test_wait_tells_of_a_failure_that_retention_deleted_meanwhile(project):
     (project / "go").touch()
     assert waiter.wait() == 1
     assert "1 succeeded, 1 failed" in waiter.log()
+
+
+def test_status_shows_a_running_dry_run_rather_than_an_old_folder(project):
+    project.slotwise("run", project.tasks({"command": "true"}))
+    service = project.serve("--dry-run")
+    assert project.json("status")["dry_run"]
+    service.terminate()
+    service.wait()
+    assert project.json("status")["tasks"]["succeeded"] == 1

@@ -155,3 +155,19 @@ def test_no_file_is_lost(project, row):
 
 def test_a_failed_start_is_explained_without_the_workers_token(project):
     failed_start_round_trip(project, "slurm")
+
+
+def test_a_check_refuses_a_lifetime_that_the_partition_never_starts(project):
+    provider = {"kind": "slurm", "partition": "main"}
+    configure(project, main={"provider": provider, "lifetime": "1h"})
+    project.slotwise("config", "check", "--connect")
+    configure(project, main={"provider": provider, "lifetime": "61m"})
+    done = project.slotwise("config", "check", "--connect", status=3)
+    assert "`lifetime`" in done.stdout + done.stderr
+
+
+def test_a_task_whose_job_is_refused_does_not_seem_to_wait_for_a_boot(project):
+    configure(project, main={"provider": {"kind": "slurm", "partition": "nosuch"}, "period": 600})
+    project.serve()
+    project.slotwise("submit", "--", "true")
+    wait_until(lambda: "invalid partition" in project.client().why(1).lower(), "the refusal to be shown")

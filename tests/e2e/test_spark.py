@@ -25,9 +25,8 @@ def test_a_dry_run_prices_a_cluster_that_slotwise_did_not_start_and_so_do_its_ev
     with RealSpark(tmp_path) as spark:
         worker = [spark.home / "bin/spark-class", "org.apache.spark.deploy.worker.Worker", "--cores", "2"]
         spark.start_worker(Launch((*worker, "--webui-port", "0", "-d", tmp_path, spark.url), None), "by hand")
-        project.configure(
-            f'[pools.spark]\ncpus = 2\nperiod = 0.5\nprice = 3600\nspark.master_ui = "{spark.ui}"\n'
-        )
+        pool = "[pools.spark]\ncpus = 2\nmax_workers = 2\nperiod = 0.5\nprice = 3600\n"
+        project.configure(f'{pool}spark.master_ui = "{spark.ui}"\n')
         service, state = project.serve("--dry-run"), project / ".slotwise-dry-run"
         logged = {"spark.eventLog.enabled": "true", "spark.eventLog.dir": tmp_path / "events"}
         job = spark.submit(tasks=1, conf={"spark.cores.max": 1, **logged})

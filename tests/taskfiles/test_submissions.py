@@ -180,7 +180,7 @@ def test_a_cycle_is_spelled_out_without_the_tasks_behind_it():
         ({"command": ["a", "\ud800"]}, "command: .*lone surrogate"),
         ({"memory": 512}, "memory: 512 has no unit"),
         ({"memory": ["1GB", "lots"]}, r'memory\[1\]: "lots" is not a size'),
-        ({"memory": ["2GB", "1GB"]}, "memory: a ladder needs sizes that rise"),
+        ({"memory": ["2GB", "1GB"]}, "memory: the sizes must rise"),
         ({"memory": {"start": "1GB"}}, "memory: this formula never grows"),
         ({"memory": {"times": 2}}, "memory.start: a formula needs"),
         ({"memory": {"start": "1GB", "time": 2}}, 'memory.time: unknown key; did you mean "times"'),

@@ -88,7 +88,6 @@ def _step_in(action: str, body: object, state: Path | None, url: str | None, as_
     if as_json:
         show_json(answer)
         return
-    for name, reason in zip(
-        answer["names"], answer["reasons"] or [f"no `{action}` holds"] * len(answer["names"]), strict=True
-    ):
+    reasons = answer["reasons"] or [f"`{action}` is no longer in force"] * len(answer["names"])
+    for name, reason in zip(answer["names"], reasons, strict=True):
         say(f"{name}: {reason}")

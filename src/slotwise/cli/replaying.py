@@ -45,7 +45,7 @@ def spark_details(log: Log, settings: Settings, name: str, figures: Figures) -> 
         if app.job_seconds >= app.recorded_job_seconds + 1
     ]
     if rows:
-        yield f"Slowed most under {name}:\n" + table(["application", "id", "job time", "replayed"], rows)
+        yield f"Slowed most under {name}:\n" + table(["application", "id", "recorded", "replayed"], rows)
     for advice, changed in ideas(log, settings, figures):
         after = replay(changed, settings, "pricing a change to Spark")
         saved, slower = figures.worker_seconds - after.worker_seconds, after.job_seconds - figures.job_seconds

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from slotwise.cli.terminal import say
+from slotwise.cli.terminal import name_and_values, say
 from slotwise.model.tasks import TaskSpec
 from slotwise.model.units import counted
 from slotwise.workloads.tasks import STILL_RUNS, Resumption
@@ -53,7 +53,7 @@ def resume_lines(plan: dict[str, Any]) -> list[str]:
     tasks = plan["tasks"]
     kept = counted(plan["kept"], "task")
     lines = [f"A resumed run would keep {kept} and run {len(tasks):,}{':' if tasks else '.'}"]
-    lines += [f"  {task['label']}: {task['reason']}" for task in tasks[:_MOST_LISTED]]
+    lines += [f"  {name_and_values(task)}: {task['reason']}" for task in tasks[:_MOST_LISTED]]
     if len(tasks) > _MOST_LISTED:
         lines.append(f"  and {len(tasks) - _MOST_LISTED:,} more; see --json")
     if plan["unchecked"]:

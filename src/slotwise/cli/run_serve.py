@@ -129,7 +129,7 @@ def serve(
             signal.signal(number, lambda *_: service.stopping.set())
         if stop.is_set():
             return
-        if warning := oversize_warning(service.settings):
+        if not dry_run and (warning := oversize_warning(service.settings)):
             log.warning("the pools are larger than this machine", problem=warning)
         service.start()
         if path:

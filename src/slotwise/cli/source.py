@@ -17,6 +17,20 @@ if TYPE_CHECKING:
 _Answer = TypeVar("_Answer")
 
 
+def _means_the_dry_run() -> bool:
+    """Says whether a dry run's folder is the only one here, or the only one whose service runs."""
+    usual, dry_run = state_folder(None), Path(DRY_RUN_STATE)
+    return dry_run.exists() and (not usual.exists() or (_is_served(dry_run) and not _is_served(usual)))
+
+
+def _is_served(folder: Path) -> bool:
+    try:
+        Connection.find(folder)
+    except NotRunningError:
+        return False
+    return True
+
+
 class Source:
     """Answers a command's questions from `service` if one runs, and otherwise from `store`."""
 
@@ -28,7 +42,7 @@ class Source:
         batch: int | None = None,
         statuses: Sequence[str] = (),
     ):
-        if state is None and not state_folder(None).exists() and Path(DRY_RUN_STATE).exists():
+        if state is None and url is None and _means_the_dry_run():
             state = Path(DRY_RUN_STATE)
         self.folder = state_folder(state)
         self.query: dict[str, Any] = {"task": names or (), "batch": batch, "status": statuses}

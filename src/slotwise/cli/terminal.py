@@ -60,11 +60,15 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 def task_label(task: Mapping[str, Any]) -> str:
     """`task 7 (align:S042)`, or with several values `task 7 (align:S042, lane=2)`."""
-    label = task["name"]
+    return f"task {task['task_id']} ({name_and_values(task)})"
+
+
+def name_and_values(task: Mapping[str, Any]) -> str:
+    label: str = task["name"]
     if task["each"]:
         (_, first), *rest = task["each"].items()
         label += f":{first}" + "".join(f", {key}={value}" for key, value in rest[:_MOST_VALUES])
-    return f"task {task['task_id']} ({label})"
+    return label
 
 
 def tally_text(counts: Mapping[str, int]) -> str:

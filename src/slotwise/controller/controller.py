@@ -286,6 +286,9 @@ class Controller:
                 elif pool.health.back_off and peer is not pool and peer.workload is pool.workload:
                     # It may take the work that this pool was refused workers for.
                     self._wake(peer)
+            if failure and pool.health.back_off and plan.target > plan.slots:
+                # Until it has planned again, its work would seem to wait for workers that are booting.
+                self._wake(pool)
             self.tasks.flush()
 
     def _throttle_on(self, pool: Pool, problems: Sequence[Exception | None]) -> None:

@@ -6,7 +6,7 @@ import structlog
 
 from slotwise.controller.pool import Pool
 from slotwise.model.overrides import Action, Override
-from slotwise.model.reasons import Why
+from slotwise.model.reasons import Reason, Why
 from slotwise.model.status import ChangeOutcome, OverrideStatus
 
 log = structlog.get_logger()
@@ -14,12 +14,12 @@ log = structlog.get_logger()
 
 def set_override(pool: Pool, override: Override, now: float) -> None:
     pool.overrides.set(override)
-    _record(pool, Why.OVERRIDE_SET, override, now)
+    _record(pool, Why.OVERRIDE_SET(because=override.reason(is_dry_run=pool.is_dry_run)), now)
 
 
 def undo_override(pool: Pool, action: Action, worker: str, now: float) -> None:
-    if override := pool.overrides.lift(action, worker):
-        _record(pool, Why.OVERRIDE_UNDONE, override, now)
+    if pool.overrides.lift(action, worker):
+        _record(pool, Why.OVERRIDE_UNDONE(action=f"{action} {worker or pool.name}"), now)
 
 
 def end_overrides(pool: Pool, now: float) -> bool:
@@ -29,7 +29,7 @@ def end_overrides(pool: Pool, now: float) -> bool:
     for override in before:
         if (override.until is not None and now >= override.until) or override.worker not in {"", *workers}:
             pool.overrides.lift(override.action, override.worker)
-            _record(pool, Why.OVERRIDE_ENDED, override, now)
+            _record(pool, Why.OVERRIDE_ENDED(because=override.reason(is_dry_run=pool.is_dry_run)), now)
     return pool.overrides.all != before
 
 
@@ -46,8 +46,8 @@ def overrides_in_words(pool: Pool) -> tuple[OverrideStatus, ...]:
     )
 
 
-def _record(pool: Pool, why: Why, override: Override, now: float) -> None:
-    reason = str(why(because=override.reason(is_dry_run=pool.is_dry_run)))
+def _record(pool: Pool, why: Reason, now: float) -> None:
+    reason = str(why)
     log.info("override", pool=pool.name, reason=reason)
     pool.record.overridden(
         pool.slots, reason, now, ChangeOutcome.PLANNED if pool.is_dry_run else ChangeOutcome.DONE

@@ -34,6 +34,9 @@ def report_plan(
     pool.record.ticked(_with_brief_work(status, pool, before.last_good_tick), pool.policy_state, now)
     if pool.observes and pool.observes != observed:
         log.info("only observing", pool=pool.name, reason=status.observing)
+    if last is None:
+        for override in status.overrides:
+            log.info("override", pool=pool.name, reason=override.text)
     for warning in set(status.warnings).difference(before.warnings):
         log.warning("about the pool", pool=pool.name, problem=warning)
     is_new = last is None or (plan.slots, plan.target, plan.stop) != (last.slots, last.target, last.stop)

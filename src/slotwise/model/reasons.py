@@ -83,7 +83,7 @@ class Why(Enum):
     WORKER_DRAINED = "worker {worker} {state} drained"
     PROTECTED = "worker {worker} {state} protected {until:until}"
     OVERRIDE_SET = "an operator stepped in: {because}"
-    OVERRIDE_UNDONE = "an operator undid this: {because}"
+    OVERRIDE_UNDONE = "an operator undid `{action}`"
     OVERRIDE_ENDED = "this has ended: {because}"
     RELEASE_RATE = "idle, and waits its turn under `max_release_per_minute` ({limit})"
 

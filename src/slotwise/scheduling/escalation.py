@@ -262,7 +262,7 @@ class Escalation:
         if size and most is not None and size >= most:
             return Verdict(progress, False, f"{what}, all that the largest worker has; add a larger pool")
         if request.retries is None and not (growth and growth.grows):
-            fix = f"; raise `{resource}`, or give it a ladder" if size else ""
+            fix = f"; raise `{resource}`, or list several sizes" if size else ""
             return Verdict(progress, False, what + fix)
         if request.retries and progress.failures > request.retries.after(outcome.exit_status):
             return Verdict(progress, False, f"{what}, and its `retries` are used up")

@@ -24,7 +24,7 @@ _MOST_FORECASTS_OF_A_KIND = 64  # Bounds a cache.
 # How much an earlier attempt counts: less for each like it since, and less if it asked for something else.
 _FADING, _OTHER_TIME_LIMIT, _OTHER_CPUS = 0.75, 1 / 8, 1 / 3
 _WEIGHT_OF_UNKNOWN = 0.5  # In attempts: one that was seen already outweighs it.
-_SHARE_REACHING_LIMIT = 0.3  # Chosen on the logs in docs/replay-results.md.
+_SHARE_REACHING_LIMIT = 0.3  # Chosen on the logs in docs/results.md.
 _SHARPNESS = 6
 """How narrowly a past run time is believed. At 6, it stands for those within about 30% of it."""
 _PAST_THE_LIMIT = 1.2  # Times an attempt's time limit. From there on, no run time seen counts.

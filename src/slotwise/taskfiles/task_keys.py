@@ -77,7 +77,7 @@ def _growth(value: object, amount: TypeAdapter[float]) -> Growth:
         return Growth((validated(amount, value),))
     rungs = tuple(validated(amount, rung, index) for index, rung in enumerate(value))
     if not rungs or any(lower >= higher for lower, higher in pairwise(rungs)):
-        raise ValueError("a ladder needs sizes that rise; list them from the smallest to the largest")
+        raise ValueError("the sizes must rise; list them from the smallest to the largest")
     return Growth(rungs)
 
 

@@ -240,9 +240,10 @@ def test_nothing_is_reclaimed_from_a_driver_that_has_stopped_answering(site):
     assert [worker.state for worker in site.alive()] == ["ALIVE"]
 
 
-def test_a_reloaded_price_counts_from_then_on_even_for_a_worker_with_no_job_id(site):
+@pytest.mark.parametrize("job", [None, "a stranger's"])
+def test_a_reloaded_price_counts_from_then_on_even_for_a_worker_that_is_not_the_pools(site, job):
     site.configure(price=1)
-    site.master.add_worker(None, cores=2)
+    site.master.add_worker(job, cores=2)
     site.tick()
     site.tick(after=3600)
     site.configure(price=3)

@@ -21,7 +21,7 @@ from slotwise.providers.single_jobs import (
 )
 from slotwise.providers.slurm.commands import run
 from slotwise.providers.slurm.options import size_options
-from slotwise.providers.slurm.queue import FORMAT, POWERING_UP, Row, parse_rows
+from slotwise.providers.slurm.queue import FORMAT, POWERING_UP, Row, parse_rows, time_limit
 from slotwise.providers.slurm.settings import SlurmSettings
 
 SWEEP_SECONDS = 600
@@ -87,7 +87,18 @@ class SlurmEngine:
         self.listing()
         launch = self._launch()
         self._sbatch(launch, "--test-only")
+        self._check_lifetime(launch.size.time)
         return ["squeue lists the pool's jobs", f"sbatch would accept a job of {launch.size}"]
+
+    def _check_lifetime(self, lifetime: float | None) -> None:
+        """sbatch takes a job that is too long for its partition, which only a QOS can then let start."""
+        partition = self._settings.partition
+        if not (lifetime and partition) or self._settings.qos:
+            return
+        sinfo = ["sinfo", "--noheader", f"--partition={partition}", "--format=%l"]
+        limits = run(sinfo, self._settings.timeout).split()
+        if limits and all(lifetime > time_limit(limit) for limit in limits):
+            raise RefusedError(f'Partition "{partition}" ends jobs after {limits[0]}. Lower `lifetime`.')
 
     def _job(self, row: Row) -> Job:
         job = row.job

@@ -1,5 +1,6 @@
 """What squeue's rows mean."""
 
+import math
 import re
 from dataclasses import dataclass
 
@@ -90,3 +91,9 @@ def parse_rows(output: str) -> list[Row]:
             raise UnavailableError(f"squeue printed a line that is not a job: {line[:200]}")
         rows.append(Row(found[1], found[2], int(found[3]), found[4], found[5]))
     return sorted(rows, key=lambda row: (row.submitted, int(row.id)))
+
+
+def time_limit(text: str) -> float:
+    """Returns the seconds of a limit as Slurm prints it: `30:00`, `8:00:00`, `2-00:00:00` or a word."""
+    parts = map(int, reversed(re.findall(r"\d+", text)))
+    return sum(part * unit for part, unit in zip(parts, (1, 60, 3600, 86400), strict=False)) or math.inf

@@ -95,7 +95,7 @@ class SparkWorkload(Workload):
         self._gone &= present
         ours = {worker.id: worker for worker in self._workers_of(pool, reading)}
         for member in list(roster.members.values()):
-            if member.identity not in ours:
+            if member.identity not in ours or ours[member.identity].job != member.job:
                 self._roster.stop(member, "released" if member.closed else "it left the Spark cluster", now)
         for id, worker in ours.items():
             member = roster.members.get(id) or self._join(pool, worker, now)
@@ -115,7 +115,8 @@ class SparkWorkload(Workload):
         is_first, holds, rules = pool == next(iter(self.pools)), self._holds, self._rules(pool)
         for worker in self._seen.workers:
             if member := members.get(worker.id):
-                views.append(self._view(worker, member, holds, rules, now))
+                own = worker if member.job else replace(worker, job=None)
+                views.append(self._view(own, member, holds, rules, now))
             elif is_first and worker.job not in self._gone and not self._member(worker.id):
                 views.append(
                     WorkerView(worker.id, None, worker.free, None if worker.busy else now, worker.closed)
@@ -278,10 +279,14 @@ class SparkWorkload(Workload):
             job for job, state in states.items() if state in (JobState.STOPPING, JobState.ENDED)
         )
         tagged = [worker for worker in self._seen.workers if worker.job and worker.job not in self._gone]
-        # A worker with no job id is never removed, but it is paid for like any other.
+        # A worker with no job id, or with a stranger's, is never removed, but it is paid for like any other.
         untagged = [w for w in self._seen.workers if not w.job] if pool == next(iter(self.pools)) else []
         if reading.lists_all_jobs:
-            return untagged + [worker for worker in tagged if worker.job in states]
+            unlisted = [w for w in tagged if w.job not in states] if len(self.pools) == 1 else []
+            strangers = [
+                replace(w, job=None) for w in unlisted if not self._roster.has_hosted(pool, w.job or "")
+            ]
+            return untagged + strangers + [worker for worker in tagged if worker.job in states]
         self._is_ours.update(((pool, job), state is not JobState.FOREIGN) for job, state in states.items())
         if len(tagged) > reading.running:
             self._pools_to_verify.add(pool)
