@@ -48,6 +48,17 @@ def test_attempts_have_private_folders_that_go_however_they_end(controller, temp
     wait_until(lambda: not any(temporary.iterdir()))
 
 
+def test_attempts_that_follow_each_other_get_empty_private_folders_at_new_paths(controller, temporary):
+    shown = "echo $TMPDIR $(stat -c %a $TMPDIR) $(ls -A $TMPDIR)"
+    leaves = "true", "chmod 777 $TMPDIR", "true", "touch $TMPDIR/.file", "true", "true"
+    keys = [controller.assign(f"{shown}; {each}", cpus=controller.hellos[0].size.cpus) for each in leaves]
+    controller.result(keys[-1])
+    seen = [controller.output(key).split() for key in keys]
+    assert [words[1:] for words in seen] == [["700"]] * len(leaves)
+    assert len({words[0] for words in seen}) == len(leaves)
+    wait_until(lambda: not any(temporary.iterdir()))
+
+
 def test_no_link_is_followed_out_of_the_folder(controller, temporary, tmp_path):
     kept = tmp_path / "kept"
     (kept / "inner").mkdir(parents=True)

@@ -185,6 +185,7 @@ class ProcessRunner:
     def collect(self) -> list[Result]:
         """Enforces limits, and returns the results of attempts of which nothing is left."""
         self._reap()
+        self._scratch.drop_spares()
         self._keeper.ensure()
         if self._postponed and self._retry_at <= time.monotonic() < self._lease_end:
             for postponed in list(self._postponed.values()):
@@ -367,7 +368,7 @@ class ProcessRunner:
         del self._attempts[attempt.key]
         self._free_gpus += attempt.gpus
         if attempt.folder:
-            self._scratch.discard(attempt.folder)
+            self._scratch.recycle(attempt.folder)
         return self._steps.finish(attempt, attempt.result(self._oom_kills.count))
 
 

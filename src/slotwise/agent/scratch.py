@@ -9,6 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
+_PRIVATE_FOLDER = stat.S_IFDIR | stat.S_IRWXU
+
 
 class Scratch:
     """One agent's folders. Their names begin alike, so that its keeper can find them."""
@@ -23,14 +25,31 @@ class Scratch:
         self.cache = Path(f"{self.stem}{secrets.token_hex(8)}")
         """The folder for objects that calls share. The first call that needs it makes it."""
         self._remover = ThreadPoolExecutor(1)
+        self._spares: list[str] = []
+        """Folders that attempts left as they got them. Renaming one costs a fifth of making another."""
 
     def make(self) -> str:
+        if self._spares:
+            return self._spares.pop()
         return tempfile.mkdtemp(prefix=self.stem.name, dir=self.stem.parent)
+
+    def recycle(self, folder: str) -> None:
+        """Takes an ended attempt's folder from its path. Call `drop_spares` soon after."""
+        with suppress(OSError):
+            if os.lstat(folder).st_mode == _PRIVATE_FOLDER and not os.listdir(folder):  # noqa: PTH208
+                os.rename(folder, spare := f"{self.stem}{secrets.token_hex(5)}")  # noqa: PTH104 (a Path would double the cost)
+                self._spares.append(spare)
+                return
+        self.discard(folder)
+
+    def drop_spares(self) -> None:
+        while self._spares:
+            self.discard(self._spares.pop())
 
     def discard(self, folder: str) -> None:
         """Removes an empty folder at once, and any other on a thread."""
         try:
-            os.rmdir(folder)  # noqa: PTH106 (a Path would double the cost)
+            Path(folder).rmdir()
         except OSError:
             with suppress(RuntimeError):  # No thread is allowed for now. The next one finds it in the queue.
                 self._remover.submit(_remove, Path(folder))
