@@ -19,6 +19,8 @@ from slotwise.cli import app
 from tests.project import Project
 from tests.support import wait_until
 
+_BY_JOB = "kept", "kept_codes", "stop_codes", "workers_by_job"
+
 
 def surface(project):
     project.configure("[pools.local]\n")
@@ -98,8 +100,7 @@ def _fields(value, path):
     elif isinstance(value, dict):
         for name, inner in value.items():
             yield f"{path} {name}"
-            # Its keys are job ids.
-            yield from () if name == "kept" else _fields(inner, f"{path} {name}")
+            yield from () if name in _BY_JOB else _fields(inner, f"{path} {name}")
 
 
 if __name__ == "__main__":

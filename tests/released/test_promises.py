@@ -1,6 +1,7 @@
 """What a release offered still works, and what it stored still opens."""
 
 import shutil
+import socket
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -20,7 +21,7 @@ def test_every_released_name_still_exists(project):
     assert set((HERE / "surface.txt").read_text().splitlines()) - surface(project) == set()
 
 
-@pytest.fixture(params=[1, 7])
+@pytest.fixture(params=[1, 7, 12])
 def released(request, project):
     """A project whose state folder the release wrote, and whose service was killed."""
     project.state.mkdir(mode=0o700)
@@ -30,7 +31,8 @@ def released(request, project):
         for table, column in (("tasks", "command"), ("batches", "run_file")):
             db.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", places)
         db.execute("UPDATE meta SET value = ? WHERE key = 'port'", (free_port(),))
-        db.execute("UPDATE meta SET value = replace(value, ?, ?) WHERE key = 'home'", places)
+        for then_and_now in places, ("localhost", socket.gethostname()):
+            db.execute("UPDATE meta SET value = replace(value, ?, ?) WHERE key = 'home'", then_and_now)
     project.configure(LOCAL_POOL + '[records]\nkeep = "36500d"\n')
     return project
 
@@ -43,10 +45,11 @@ def test_migrating_keeps_every_row(released):
     for decision in (each for each in before["decisions"] if "dry_run" in each):
         decision["outcome"] = "planned" if decision.pop("dry_run") else None
     with closing(Store.open(released.state)) as store:
+        added = {"files_unrecorded", "project"} - {row["key"] for row in before["meta"]}
         for table, rows in before.items():
-            added = " WHERE key NOT IN ('files_unrecorded', 'project')" if table == "meta" else ""
-            after = store.rows(f"SELECT {', '.join(rows[0]) if rows else '*'} FROM {table}{added}")
-            assert list(after) == [tuple(row.values()) for row in rows], table
+            after = store.rows(f"SELECT {', '.join(rows[0]) if rows else '*'} FROM {table}")
+            kept = [row for row in after if table != "meta" or row[0] not in added]
+            assert kept == [tuple(row.values()) for row in rows], table
 
 
 def test_the_commands_read_it_and_leave_it_as_it_is(released):
