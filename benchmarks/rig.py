@@ -14,7 +14,7 @@ from slotwise.providers.protocol import StillIdle
 from slotwise.store.batches import Origin
 from slotwise.store.database import Store
 from slotwise.taskfiles.submissions import build_submission
-from slotwise.workloads.tasks import Session
+from slotwise.workloads.tasks.sessions import Session
 
 SHAPES = 100
 

@@ -4,7 +4,9 @@ Run at each release that brings a new format, and keep DIR/.slotwise/state.db he
 """
 
 import signal
+import sqlite3
 import sys
+from contextlib import closing
 from pathlib import Path
 
 from tests.project import Project, eat, until
@@ -49,6 +51,9 @@ def write(project):
         project.slotwise("submit", project.tasks(cut_off, {"name": "waits", "command": "true"}))
         project.wait_for("up")
         wait_until(lambda: project.client().status()["tasks"]["running"])
+        # Learned sizes are saved only now and then.
+        with closing(sqlite3.connect(project.state / "state.db")) as db:
+            wait_until(lambda: "'learned'" in str(db.execute("SELECT * FROM learned").fetchall()))
         service.send_signal(signal.SIGKILL)
 
 

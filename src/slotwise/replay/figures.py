@@ -121,10 +121,10 @@ class Meter:
 
 def tasks_served(jobs: ReplayedJobs) -> Served:
     waits = [task.waited for job in jobs.all for task in job.tasks if task.ended is not None]
-    return Served(waits, jobs.left_out, _floor(_earliest_runs(jobs), jobs.widest), math.fsum(waits))
+    return Served(waits, jobs.left_out, floor_of(_earliest_runs(jobs), jobs.widest), math.fsum(waits))
 
 
-def _floor(runs: Iterable[tuple[float, float, int]], worker_millicpus: int) -> float:
+def floor_of(runs: Iterable[tuple[float, float, int]], worker_millicpus: int) -> float:
     """The worker-seconds needed if workers came and went at once, and tasks could move between them.
 
     Each run is a start, an end and its millicpus.
