@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from math import inf
 
+from msgspec.structs import replace
+
 from slotwise.agent.files import AttemptFiles
 from slotwise.agent.state import Agent, Departure
 from slotwise.model.messages import PROTOCOL, Assignment, Hello, Result, Saving
@@ -146,6 +148,9 @@ class Machine:
 
     def _finish(self, process, result):
         if process.files:
+            if process.assignment.is_restartable and result.cause is None and not self._is_leased():
+                # As in `FileRunner`: it may only have saved its progress.
+                result = replace(result, cause=Cause.LOST)
             result = process.files.finish(result)
             self.site.work.paths.finished(process, result)
         self.agent.ended(result)

@@ -15,6 +15,7 @@ class Operator:
         self._holding = set()
         """By action and name: the overrides that were acknowledged, until they are undone."""
         self.under_way = 0
+        self.drained, self._protected = set(), {}
         for _ in range(self._world.random.choice((0, 0, 2, 5))):
             self._world.after(self._world.random.uniform(0, within), self._step_in)
             self.under_way += 1
@@ -25,7 +26,14 @@ class Operator:
     def before_a_stop(self, pool, jobs):
         for job in jobs:
             self.before_a_change(pool)
-            require((Action.PROTECT, job) not in self._holding, "a protected worker stays", job)
+            # A protection ends when its worker is lost, even if the same job then brings up another.
+            is_same_worker = self._worker_of(job) == self._protected.get(job)
+            is_protected = is_same_worker and (Action.PROTECT, job) in self._holding
+            require(not is_protected, "a protected worker stays", job)
+
+    def _worker_of(self, job):
+        rosters = (pool.roster.by_job for pool in self._site.controller.pools.values())
+        return next((by_job[job].id for by_job in rosters if job in by_job), None)
 
     def _step_in(self):
         site, random = self._site, self._world.random
@@ -39,11 +47,15 @@ class Operator:
             return
         # Even a request that was not answered may have taken effect.
         self.under_way += 1
+        if action is Action.DRAIN:
+            self.drained.add(name)
         self._world.after(random.uniform(1, 30), self._undo, action, name)
         bounds = {"min_workers": size, "max_workers": size} if action is Action.SCALE else {}
         with suppress(InputError):
             if self._ask(Override(action, **bounds), name):
                 self._holding.add((action, name))
+                if action is Action.PROTECT:
+                    self._protected[name] = self._worker_of(name)
 
     def _undo(self, action, name):
         self._holding.discard((action, name))

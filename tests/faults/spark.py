@@ -21,7 +21,7 @@ CLOSE_SECONDS = 0.2
 
 class Spark:
     def __init__(self, site, pool, within):
-        self.world, self.settings = site.world, site.settings.pools[pool]
+        self.site, self.world, self.settings = site, site.world, site.settings.pools[pool]
         self.master = MasterPages(MASTER_UIS[0])
         self.work = SparkWork(self.world, self.master, within)
         self.machines = []
@@ -189,7 +189,7 @@ class SparkMachine:
         readers = self.worker and spark.work.readers_of(self.worker) & spark.must_keep.get(self.job, set())
         require(not readers, "shuffle output that a running job needs is kept", self.job)
         work = self._busy_since()
-        if spark.settings.spark.reclaim_after:
+        if self._goes_between_tasks:
             # Only a driver knows of tasks, and the master is asked after it, however long that takes.
             self._require_none([since for since in work if since + spark.stalled_since(since) < window_start])
         else:
@@ -199,11 +199,15 @@ class SparkMachine:
     def _require_none(self, work):
         require(not work, "scaling never stops a busy Spark worker", f"{self.job} has work since {work}")
 
+    @property
+    def _goes_between_tasks(self):
+        return self._spark.settings.spark.reclaim_after or self.job in self._spark.site.operator.drained
+
     def _busy_since(self):
         work, worker = self._spark.work, self.worker
         if worker is None:
             return []
-        if self._is_closed or self._spark.settings.spark.reclaim_after:
+        if self._is_closed or self._goes_between_tasks:
             return work.task_starts_on(worker) + work.drivers_on(worker)
         return work.landings_on(worker)
 

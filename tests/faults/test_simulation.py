@@ -46,6 +46,13 @@ def test_every_promise_holds_under_every_kind_of_fault():
     assert set(injected) == set(FAULTS)
 
 
+@pytest.mark.parametrize(
+    "seed", [5949, 7039], ids=["the clock jumps during a boot", "a page is lost before a decommissioning"]
+)
+def test_every_promise_holds_in_a_rare_story(seed):
+    assert simulate(seed)
+
+
 def test_a_seed_always_runs_the_same_way():
     assert [simulate(seed) for seed in range(5)] == [simulate(seed) for seed in range(5)]
 

@@ -1,5 +1,6 @@
 """What a pool's recent history says about starting more workers in it."""
 
+import math
 from dataclasses import dataclass, field
 
 from slotwise.model.jobs import Ending, Job, JobState, Reading
@@ -12,6 +13,7 @@ _MOST_DOUBLINGS = 16  # Any period has reached the longest rest by then, and the
 _SOLD_OUT_MEMORY_SECONDS = 60
 """Withdrawing a pool's requests takes away the sign of its long queue, and not the queue."""
 _WEIGHT_OF_LATEST_BOOT = 0.3  # A wrong `boot_time` is mostly gone after five boots.
+_CLOCK_JUMP_SECONDS = 5  # More than a clock is slewed by between two ticks.
 
 
 @dataclass(slots=True)
@@ -29,6 +31,9 @@ class Health:
     """The last, until a worker comes up. It outlasts the drain that ends a `run`, for the report."""
     stragglers: list[str] = field(default_factory=list)
     """Running jobs that have no worker and are not going to have one."""
+    _clock_offset: float = math.inf
+    """The wall clock less the monotonic one, as last seen. Before the first tick, it may have jumped."""
+    _clock_jumped: float = -math.inf
     _setbacks: int = 0
     _sold_out_until: float = 0
     _accounted: set[str] = field(default_factory=set)
@@ -56,9 +61,12 @@ class Health:
         """Learn from a reading, and from the workers that have come up since the last."""
         pool = roster.pools[self.name]
         came_up = [member for member in pool.joined if member.job]
+        if abs(now - monotonic - self._clock_offset) > _CLOCK_JUMP_SECONDS:
+            self._clock_jumped = now
+        self._clock_offset = now - monotonic
         for member in came_up:
-            # A worker that was already up when first seen tells nothing of how long it took.
-            if member.ready is not None and member.ready > member.requested:
+            # A worker tells nothing of its boot if it was up when first seen, or the clock jumped meanwhile.
+            if member.ready is not None and member.ready > member.requested >= self._clock_jumped:
                 self.boot_time += _WEIGHT_OF_LATEST_BOOT * (member.ready - member.requested - self.boot_time)
         if came_up:
             self.probing, self._setbacks, self._short_since = None, 0, None

@@ -193,7 +193,9 @@ class SparkWorkload(Workload):
         ]
         with self._cluster_lock:
             self._cluster.await_closed(signalled)
-        return provider.resize(plan.target, jobs, still_idle)
+        # A worker that failed the first check has not been closed, so a later check cannot clear it.
+        still_open = up.difference(idle)
+        return provider.resize(plan.target, jobs, lambda asked: set(still_idle(asked)) - still_open)
 
     def _still_idle(self, plan: PoolPlan, jobs: Sequence[str]) -> Collection[str]:
         """A job whose worker is gone counts as idle."""
