@@ -29,7 +29,7 @@ check: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.bench  ## The figures in docs/performance.md; about 90 minutes, half of them Spark's
+bench: $(VENV)/.bench  ## The figures in docs/results.md; about three hours, two of them Spark's
 	$(BIN)/python -m benchmarks
 
 clean:

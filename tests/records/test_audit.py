@@ -246,4 +246,4 @@ def test_the_manual_lists_the_catalogue():
         f"| {', '.join(name or '(first)' for name in one.after)} | {'yes' * one.final} | {one.meaning} |"
         for one in (event.value for event in Event)
     ]
-    assert "\n".join(rows) + "\n\n" in (ROOT / "docs/records.md").read_text()
+    assert (ROOT / "docs/records.md").read_text().endswith("\n".join(rows) + "\n")
