@@ -11,6 +11,8 @@ import pytest
 
 from slotwise import Executor, Task, UnreachableError
 from slotwise.model.units import MB
+from slotwise.store.database import Store
+from slotwise.store.reserve import DiskReserve
 from tests.faults.kills import run_with_kills
 from tests.project import Project, is_alive, until
 from tests.store.damage import DAMAGES, contents
@@ -162,6 +164,15 @@ def test_a_task_waits_for_room_on_its_workers_disk_instead_of_failing(project, d
     (disk / "last").unlink()
     assert run.wait() == 0
     assert (disk / "out").read_text() == "hi\n"
+
+
+def test_a_large_value_can_be_deleted_on_a_tight_disk_and_leaves_its_room_to_results(project, disk):
+    subprocess.run(["mount", "-o", "remount,size=48m", disk], check=True)
+    with closing(Store.open(project.state)) as store:
+        for value in "x" * 20 * MB, "":
+            store.put("large", value)
+            store.commit()
+        assert DiskReserve(store).admits_output(6 * MB)
 
 
 def test_calls_go_on_when_their_arguments_and_results_would_fill_the_disk(project, disk):

@@ -151,6 +151,7 @@ class Machine:
             if process.assignment.is_restartable and result.cause is None and not self._is_leased():
                 # As in `FileRunner`: it may only have saved its progress.
                 result = replace(result, cause=Cause.LOST)
+                self.site.work.disowned(process)
             result = process.files.finish(result)
             self.site.work.paths.finished(process, result)
         self.agent.ended(result)

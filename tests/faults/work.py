@@ -133,6 +133,12 @@ class Work:
         if status == 0 and process.cause is None:
             task.succeeded_on, task.last_memory = process.machine, process.memory
 
+    def disowned(self, process):
+        """Its agent has not taken its exit for a success."""
+        task = self._tasks[process.assignment.command.run]
+        if task.succeeded_on is process.machine:
+            task.succeeded_on = None
+
     def check_reasons(self):
         controller = self._site.controller
         if controller and not (self._calling or controller.store.problem):

@@ -64,6 +64,8 @@ class Store:
             db.execute(f"PRAGMA journal_size_limit = {_LOG_KEPT}")
             migrate(db)
             _erase_free_pages(db)
+            # Debian's SQLite overwrites what is deleted, so deleting would need as much room as it frees.
+            db.execute("PRAGMA secure_delete = FAST")
             db.execute(f"PRAGMA busy_timeout = {_BRIEF_MS}")
         return cls(db, path)
 
@@ -133,6 +135,11 @@ class Store:
                 self._commit(patient, self._write_all)
             except _UNSTORABLE:
                 self._commit(patient, self._write_what_can_be_stored)
+
+    def empty_log(self) -> None:
+        """Gives the write-ahead log's room back to the disk, unless a reader or a full disk prevents it."""
+        with self.lock, suppress(sqlite3.OperationalError):
+            self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def _commit(self, patient: bool, write: Callable[[], None]) -> None:
         db = self._db

@@ -25,8 +25,10 @@ class DiskReserve:
 
     def check_room_for(self, size: int, *, is_file: bool = False) -> None:
         """Raises if a submission does not fit. Free pages are room too, but not for the log or for files."""
-        if not self._folder or (free := shutil.disk_usage(self._folder).free) >= _RESERVE + _COPIES * size:
+        if not self._folder or shutil.disk_usage(self._folder).free >= _RESERVE + _COPIES * size:
             return
+        self._store.empty_log()
+        free = shutil.disk_usage(self._folder).free
         (reusable,) = self._store.row(
             "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
         )

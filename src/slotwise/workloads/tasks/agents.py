@@ -229,6 +229,8 @@ class Agents:
             return
         if piece.stream == RESULT_STREAM and not size:
             session.lost_results.add(piece.key)
+            # The call is tried again, and may then find the room that ended calls' arguments still take.
+            dispatcher.objects.hurry()
         session.unstored.add(place)
         limit = dispatcher.settings.records.output_per_task
         dispatcher.ledger.output(entry, piece.stream, piece.offset, piece.data, limit)
